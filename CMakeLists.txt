@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25)
+project(milrun VERSION 0.1.0 LANGUAGES C CXX)
+
+option(MILRUN_TORCH "Build the module that runs TorchScript and the ATen oracle" ON)
+option(MILRUN_TESTS "Build milrun_tests and milrun_bench" ON)
+option(MILRUN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+include(cmake/compiler.cmake)
+
+find_package(CLI11 CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(libzip CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Protobuf CONFIG REQUIRED)
+
+# The library: everything but libtorch and the command line.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS base/*.cpp kernels/*.cpp runtime/*.cpp golden/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/golden/torch/")
+add_library(milrun SHARED ${library_sources} runtime/io/coreml.proto)
+protobuf_generate(TARGET milrun)
+target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_compile_definitions(milrun PRIVATE MILRUN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(milrun PRIVATE hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
+                                     protobuf::libprotobuf-lite ${CMAKE_DL_LIBS})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(milrun_cli ${cli_sources})
+set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
+target_link_libraries(milrun_cli PRIVATE milrun CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+if(MILRUN_TORCH)
+  include(cmake/libtorch.cmake)
+  # Loaded on demand, so that commands which need no libtorch do not pay for its start-up.
+  file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS golden/torch/*.cpp)
+  add_library(milrun_torch MODULE ${torch_sources})
+  target_link_libraries(milrun_torch PRIVATE milrun libtorch)
+endif()
+
+if(MILRUN_TESTS)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

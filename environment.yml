@@ -1,0 +1,36 @@
+name: milrun
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - gxx_linux-64=14
+  - cmake
+  - ninja
+  - ccache
+  - clang-tools>=20
+  - libtorch=2.8.0=cpu*
+  - pytorch=2.8.0=cpu*
+  - torchvision
+  - numpy<2.4
+  - libhwy=1.4.0
+  - libprotobuf
+  - gtest
+  - benchmark
+  - cli11
+  - nlohmann_json
+  - libzip
+  - zlib
+  - libpng
+  - libjpeg-turbo
+  - nanobind
+  - scikit-build-core
+  - onnxruntime
+  - onnx
+  - pillow
+  - pytest
+  - pytest-xdist
+  - ruff
+  - mypy
+  - pip
+  - pip:
+      - coremltools==9.0

@@ -1,0 +1,27 @@
+#include "golden/torch_module.h"
+
+#include <dlfcn.h>
+
+#include "base/error.h"
+
+namespace milrun::golden {
+namespace {
+
+TorchModule* load_module() {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&load_module), &own);
+  const std::filesystem::path file = std::filesystem::path(own.dli_fname).replace_filename("libmilrun_torch.so");
+  void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "milrun_torch_module") : nullptr;
+  if (entry == nullptr) throw Error("this needs libtorch, which could not be loaded: ", dlerror());
+  return reinterpret_cast<TorchModule* (*)()>(entry)();
+}
+
+}  // namespace
+
+TorchModule& torch_module() {
+  static TorchModule* const kModule = load_module();
+  return *kModule;
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+namespace milrun::golden {
+
+class OpOracle;
+class SourceModel;
+
+// What the libtorch module offers. Its code is in golden/torch/.
+class TorchModule {
+ public:
+  virtual ~TorchModule() = default;
+
+  virtual std::unique_ptr<SourceModel> load_torchscript(const std::filesystem::path& file) = 0;
+  virtual OpOracle& oracle() = 0;
+  virtual void set_threads(int threads) = 0;
+};
+
+// Loads the module from beside the milrun library, on first use.
+TorchModule& torch_module();
+
+}  // namespace milrun::golden

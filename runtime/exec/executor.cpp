@@ -1,0 +1,234 @@
+#include "runtime/exec/executor.h"
+
+#include <utility>
+
+#include "kernels/reference/convert.h"
+
+namespace milrun {
+namespace {
+
+// Already names its op, so the ops that enclose it pass it on as it is.
+struct OperationError : Error {
+  explicit OperationError(const Error& error) : Error(error) {}
+};
+
+const Tensor& bound_tensor(const Call& call, const Call::Binding& binding) {
+  return binding.argument < 0 ? *binding.default_value : std::get<Tensor>(*call.operands()[binding.argument].datum);
+}
+
+bool is_replaced(const Datum& original, const Datum& seen) {
+  const auto* before = std::get_if<Tensor>(&original);
+  const auto* after = std::get_if<Tensor>(&seen);
+  return before != nullptr && (after == nullptr || before->data() != after->data());
+}
+
+}  // namespace
+
+Executor::Executor(const Plan& plan, uint64_t seed)
+    : plan_(plan),
+      function_(plan.function()),
+      seed_(seed),
+      slots_(function_.values.size()),
+      steps_(function_.operation_count) {}
+
+std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer) {
+  const Block& body = function_.body;
+  observer_ = observer;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (function_[body.inputs[i]].type.kind == Type::Kind::kState) states_[body.inputs[i]] = inputs[i];
+  }
+  std::vector<Datum> outputs = run_block(body, inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (auto written = states_.extract(body.inputs[i])) inputs[i] = std::move(written.mapped());
+  }
+  return outputs;
+}
+
+std::vector<Datum> Executor::evaluate(const Operation& op) {
+  run_operation(op);
+  std::vector<Datum> results;
+  for (const ValueId id : op.results) results.push_back(std::exchange(slots_[id], {}));
+  return results;
+}
+
+Random& Executor::random(const Operation& op) {
+  return random_.try_emplace(op.index, derive_seed(seed_, op.index)).first->second;
+}
+
+const Datum& Executor::datum(ValueId id) const {
+  const Datum* constant = plan_.constant(id);
+  return constant != nullptr ? *constant : slots_[id];
+}
+
+std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
+  for (const Operation& op : block.operations) {
+    if (!plan_.is_folded(op)) run_operation(op);
+    for (const ValueId id : plan_.dead_after(op)) slots_[id] = {};
+  }
+  std::vector<Datum> outputs;
+  for (const ValueId id : block.outputs) outputs.push_back(datum(id));
+  if (&block == &function_.body) {
+    for (const ValueId id : block.inputs) slots_[id] = {};
+    for (const ValueId id : block.outputs) slots_[id] = {};
+  }
+  return outputs;
+}
+
+void Executor::run_operation(const Operation& op) {
+  Step& step = steps_[op.index];
+  for (size_t i = step.operands.size(); i < op.arguments.size(); ++i) {
+    const ValueId id = op.arguments[i].value;
+    step.operands.push_back({.datum = &datum(id), .is_constant = plan_.may_cache(id)});
+  }
+  if (observer_ != nullptr) return run_observed(op, step);
+  Call call(function_, op, step.operands, this);
+  compute(call, step);
+}
+
+void Executor::run_observed(const Operation& op, Step& step) {
+  std::vector<Datum> arguments;
+  for (const Call::Operand& operand : step.operands) arguments.push_back(*operand.datum);
+  observer_->before(op, arguments);
+
+  // A kept kernel may have a constant built in, so a replaced one gets a step of its own.
+  std::vector<Call::Operand> operands = step.operands;
+  bool constant_replaced = false;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i].is_constant && is_replaced(*operands[i].datum, arguments[i])) {
+      operands[i].is_constant = false;
+      constant_replaced = true;
+    }
+    operands[i].datum = &arguments[i];
+  }
+  Step own_step;
+  Call call(function_, op, operands, this);
+  compute(call, constant_replaced ? own_step : step);
+
+  call.results().clear();
+  for (const ValueId id : op.results) call.results().push_back(std::move(slots_[id]));
+  observer_->after(call);
+  for (size_t i = 0; i < op.results.size(); ++i) slots_[op.results[i]] = std::move(call.results()[i]);
+}
+
+// Leaves the results in their slots.
+void Executor::compute(Call& call, Step& step) try {
+  const Operation& op = call.op();
+  if (op.def->nature == Nature::kControl) {
+    op.def->execute(call);
+    require(call.results().size() == op.results.size(), "it gave ", call.results().size(), " results, but declares ",
+            op.results.size());
+    for (size_t i = 0; i < op.results.size(); ++i) slots_[op.results[i]] = std::move(call.results()[i]);
+    return;
+  }
+  const auto unchanged = [&](const Layout& layout) {
+    const auto& tensor = std::get<Tensor>(*call.operands()[layout.argument].datum);
+    return tensor.dtype() == layout.dtype && tensor.shape() == layout.shape;
+  };
+  if (!step.reusable || !std::ranges::all_of(step.layouts, unchanged)) prepare(call, step);
+
+  if (op.def->nature == Nature::kView) {
+    slots_[op.results[0]] = call.tensor(op.def->parameters[0].name).reshaped(step.result_shapes[0]);
+  } else if (step.kernel) {
+    run_tuned(call, step);
+  } else {
+    run_reference(call, step);
+  }
+} catch (const OperationError&) {
+  throw;
+} catch (const Error& error) {
+  throw OperationError(call.explained(error));
+}
+
+void Executor::prepare(Call& call, Step& step) {
+  const Operation& op = call.op();
+  step.reusable = false;
+  step.result_shapes = op.def->shapes(call);
+  require(step.result_shapes.size() == op.results.size(), "its arguments give ", step.result_shapes.size(),
+          " results, but it declares ", op.results.size());
+  for (const Shape& shape : step.result_shapes) shape.checked_count();
+  call.set_results(step.result_shapes, rounding_after_kernel(call, 0));
+
+  const bool tuned = plan_.options().kernels == KernelSet::kTuned && op.def->tuned;
+  step.kernel = tuned ? op.def->tuned(call) : Kernel();
+  step.request = call.take_request();
+  step.converted.assign(step.request.bindings.size(), Tensor());
+  for (size_t i = 0; step.kernel && i < step.converted.size(); ++i) {
+    const Call::Binding& binding = step.request.bindings[i];
+    if (binding.argument >= 0 && !call.operands()[binding.argument].is_constant) continue;
+    const Tensor& constant = bound_tensor(call, binding);
+    step.converted[i] = constant.dtype() == binding.dtype
+                            ? constant
+                            : *call.shared<Tensor>(str("argument ", binding.argument, " ", i, " as ", binding.dtype),
+                                                   [&] { return constant.as(binding.dtype); });
+  }
+
+  step.layouts.clear();
+  for (size_t i = 0; i < op.arguments.size(); ++i) {
+    if (call.operands()[i].is_constant) continue;
+    const auto& tensor = std::get<Tensor>(*call.operands()[i].datum);
+    step.layouts.push_back({i, tensor.dtype(), tensor.shape()});
+  }
+  step.reusable = !call.read_computed_value();
+}
+
+// What is left to do after a tuned kernel, which computes in the working dtype and writes a bool as 0 or 1.
+std::optional<DType> Executor::rounding_after_kernel(const Call& call, int result) const {
+  const Nature nature = call.op().def->nature;
+  const DType declared = call.result_dtype(result);
+  const DType target = nature == Nature::kWeight ? declared : plan_.rounding_dtype(declared);
+  const bool due = nature != Nature::kExact && declared != kBool && target != working_dtype(declared);
+  return due ? std::optional(target) : std::nullopt;
+}
+
+void Executor::run_reference(Call& call, const Step& step) {
+  const Operation& op = call.op();
+  call.set_results(step.result_shapes, std::nullopt);
+  op.def->reference(call);
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    const ref::Out exact = call.out(i);
+    const DType declared = call.result_dtype(i);
+    // A weight stays as small as its declared dtype.
+    const DType held = op.def->nature == Nature::kWeight ? declared : working_dtype(declared);
+    const DType target = op.def->nature == Nature::kWeight ? declared : plan_.rounding_dtype(declared);
+    if (target != held) ref::round_in_place(exact.begin(), kFp64, target, exact.size());
+    Tensor result = pool_.take(held, exact.shape());
+    ref::convert(exact.begin(), kFp64, result.mutable_data(), held, exact.size());
+    slots_[op.results[i]] = std::move(result);
+  }
+}
+
+void Executor::run_tuned(const Call& call, const Step& step) {
+  const Operation& op = call.op();
+  input_pointers_.clear();
+  for (size_t i = 0; i < step.converted.size(); ++i) {
+    const Call::Binding& binding = step.request.bindings[i];
+    const Tensor* tensor = step.converted[i].defined() ? &step.converted[i] : &bound_tensor(call, binding);
+    if (tensor->dtype() != binding.dtype) {
+      Tensor& copy = temporaries_.emplace_back(pool_.take(binding.dtype, tensor->shape()));
+      ref::convert(tensor->data(), tensor->dtype(), copy.mutable_data(), copy.dtype(), copy.count());
+      tensor = &copy;
+    }
+    input_pointers_.push_back(tensor->data());
+  }
+  output_pointers_.clear();
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    Tensor result = pool_.take(working_dtype(call.result_dtype(i)), step.result_shapes[i]);
+    output_pointers_.push_back(result.mutable_data());
+    slots_[op.results[i]] = std::move(result);
+  }
+  const size_t scratch_bytes = step.request.scratch_bytes;
+  const std::shared_ptr<std::byte> scratch = scratch_bytes > 0 ? pool_.take_bytes(scratch_bytes) : nullptr;
+
+  step.kernel(Operands(input_pointers_.data(), output_pointers_.data(), scratch.get()));
+
+  temporaries_.clear();
+  for (int i = 0; i < std::ssize(op.results) && !step.request.kernel_rounds; ++i) {
+    if (const std::optional<DType> target = rounding_after_kernel(call, i)) {
+      auto& result = std::get<Tensor>(slots_[op.results[i]]);
+      ref::round_in_place(result.mutable_data(), result.dtype(), *target, result.count());
+    }
+  }
+}
+
+}  // namespace milrun

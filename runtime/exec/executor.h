@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/exec/buffer_pool.h"
+#include "runtime/exec/observer.h"
+#include "runtime/exec/plan.h"
+#include "runtime/ops/call.h"
+
+namespace milrun {
+
+// Runs the operations of a plan. It keeps each one's result shapes and tuned kernel until its arguments change shape.
+class Executor final : public Context {
+ public:
+  Executor(const Plan& plan, uint64_t seed);
+
+  // `inputs` goes with the function's inputs. The entries for states are updated in place.
+  std::vector<Datum> run(std::vector<Datum>& inputs, Observer* observer);
+  // One operation whose arguments are all constant.
+  std::vector<Datum> evaluate(const Operation& op);
+
+  size_t buffer_bytes() const { return pool_.size_bytes(); }
+
+  DType working_dtype(DType declared) const override { return plan_.working_dtype(declared); }
+  Random& random(const Operation& op) override;
+  std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) override;
+  Tensor& state(ValueId id) override { return std::get<Tensor>(states_.at(id)); }
+  std::shared_ptr<const void> shared(const Operation& op, std::string_view key,
+                                     const std::function<std::shared_ptr<const void>()>& make) override {
+    return plan_.shared(op, key, make);
+  }
+
+ private:
+  struct Layout {
+    size_t argument;
+    DType dtype;
+    Shape shape;
+  };
+  // An operation, made ready for arguments of one layout.
+  struct Step {
+    std::vector<Call::Operand> operands;
+    bool reusable = false;
+    std::vector<Layout> layouts;  // Of the arguments that are not constant.
+    std::vector<Shape> result_shapes;
+    Kernel kernel;
+    Call::Request request;
+    std::vector<Tensor> converted;  // One per binding; defined for constants.
+  };
+
+  const Datum& datum(ValueId id) const;
+  void run_operation(const Operation& op);
+  void run_observed(const Operation& op, Step& step);
+  void compute(Call& call, Step& step);
+  void prepare(Call& call, Step& step);
+  std::optional<DType> rounding_after_kernel(const Call& call, int result) const;
+  void run_reference(Call& call, const Step& step);
+  void run_tuned(const Call& call, const Step& step);
+
+  const Plan& plan_;
+  const Function& function_;
+  uint64_t seed_;
+  Observer* observer_ = nullptr;
+  BufferPool pool_;
+  std::vector<Datum> slots_;  // By value.
+  std::vector<Step> steps_;   // By operation.
+  std::unordered_map<ValueId, Datum> states_;
+  std::unordered_map<int, Random> random_;
+  // Kept between kernels so that a warm run allocates nothing.
+  std::vector<const void*> input_pointers_;
+  std::vector<void*> output_pointers_;
+  std::vector<Tensor> temporaries_;
+};
+
+}  // namespace milrun

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/ir/program.h"
+
+namespace milrun {
+
+// The inputs as the program sees them: in the interface's order, in the declared dtypes, with optional ones filled in.
+// Refuses a missing or unknown name, a shape that the model does not allow, and a value that its dtype cannot hold.
+// Accepting the result again changes nothing.
+Features accept_inputs(const Function& function, const Features& given);
+
+// The program's value for one of the interface's inputs or states.
+const Value& input_value(const Function& function, std::string_view name);
+
+// For messages: `[1, 3, 8..64]`, `[1, 3] or [2, 3]`.
+std::string allowed_shapes(const Feature& feature, const Type& declared);
+
+}  // namespace milrun

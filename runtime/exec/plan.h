@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/ir/program.h"
+
+namespace milrun {
+
+enum class Precision : uint8_t {
+  kDeclared,  // Each op computes at fp32 or wider, and its result is rounded to its declared dtype.
+  kFp32,      // Float tensors are held at fp32. Constants keep their stored values.
+  kFp64,      // The same at fp64: the program's meaning without its rounding.
+};
+std::string_view name_of(Precision precision);
+
+enum class KernelSet : uint8_t { kTuned, kReference };
+std::string_view name_of(KernelSet kernels);
+
+struct PlanOptions {
+  std::string function;  // Empty for the model's default.
+  Precision precision = Precision::kDeclared;
+  KernelSet kernels = KernelSet::kTuned;
+  // If false, `constexpr_*` ops run with the others, where an observer sees them.
+  bool fold_weights = true;
+};
+
+// What all runs of one function at one precision share. Safe to use from several threads.
+class Plan {
+ public:
+  explicit Plan(std::shared_ptr<const Program> program, PlanOptions options = {});
+
+  const std::shared_ptr<const Program>& program() const { return program_; }
+  const Function& function() const { return function_; }
+  const PlanOptions& options() const { return options_; }
+
+  DType working_dtype(DType declared) const;
+  // The dtype to which a result of this declared dtype is rounded at this precision.
+  DType rounding_dtype(DType declared) const;
+
+  // Null unless the value is a constant or a folded weight.
+  const Datum* constant(ValueId id) const { return constants_[id] ? &*constants_[id] : nullptr; }
+  // Whether kernels may keep converted or packed copies of it.
+  bool may_cache(ValueId id) const;
+  bool is_folded(const Operation& op) const { return !op.results.empty() && constant(op.results[0]) != nullptr; }
+  // The values that nothing reads after this operation.
+  std::span<const ValueId> dead_after(const Operation& op) const { return dead_after_[op.index]; }
+
+  // See `Context::shared`.
+  std::shared_ptr<const void> shared(const Operation& op, std::string_view key,
+                                     const std::function<std::shared_ptr<const void>()>& make) const;
+
+ private:
+  void fold_weights();
+  void find_lifetimes(const Block& block);
+
+  std::shared_ptr<const Program> program_;
+  PlanOptions options_;
+  const Function& function_;
+  std::vector<std::optional<Datum>> constants_;
+  std::vector<std::vector<ValueId>> dead_after_;
+  mutable std::mutex shared_mutex_;
+  mutable std::map<std::pair<int, std::string>, std::shared_ptr<const void>> shared_;
+};
+
+}  // namespace milrun

@@ -1,0 +1,57 @@
+#include "runtime/exec/session.h"
+
+#include "kernels/tuned/threads.h"
+#include "runtime/exec/executor.h"
+#include "runtime/exec/inputs.h"
+
+namespace milrun {
+namespace {
+
+Tensor state_contents(const Value& value, const State& state) {
+  const auto found = state.find(value.name);
+  if (found == state.end()) return Tensor::zeros(value.type.dtype, value.type.shape.value());
+  require(value.type.admits(found->second.shape()), "state '", value.name, "' has shape ", found->second.shape(),
+          ", but the model wants ", value.type);
+  return found->second;
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<const Plan> plan, SessionOptions options)
+    : plan_(std::move(plan)), options_(options), executor_(std::make_unique<Executor>(*plan_, options.seed)) {}
+
+Session::Session(Session&&) noexcept = default;
+Session::~Session() = default;
+
+Features Session::run(const Features& inputs, State& state, Observer* observer) {
+  const tuned::ThreadLimit threads(options_.threads);
+  const Function& function = plan_->function();
+  const Features accepted = accept_inputs(function, inputs);
+  std::vector<Datum> arguments;
+  for (const ValueId id : function.body.inputs) {
+    const Value& value = function[id];
+    const Tensor given =
+        value.type.is_tensor() ? find_feature(accepted, value.name)->tensor() : state_contents(value, state);
+    arguments.emplace_back(given.as(plan_->working_dtype(value.type.dtype)));
+  }
+
+  std::vector<Datum> results = executor_->run(arguments, observer);
+
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Value& value = function[function.body.inputs[i]];
+    if (value.type.kind == Type::Kind::kState) state[value.name] = std::get<Tensor>(std::move(arguments[i]));
+  }
+  Features outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (auto* tensor = std::get_if<Tensor>(&results[i])) {
+      *tensor = tensor->as(plan_->rounding_dtype(function[function.body.outputs[i]].type.dtype));
+      if (tensor->rank() == 0) *tensor = tensor->reshaped({1});
+    }
+    outputs.push_back({function.interface.outputs[i].name, std::move(results[i])});
+  }
+  return outputs;
+}
+
+size_t Session::buffer_bytes() const { return executor_->buffer_bytes(); }
+
+}  // namespace milrun

@@ -1,0 +1,92 @@
+#include "runtime/ir/tensor.h"
+
+#include <cstring>
+#include <new>
+
+#include "base/error.h"
+#include "kernels/reference/convert.h"
+
+namespace milrun {
+
+std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
+  static constexpr std::align_val_t kAlignment{64};
+  void* memory = ::operator new(size_bytes, kAlignment, std::nothrow);
+  require(memory != nullptr, "out of memory for a tensor of ", size_bytes, " bytes");
+  return {static_cast<std::byte*>(memory), [](std::byte* bytes) { ::operator delete(bytes, kAlignment); }};
+}
+
+Tensor::Tensor(DType dtype, const Shape& shape)
+    : Tensor(dtype, shape, allocate_bytes(byte_size(dtype, shape.checked_count()))) {
+  require(dtype != kString, "a tensor of strings cannot be computed");
+}
+
+Tensor Tensor::full(DType dtype, const Shape& shape, double value) {
+  Tensor tensor(dtype, shape);
+  std::memset(tensor.mutable_data(), 0, tensor.size_bytes());
+  if (value != 0) {
+    for (int64_t i = 0, count = tensor.count(); i < count; ++i) tensor.set(i, value);
+  }
+  return tensor;
+}
+
+Tensor Tensor::of(DType dtype, const Shape& shape, const std::vector<double>& values) {
+  require(std::ssize(values) == shape.checked_count(), values.size(), " values do not fill shape ", shape);
+  Tensor tensor(dtype, shape);
+  ref::convert(values.data(), kFp64, tensor.mutable_data(), dtype, tensor.count());
+  return tensor;
+}
+
+Tensor Tensor::of_strings(const Shape& shape, std::vector<std::string> values) {
+  require(std::ssize(values) == shape.checked_count(), values.size(), " strings do not fill shape ", shape);
+  return {kString, shape, std::make_shared<const std::vector<std::string>>(std::move(values))};
+}
+
+std::span<const std::string> Tensor::strings() const {
+  require(dtype_ == kString, "expected strings, found ", dtype_);
+  return *static_cast<const std::vector<std::string>*>(data());
+}
+
+double Tensor::at(int64_t flat) const { return ref::load(data(), dtype_, flat); }
+
+void Tensor::set(int64_t flat, double value) { ref::store(mutable_data(), dtype_, flat, value); }
+
+std::vector<double> Tensor::to_vector() const {
+  std::vector<double> values(count());
+  ref::convert(data(), dtype_, values.data(), kFp64, count());
+  return values;
+}
+
+Tensor Tensor::as(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  Tensor result(dtype, shape_);
+  ref::convert(data(), dtype_, result.mutable_data(), dtype, count());
+  return result;
+}
+
+Tensor Tensor::rounded_to(DType dtype) const { return as(dtype).as(dtype_); }
+
+Tensor Tensor::clone() const {
+  if (dtype_ == kString) return *this;
+  Tensor copy(dtype_, shape_);
+  std::memcpy(copy.mutable_data(), data(), size_bytes());
+  return copy;
+}
+
+bool identical(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (a.dtype() == kString) return std::ranges::equal(a.strings(), b.strings());
+  return std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
+}
+
+const Tensor& NamedDatum::tensor() const {
+  const auto* held = std::get_if<Tensor>(&datum);
+  require(held != nullptr, "'", name, "' is not an array");
+  return *held;
+}
+
+const NamedDatum* find_feature(const Features& features, std::string_view name) {
+  const auto found = std::ranges::find(features, name, &NamedDatum::name);
+  return found == features.end() ? nullptr : &*found;
+}
+
+}  // namespace milrun

@@ -1,0 +1,7 @@
+#include "runtime/ops/registry.h"
+
+namespace milrun {
+
+std::vector<OpDef> normalization_ops() { return {}; }
+
+}  // namespace milrun
