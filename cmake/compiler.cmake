@@ -7,6 +7,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The programs run with no environment activated.
 list(TRANSFORM CMAKE_PREFIX_PATH APPEND /lib OUTPUT_VARIABLE CMAKE_BUILD_RPATH)
+# conda's linker has a sysroot, under which it would look for those.
+list(TRANSFORM CMAKE_BUILD_RPATH PREPEND "LINKER:-rpath-link," OUTPUT_VARIABLE link_paths)
+add_link_options(${link_paths})
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
