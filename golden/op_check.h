@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,11 +18,13 @@ struct KernelFault {
   std::string worst;   // The worst element: its index and both values.
 };
 
-// Holds every operation of a run to the oracle, each on the arguments that it really got.
+// Holds every operation of a run to the oracle, each on the arguments that it really got. An element passes if it is
+// the rounding of some number within the oracle's slack of the oracle's value. Copies and selections get no slack.
 class OpCheck : public Observer {
  public:
   explicit OpCheck(OpOracle& oracle) : oracle_(oracle) {}
 
+  void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override;
 
   int64_t compared() const { return compared_; }
@@ -30,10 +34,15 @@ class OpCheck : public Observer {
   const std::vector<KernelFault>& faults() const { return faults_; }
 
  private:
+  std::optional<KernelFault> judge(const Call& call);
+  std::optional<KernelFault> judge_blocks(const Call& call) const;
+
   OpOracle& oracle_;
   int64_t compared_ = 0;
   int64_t skipped_ = 0;
   std::vector<KernelFault> faults_;
+  // What the ops of nested blocks last gave for those blocks' outputs.
+  std::map<ValueId, std::optional<Datum>> block_outputs_;
 };
 
 }  // namespace milrun::golden

@@ -24,6 +24,7 @@ class Executor final : public Context {
   size_t buffer_bytes() const { return pool_.size_bytes(); }
 
   DType working_dtype(DType declared) const override { return plan_.working_dtype(declared); }
+  DType rounding_dtype(DType declared) const override { return plan_.rounding_dtype(declared); }
   Random& random(const Operation& op) override;
   std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) override;
   Tensor& state(ValueId id) override { return std::get<Tensor>(states_.at(id)); }

@@ -25,6 +25,8 @@ class Context {
 
   // The dtype in which this run holds values of a declared one: fp32 or fp64 for floats, int32 for integers and bools.
   virtual DType working_dtype(DType declared) const = 0;
+  // The dtype to which this run rounds a result of a declared one.
+  virtual DType rounding_dtype(DType declared) const = 0;
   virtual Random& random(const Operation& op) = 0;
   virtual std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) = 0;
   virtual Tensor& state(ValueId id) = 0;
