@@ -2,16 +2,37 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace milrun {
 
+// The contents of a file or of an archive's entry. They start on a 64-byte boundary, and last as long as `owner`.
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;
+};
+
+// Both refuse anything but a regular file, so that a link to a device or a pipe cannot stall them.
+Bytes map_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path);
 
 // Outputs are whole or absent: on any failure, whatever was at `path` stays.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 // `fill` gets an empty folder, which then takes the place of `path`.
 void write_folder(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& fill);
+
+// Runs `work`, and puts `place` in front of what it refuses.
+template <class Work>
+auto within(std::string_view place, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw Error(place, ": ", error.what());
+  }
+}
 
 }  // namespace milrun

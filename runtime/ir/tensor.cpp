@@ -1,18 +1,31 @@
 #include "runtime/ir/tensor.h"
 
+#include <atomic>
 #include <cstring>
 #include <new>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "kernels/reference/convert.h"
 
 namespace milrun {
 
 std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
   static constexpr std::align_val_t kAlignment{64};
-  void* memory = ::operator new(size_bytes, kAlignment, std::nothrow);
-  require(memory != nullptr, "out of memory for a tensor of ", size_bytes, " bytes");
-  return {static_cast<std::byte*>(memory), [](std::byte* bytes) { ::operator delete(bytes, kAlignment); }};
+  static std::atomic<uint64_t> live_bytes = 0;
+  require(size_bytes <= limits().tensor_bytes, "a tensor of ", size_bytes, " bytes is above the limit of ",
+          limits().tensor_bytes, " bytes for one tensor (--max-tensor-size)");
+  const bool is_allowed = (live_bytes += size_bytes) <= limits().memory_bytes;
+  void* memory = is_allowed ? ::operator new(size_bytes, kAlignment, std::nothrow) : nullptr;
+  if (memory == nullptr) {
+    const uint64_t others_bytes = live_bytes -= size_bytes;
+    throw Error("no memory for a tensor of ", size_bytes, " bytes beside the ", others_bytes,
+                " in use: the memory limit is ", limits().memory_bytes, " bytes (--max-memory)");
+  }
+  return {static_cast<std::byte*>(memory), [size_bytes](std::byte* bytes) {
+            ::operator delete(bytes, kAlignment);
+            live_bytes -= size_bytes;
+          }};
 }
 
 Tensor::Tensor(DType dtype, const Shape& shape)

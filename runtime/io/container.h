@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/io/zip_archive.h"
+
+namespace milrun {
+
+// The files that a model may name: those of one folder, or of a zip archive. Paths are relative to its root, and one
+// that leads out of it is refused. Symbolic links are followed, since a model hub's cache is made of them.
+class Container {
+ public:
+  explicit Container(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit Container(ZipArchive archive);
+
+  bool has_file(const std::filesystem::path& path) const;
+  Bytes open(const std::filesystem::path& path) const;
+  // The files at most `depth` folders below `folder`, sorted. What macOS adds to an archive is left out.
+  std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder, int depth) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::optional<ZipArchive> archive_;
+  std::map<std::filesystem::path, size_t> entries_;
+};
+
+}  // namespace milrun
