@@ -186,11 +186,13 @@ void Executor::run_reference(Call& call, const Step& step) {
   call.set_results(step.result_shapes, std::nullopt);
   op.def->reference(call);
   for (int i = 0; i < std::ssize(op.results); ++i) {
+    if (op.def->nature == Nature::kWeight) {
+      slots_[op.results[i]] = std::move(call.results()[i]);
+      continue;
+    }
     const ref::Out exact = call.out(i);
-    const DType declared = call.result_dtype(i);
-    // A weight stays as small as its declared dtype.
-    const DType held = op.def->nature == Nature::kWeight ? declared : working_dtype(declared);
-    const DType target = op.def->nature == Nature::kWeight ? declared : plan_.rounding_dtype(declared);
+    const DType held = working_dtype(call.result_dtype(i));
+    const DType target = plan_.rounding_dtype(call.result_dtype(i));
     if (target != held) ref::round_in_place(exact.begin(), kFp64, target, exact.size());
     Tensor result = pool_.take(held, exact.shape());
     ref::convert(exact.begin(), kFp64, result.mutable_data(), held, exact.size());

@@ -91,6 +91,31 @@ bool identical(const Tensor& a, const Tensor& b) {
   return std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
 }
 
+// The bits of `position + 1`, from the lowest up to its leading 1, spell the path from the root to an element.
+struct TensorSequence::Node {
+  Tensor value;
+  std::shared_ptr<const Node> children[2];
+};
+
+const Tensor& TensorSequence::operator[](size_t position) const {
+  static const Tensor kUnwritten;
+  const Node* node = root_.get();
+  for (size_t path = position + 1; node != nullptr && path > 1; path /= 2) node = node->children[path % 2].get();
+  return node != nullptr ? node->value : kUnwritten;
+}
+
+void TensorSequence::set(size_t position, Tensor value) {
+  const auto make_own = [](std::shared_ptr<const Node>& link) {
+    const auto copy = link ? std::make_shared<Node>(*link) : std::make_shared<Node>();
+    link = copy;
+    return copy.get();
+  };
+  Node* node = make_own(root_);
+  for (size_t path = position + 1; path > 1; path /= 2) node = make_own(node->children[path % 2]);
+  node->value = std::move(value);
+  size_ = std::max(size_, position + 1);
+}
+
 const Tensor& NamedDatum::tensor() const {
   const auto* held = std::get_if<Tensor>(&datum);
   require(held != nullptr, "'", name, "' is not an array");

@@ -3,6 +3,7 @@
 #include <cassert>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -76,10 +77,28 @@ class Tensor {
 // The same dtype, shape and bytes.
 bool identical(const Tensor& a, const Tensor& b);
 
-// A MIL list. An element that was never written is not `defined()`.
+// Tensors by position. Lists are values, and a loop writes one element per turn, so a copy takes constant time, a write
+// logarithmic time, and an element that was never written no memory.
+class TensorSequence {
+ public:
+  explicit TensorSequence(size_t size = 0) : size_(size) {}
+
+  size_t size() const { return size_; }
+  // Not `defined()` if it was never written.
+  const Tensor& operator[](size_t position) const;
+  // Grows the sequence as needed. Copies made earlier do not change.
+  void set(size_t position, Tensor value);
+
+ private:
+  struct Node;
+  std::shared_ptr<const Node> root_;
+  size_t size_;
+};
+
+// A MIL list.
 struct List {
-  std::vector<Tensor> elements;
-  Shape element_shape;  // As `make_list` gave it; sizes may be unknown.
+  TensorSequence elements;
+  std::optional<Shape> element_shape;  // If `make_list` gave one; sizes may be unknown.
   bool grows = true;
 };
 

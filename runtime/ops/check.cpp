@@ -52,8 +52,8 @@ void check_argument(const Call& c, const Parameter& parameter, int nth) {
 void check_arguments(const Call& c) {
   const OpDef& def = *c.op().def;
   for (const Argument& argument : c.op().arguments) {
-    require(def.find_parameter(argument.name, c.opset()) != nullptr, "it has no argument '", argument.name, "' in ",
-            c.opset());
+    require(def.takes_any_arguments || def.find_parameter(argument.name, c.opset()) != nullptr, "it has no argument '",
+            argument.name, "' in ", c.opset());
   }
   for (const Parameter& parameter : def.parameters) {
     if (!parameter.exists_in(c.opset())) continue;

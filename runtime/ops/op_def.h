@@ -20,6 +20,12 @@ class DTypeSet {
   constexpr DTypeSet() = default;
   constexpr DTypeSet(DType dtype) : bits_(1U << static_cast<int>(dtype)) {}  // NOLINT(google-explicit-constructor)
 
+  static constexpr DTypeSet all() {
+    DTypeSet set;
+    set.bits_ = (1U << kDTypeCount) - 1;
+    return set;
+  }
+
   constexpr bool contains(DType dtype) const { return (bits_ & DTypeSet(dtype).bits_) != 0; }
   std::vector<DType> members() const;
   constexpr DTypeSet united(DTypeSet other) const {
@@ -123,7 +129,8 @@ struct OpDef {
   Nature nature = Nature::kArithmetic;
   DTypeRule dtypes = dtype_of("x");
   ShapeRule shapes = shape_of("x");
-  // Reads `Call::in` and fills every element of `Call::out`.
+  // Reads `Call::in` and fills every element of `Call::out`. For `kWeight` it sets `Call::results` instead, in their
+  // declared dtypes, so that no weight is ever held as doubles.
   std::function<void(Call&)> reference;
   // Optional. Runs when the arguments' shapes change; an empty result selects the reference kernel.
   std::function<Kernel(Call&)> tuned;
@@ -135,7 +142,8 @@ struct OpDef {
   std::function<std::string(const Call&)> open_behaviour;
   // For docs/ops.md: what milrun does where MIL is silent or a device contradicts it.
   std::string_view reading;
-  bool is_extension = false;  // milrun's own: Core ML cannot run it.
+  bool is_extension = false;         // milrun's own: Core ML cannot run it.
+  bool takes_any_arguments = false;  // Beside its parameters, and under any name.
 
   const Parameter* find_parameter(std::string_view parameter_name, Opset opset) const;
 };
