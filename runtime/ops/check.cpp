@@ -1,6 +1,7 @@
 #include "runtime/ops/check.h"
 
 #include "runtime/ops/call.h"
+#include "runtime/ops/control.h"
 #include "runtime/ops/registry.h"
 
 namespace milrun {
@@ -27,7 +28,10 @@ class StaticCall {
   Call call;
 };
 
-const OpDef& definition(const Operation& op) {
+const OpDef& definition(const Function& function, const Operation& op) {
+  if (op.type == "identity" && !op.arguments.empty() && !function[op.arguments[0].value].type.is_tensor()) {
+    return container_identity();
+  }
   const OpDef* def = find_op(op.type);
   require(def != nullptr, "MIL has no op '", op.type, "' that this milrun knows");
   require(op.opset >= def->versions.front(), "this op needs ", def->versions.front(), " or later");
@@ -135,7 +139,7 @@ void check(Function& function) {
     op.index = function.operation_count++;
     const StaticCall known(function, op);
     explaining_errors(known.call, [&] {
-      op.def = &definition(op);
+      op.def = &definition(function, op);
       check_arguments(known.call);
       if (op.def->nature == Nature::kControl) {
         op.def->check(known.call);
@@ -151,7 +155,7 @@ std::vector<Type> infer_result_types(const Function& function, const Operation& 
   Operation linked = op;
   const StaticCall known(function, linked);
   return explaining_errors(known.call, [&] {
-    linked.def = &definition(op);
+    linked.def = &definition(function, op);
     require(linked.def->nature != Nature::kControl, "the result types of a control op must be given");
     check_arguments(known.call);
     return implied_types(known.call);

@@ -35,6 +35,7 @@ std::vector<OpDef> ordering_ops();
 std::vector<OpDef> slicing_ops();
 std::vector<OpDef> layout_ops();
 std::vector<OpDef> quantization_ops();
+std::vector<OpDef> weight_ops();
 std::vector<OpDef> random_ops();
 std::vector<OpDef> control_ops();
 std::vector<OpDef> list_ops();

@@ -1,0 +1,231 @@
+#include "runtime/ops/movement.h"
+#include "runtime/ops/quantization.h"
+#include "runtime/ops/registry.h"
+
+namespace milrun {
+namespace {
+
+constexpr DTypeSet kPaletteValues = kInt8 | kUint8 | kFloats;
+constexpr DTypeSet kQuantized = kInt4 | kUint4 | kPaletteValues;
+constexpr DTypeSet kPaletteIndices = kUint1 | kUint2 | kUint3 | kUint4 | kUint6 | kUint8;
+
+// Appends the next result, in its declared dtype. It starts as zeros so that spare bits are defined.
+ref::StoredOut add_result(Call& c) {
+  const auto position = static_cast<int>(c.results().size());
+  Tensor result = Tensor::zeros(c.result_dtype(position), c.result_shape(position));
+  c.results().emplace_back(result);
+  return {result.mutable_data(), result.dtype()};
+}
+
+// A constant is held that way already; a computed value is not.
+Tensor as_declared(const Call& c, std::string_view name) { return c.tensor(name).as(c.dtype(name)); }
+
+// Before iOS18, narrow elements come packed in a vector of bytes, with their shape beside it.
+Shape packed_shape(const Call& c, std::string_view name, DType dtype) {
+  const Shape shape = shape_argument(c, "shape");
+  const auto bytes = static_cast<int64_t>(byte_size(dtype, shape.count()));
+  require(c.shape(name) == Shape{bytes}, name, " must be the ", bytes, " bytes that hold ", dtype, shape);
+  return shape;
+}
+
+Tensor unpacked(const Call& c, std::string_view name, DType dtype) {
+  return {dtype, packed_shape(c, name, dtype), as_declared(c, name).storage()};
+}
+
+void require_one_value_per_bit(const Call& c, const Tensor& mask, std::string_view values) {
+  const int64_t bits = ref::count_set_bits(stored(mask));
+  require(c.shape(values) == Shape{bits}, values, " must be a vector with one element for each of the ", bits,
+          " bits set in the mask");
+}
+
+ref::Blocking blocking_by(const Shape& shape, const Shape& grid, std::string_view grid_name) {
+  const auto divides = [](int64_t size, int64_t blocks) { return blocks > 0 ? size % blocks == 0 : size == 0; };
+  require(shape.rank() > 0 && std::ranges::equal(shape, grid, divides), grid_name, " has ", grid,
+          " blocks, which do not divide shape ", shape);
+  return {shape, grid};
+}
+
+ref::Blocking scale_blocking(const Call& c, std::string_view shaped, std::string_view data) {
+  if (c.has("offset")) {
+    require(c.shape("offset") == c.shape("scale"), "offset and scale must have the same shape");
+    require(is_float(c.dtype("offset")) || c.dtype("offset") == c.dtype(data), "offset is ", c.dtype("offset"),
+            ", but must be a float or, like ", data, ", ", c.dtype(data));
+  }
+  return blocking_by(c.shape(shaped), c.shape("scale"), "scale");
+}
+
+// For iOS18: indices of dtype `index`, laid out like the argument `shaped`. The tables are left for the kernel's
+// caller.
+ref::Palette palette_layout(const Call& c, std::string_view shaped, DType index) {
+  const Shape& shape = c.shape(shaped);
+  const Shape& lut = c.shape("lut");
+  require(lut.rank() == shape.rank() + 2, "lut must have two axes more than ", shaped);
+  ref::Palette palette{
+      .blocking = blocking_by(shape, lut.slice(0, shape.rank()), "lut"), .entries = lut[-2], .vector_size = lut[-1]};
+  require(palette.entries == int64_t{1} << bit_width(index), "lut has ", palette.entries, " entries, but ", index,
+          " indices need ", 1 << bit_width(index));
+  require(palette.vector_size == 1 || c.has("vector_axis"), "lut holds vectors, so it needs a vector_axis");
+  if (c.has("vector_axis")) palette.vector_axis = c.axis("vector_axis", shape.rank());
+  palette.blocking.shape[palette.vector_axis] = checked_product(shape[palette.vector_axis], palette.vector_size);
+  return palette;
+}
+
+// Before iOS18, the length of the table gives the width of the indices.
+DType packed_index_dtype(const Call& c) {
+  for (const DType dtype : {kUint1, kUint2, kUint4, kUint6, kUint8}) {
+    if (c.shape("lut") == Shape{int64_t{1} << bit_width(dtype)}) return dtype;
+  }
+  throw Error("lut must be a vector of 2, 4, 16, 64 or 256 entries");
+}
+
+ref::Palette dense_palette_layout(const Call& c) {
+  if (c.opset() >= kIos18) return palette_layout(c, "indices", c.dtype("indices"));
+  const Shape shape = packed_shape(c, "indices", packed_index_dtype(c));
+  return {.blocking = {shape, Shape::filled(shape.rank(), 1)}, .entries = c.shape("lut")[0]};
+}
+
+void run_lut_to_dense(Call& c) {
+  ref::Palette palette = dense_palette_layout(c);
+  palette.tables = stored(c.tensor("lut"));
+  const Tensor indices =
+      c.opset() >= kIos18 ? as_declared(c, "indices") : unpacked(c, "indices", packed_index_dtype(c));
+  ref::look_up(palette, std::nullopt, stored(indices), add_result(c));
+}
+
+ref::Palette sparse_palette_layout(const Call& c) {
+  return palette_layout(c, "indices_mask", c.dtype("indices_nonzero_data"));
+}
+
+std::vector<Shape> lut_to_sparse_shapes(const Call& c) {
+  const ref::Palette palette = sparse_palette_layout(c);
+  return {palette.blocking.shape, {checked_product(c.shape("indices_nonzero_data").count(), palette.vector_size)}};
+}
+
+void run_lut_to_sparse(Call& c) {
+  ref::Palette palette = sparse_palette_layout(c);
+  palette.tables = stored(c.tensor("lut"));
+  const Tensor mask = as_declared(c, "indices_mask");
+  require_one_value_per_bit(c, mask, "indices_nonzero_data");
+  if (palette.vector_size == 1) {
+    c.results().emplace_back(mask);
+  } else {
+    ref::widen_mask(palette, stored(mask), add_result(c));
+  }
+  const ref::StoredIn result_mask = stored(std::get<Tensor>(c.results()[0]));
+  const Tensor indices = as_declared(c, "indices_nonzero_data");
+  ref::look_up(palette, result_mask, stored(indices), add_result(c));
+}
+
+void run_sparse_to_dense(Call& c) {
+  const Tensor mask = c.opset() >= kIos18 ? as_declared(c, "mask") : unpacked(c, "mask", kUint1);
+  require_one_value_per_bit(c, mask, "nonzero_data");
+  ref::fill_sparse(stored(mask), stored(c.tensor("nonzero_data")), add_result(c));
+}
+
+void run_affine_dequantize(Call& c) {
+  const ref::Affine affine = affine_of(c, channel_blocking(c, "quantized_data"), "zero_point");
+  ref::dequantize(affine, std::nullopt, stored(c.tensor("quantized_data")), add_result(c));
+}
+
+void run_shift_scale(Call& c) {
+  const ref::Affine affine = affine_of(c, scale_blocking(c, "data", "data"), "offset");
+  ref::dequantize(affine, std::nullopt, stored(c.tensor("data")), add_result(c));
+}
+
+void run_sparse_shift_scale(Call& c) {
+  const ref::Affine affine = affine_of(c, scale_blocking(c, "data_mask", "nonzero_data"), "offset");
+  const Tensor mask = as_declared(c, "data_mask");
+  require_one_value_per_bit(c, mask, "nonzero_data");
+  c.results().emplace_back(mask);
+  ref::dequantize(affine, stored(mask), stored(c.tensor("nonzero_data")), add_result(c));
+}
+
+DTypeRule mask_and_dtype_of(std::string_view name) {
+  return [name](const Call& c) { return std::vector{kUint1, c.dtype(name)}; };
+}
+
+}  // namespace
+
+std::vector<OpDef> weight_ops() {
+  const Parameter scale = parameter("scale", kFloats);
+  const Parameter offset = parameter("offset", kQuantized).optional();
+  const Parameter lut = parameter("lut", kPaletteValues);
+  const Parameter vector_axis = parameter("vector_axis", kInt32).since(kIos18).optional();
+  const Parameter shape = parameter("shape", kUint32).until(kIos18);
+  std::vector<OpDef> ops{
+      {
+          .name = "constexpr_affine_dequantize",
+          .versions = {kIos16},
+          .parameters = {parameter("quantized_data", kInt8 | kUint8), parameter("zero_point", kInt8 | kUint8 | kFp32),
+                         scale, parameter("axis", kInt32)},
+          .dtypes = dtype_of("scale"),
+          .shapes = [](const Call& c) { return std::vector{channel_blocking(c, "quantized_data").shape}; },
+          .reference = run_affine_dequantize,
+      },
+      {
+          .name = "constexpr_blockwise_shift_scale",
+          .versions = {kIos18},
+          .parameters = {parameter("data", kQuantized), scale, offset},
+          .dtypes = dtype_of("scale"),
+          .shapes = [](const Call& c) { return std::vector{scale_blocking(c, "data", "data").shape}; },
+          .reference = run_shift_scale,
+          .reading = "`scale * (data - offset)` is rounded once, to the dtype of `scale`.",
+      },
+      {
+          .name = "constexpr_cast",
+          .versions = {kIos16, kIos18},
+          .parameters = {parameter("source_val", kFp16), parameter("output_dtype", kString)},
+          .dtypes =
+              [](const Call& c) {
+                c.choice("output_dtype", {"fp32"});
+                return std::vector{kFp32};
+              },
+          .shapes = shape_of("source_val"),
+          .reference = [](Call& c) { c.results() = {c.tensor("source_val").as(kFp32)}; },
+      },
+      {
+          .name = "constexpr_lut_to_dense",
+          .versions = {kIos16, kIos18},
+          .parameters = {parameter("indices", kUint8).from(kIos18, kPaletteIndices), lut, shape, vector_axis},
+          .dtypes = dtype_of("lut"),
+          .shapes = [](const Call& c) { return std::vector{dense_palette_layout(c).blocking.shape}; },
+          .reference = run_lut_to_dense,
+      },
+      {
+          .name = "constexpr_lut_to_sparse",
+          .versions = {kIos18},
+          .parameters = {parameter("indices_mask", kUint1), parameter("indices_nonzero_data", kPaletteIndices), lut,
+                         vector_axis},
+          .dtypes = mask_and_dtype_of("lut"),
+          .shapes = lut_to_sparse_shapes,
+          .reference = run_lut_to_sparse,
+      },
+      {
+          .name = "constexpr_sparse_blockwise_shift_scale",
+          .versions = {kIos18},
+          .parameters = {parameter("data_mask", kUint1), parameter("nonzero_data", kQuantized), scale, offset},
+          .dtypes = mask_and_dtype_of("scale"),
+          .shapes =
+              [](const Call& c) {
+                return std::vector{scale_blocking(c, "data_mask", "nonzero_data").shape, c.shape("nonzero_data")};
+              },
+          .reference = run_sparse_shift_scale,
+      },
+      {
+          .name = "constexpr_sparse_to_dense",
+          .versions = {kIos16, kIos18},
+          .parameters = {parameter("nonzero_data", kPaletteValues).from(kIos18, kQuantized),
+                         parameter("mask", kUint8).from(kIos18, kUint1), shape},
+          .dtypes = dtype_of("nonzero_data"),
+          .shapes =
+              [](const Call& c) {
+                return std::vector{c.opset() >= kIos18 ? c.shape("mask") : packed_shape(c, "mask", kUint1)};
+              },
+          .reference = run_sparse_to_dense,
+      },
+  };
+  for (OpDef& op : ops) op.nature = Nature::kWeight;
+  return ops;
+}
+
+}  // namespace milrun
