@@ -53,4 +53,21 @@ struct MatmulGeometry {
   bool transpose_y = false;
 };
 
+// x is [steps, batch, inputs] and a state [batch, directions * hidden]. The first result holds the state after each
+// step, or only after the last.
+struct RecurrentGeometry {
+  // A reverse layer lists its states in the order in which it takes the steps. The second half of a bidirectional one
+  // lists them in the order of x.
+  enum class Direction : uint8_t { kForward, kReverse, kBidirectional };
+
+  int64_t steps = 0;
+  int64_t batch = 0;
+  int64_t inputs = 0;
+  int64_t hidden = 0;
+  Direction direction = Direction::kForward;
+  bool output_sequence = false;
+
+  int directions() const { return direction == Direction::kBidirectional ? 2 : 1; }
+};
+
 }  // namespace milrun
