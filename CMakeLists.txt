@@ -9,9 +9,11 @@ include(cmake/compiler.cmake)
 
 find_package(CLI11 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(libjpeg-turbo CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(PNG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 
 # The library: everything but libtorch and the command line.
@@ -23,7 +25,7 @@ target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_compile_definitions(milrun PRIVATE MILRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(milrun PRIVATE hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
-                                     protobuf::libprotobuf-lite ${CMAKE_DL_LIBS})
+                                     libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite ${CMAKE_DL_LIBS})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})

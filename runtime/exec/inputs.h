@@ -6,8 +6,15 @@ namespace milrun {
 
 // The inputs as the program sees them: in the interface's order, in the declared dtypes, with optional ones filled in.
 // Refuses a missing or unknown name, a shape that the model does not allow, and a value that its dtype cannot hold.
+// An image may also be given as pixels (see pixels.h).
 // Accepting the result again changes nothing.
 Features accept_inputs(const Function& function, const Features& given);
+
+// Refuses an unknown name, with a list of the known ones.
+const Feature& input_feature(const Function& function, std::string_view name);
+
+// Refuses a size that an image input does not allow, and names both.
+void require_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width);
 
 // The program's value for one of the interface's inputs or states.
 const Value& input_value(const Function& function, std::string_view name);

@@ -22,8 +22,16 @@ void order_outputs(Function& function) {
 }
 
 void require_sound_shapes(const Feature& feature) {
-  if (feature.shape) feature.shape->checked_count();
-  for (const Shape& shape : feature.enumerated_shapes) shape.checked_count();
+  const auto require_rank = [&](int64_t rank) {
+    require(feature.kind != Feature::Kind::kImage || rank == 4, "an image must be [1, C, H, W]");
+  };
+  const auto require_sound = [&](const Shape& shape) {
+    shape.checked_count();
+    require_rank(shape.rank());
+  };
+  if (feature.shape) require_sound(*feature.shape);
+  std::ranges::for_each(feature.enumerated_shapes, require_sound);
+  if (!feature.size_ranges.empty()) require_rank(std::ssize(feature.size_ranges));
   for (const SizeRange range : feature.size_ranges) {
     require(range.lowest >= 0 && (range.highest == kUnknownSize || range.highest >= range.lowest), "the range ",
             range.lowest, "..", range.highest, " holds no size");
@@ -37,6 +45,10 @@ void fit_input(Feature& feature, const Type& declared) {
   // The interface has no scalars, and calls one [1].
   const bool is_scalar = declared.shape == Shape() && feature.shape == Shape{1};
   if (declared.has_static_shape() && (!feature.shape || is_scalar)) feature.shape = declared.shape;
+  if (is_scalar) {
+    feature.size_ranges.clear();
+    feature.enumerated_shapes.clear();
+  }
   if (feature.shape && !declared.admits(*feature.shape)) {
     throw Error("it has shape ", *feature.shape, ", but the program takes ", declared);
   }
@@ -56,8 +68,8 @@ void bind_and_check(Function& function, Interface described) {
   for (auto* features : {&function.interface.inputs, &function.interface.states, &function.interface.outputs}) {
     for (Feature& feature : *features) {
       within("the description of '" + feature.name + "'", [&] {
-        require_sound_shapes(feature);
         if (features != &function.interface.outputs) fit_input(feature, input_value(function, feature.name).type);
+        require_sound_shapes(feature);
       });
     }
   }

@@ -30,11 +30,11 @@ Container::Container(ZipArchive archive) : archive_(std::move(archive)) {
 
 bool Container::has_file(const fs::path& path) const {
   std::error_code ignored;
-  return archive_ ? entries_.contains(inside(path)) : fs::is_regular_file(folder_ / inside(path), ignored);
+  return folder_ ? fs::is_regular_file(*folder_ / inside(path), ignored) : entries_.contains(inside(path));
 }
 
 Bytes Container::open(const fs::path& path) const {
-  if (!archive_) return map_file(folder_ / inside(path));
+  if (folder_) return map_file(*folder_ / inside(path));
   const auto found = entries_.find(inside(path));
   require(found != entries_.end(), "the archive has no ", path.string());
   return archive_->unpack(found->second);
@@ -42,7 +42,7 @@ Bytes Container::open(const fs::path& path) const {
 
 std::vector<fs::path> Container::files_under(const fs::path& folder, int depth) const {
   std::vector<fs::path> files;
-  if (archive_) {
+  if (!folder_) {
     const std::string prefix = folder / "";
     for (const auto& [path, index] : entries_) {
       const std::string_view name = path.native();
@@ -52,7 +52,7 @@ std::vector<fs::path> Container::files_under(const fs::path& folder, int depth) 
     }
   } else {
     std::error_code error;
-    const fs::path start = (folder_ / inside(folder)).lexically_normal();
+    const fs::path start = *folder_ / inside(folder);
     for (fs::recursive_directory_iterator entry(start, error), end; !error && entry != end; entry.increment(error)) {
       if (entry.depth() == depth) entry.disable_recursion_pending();
       const fs::path path = folder / entry->path().lexically_relative(start);

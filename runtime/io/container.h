@@ -14,16 +14,19 @@ namespace milrun {
 // that leads out of it is refused. Symbolic links are followed, since a model hub's cache is made of them.
 class Container {
  public:
+  // Holds no file.
+  Container() = default;
   explicit Container(std::filesystem::path folder) : folder_(std::move(folder)) {}
   explicit Container(ZipArchive archive);
 
+  bool is_archive() const { return archive_.has_value(); }
   bool has_file(const std::filesystem::path& path) const;
   Bytes open(const std::filesystem::path& path) const;
   // The files at most `depth` folders below `folder`, sorted. What macOS adds to an archive is left out.
   std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder, int depth) const;
 
  private:
-  std::filesystem::path folder_;
+  std::optional<std::filesystem::path> folder_;
   std::optional<ZipArchive> archive_;
   std::map<std::filesystem::path, size_t> entries_;
 };

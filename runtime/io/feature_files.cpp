@@ -1,7 +1,12 @@
 #include "runtime/io/feature_files.h"
 
+#include "runtime/exec/inputs.h"
+#include "runtime/exec/pixels.h"
 #include "runtime/io/arrays.h"
+#include "runtime/io/file_kinds.h"
 #include "runtime/io/files.h"
+#include "runtime/io/images.h"
+#include "runtime/io/npy.h"
 
 namespace milrun {
 
@@ -21,12 +26,26 @@ Features read_inputs(const Function& function, const std::filesystem::path& path
   return features;
 }
 
-NamedDatum read_input(const Function&, const std::string& name, const std::filesystem::path& path) {
-  return {name, read_npy(path)};
+NamedDatum read_input(const Function& function, const std::string& name, const std::filesystem::path& path) {
+  const Feature& feature = input_feature(function, name);
+  const Bytes bytes = map_file(path);
+  return within(path.native(), [&]() -> NamedDatum {
+    if (feature.kind != Feature::Kind::kImage || kind_of(bytes.view) == FileKind::kNpy) {
+      return {name, within("input '" + name + "'", [&] { return decode_npy(bytes.view); })};
+    }
+    const auto check_size = [&](int64_t height, int64_t width) {
+      require_image_size(function, feature, height, width);
+    };
+    return {name, tensor_from_pixels(decode_image(bytes.view, check_size), feature.color_space)};
+  });
 }
 
-void write_image_output(const Function&, const NamedDatum& output, const std::filesystem::path&) {
-  throw Error("'", output.name, "' cannot be written as an image");
+void write_image_output(const Function& function, const NamedDatum& output, const std::filesystem::path& path) {
+  const auto feature = std::ranges::find(function.interface.outputs, output.name, &Feature::name);
+  require(feature != function.interface.outputs.end() && feature->kind == Feature::Kind::kImage, "output '",
+          output.name, "' is not an image");
+  const ColorSpace space = has_8_bit_pixels(*feature) ? feature->color_space : ColorSpace::kGrayscale;
+  write_file(path, encode_png(pixels_from_tensor(output.tensor(), space)));
 }
 
 }  // namespace milrun

@@ -20,11 +20,15 @@ constexpr Signature kSignatures[] = {
     {"\x93NUMPY", FileKind::kNpy, "one .npy array"},
     {"\x89PNG", FileKind::kPng, "a PNG image"},
     {"\xFF\xD8\xFF", FileKind::kJpeg, "a JPEG image"},
-    {"\x80\x02", FileKind::kPickle, "a Python pickle"},
-    {"\x80\x04", FileKind::kPickle, "a Python pickle"},
-    {"\x80\x05", FileKind::kPickle, "a Python pickle"},
-    {"<!DOCTYPE", FileKind::kHtml, "a web page"},
-    {"<!doctype", FileKind::kHtml, "a web page"},
+    {"\x80\x02", FileKind::kOther, "a Python pickle"},
+    {"\x80\x04", FileKind::kOther, "a Python pickle"},
+    {"\x80\x05", FileKind::kOther, "a Python pickle"},
+    {"\x89HDF", FileKind::kOther, "an HDF5 file"},
+    {"\x1F\x8B", FileKind::kOther, "a gzip file"},
+    {"\xFF\xFE", FileKind::kOther, "text in UTF-16 (milrun reads UTF-8)"},
+    {"\xFE\xFF", FileKind::kOther, "text in UTF-16 (milrun reads UTF-8)"},
+    {"<!DOCTYPE", FileKind::kOther, "a web page"},
+    {"<!doctype", FileKind::kOther, "a web page"},
 };
 
 const Signature* signature_of(std::string_view contents) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <string_view>
 
 #include "runtime/ir/program.h"
 
@@ -14,5 +16,8 @@ struct PrintOptions {
 
 // The program in the text syntax of Apple's compiler.
 std::string print_program(const Program& program, const PrintOptions& options = {});
+
+// The checked program of a text that names no weight file. A syntax error gives its line and column.
+std::shared_ptr<const Program> parse_program(std::string_view text);
 
 }  // namespace milrun

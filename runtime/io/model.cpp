@@ -1,16 +1,154 @@
 #include "runtime/io/model.h"
 
+#include <set>
+
+#include "base/limits.h"
+#include "runtime/io/file_kinds.h"
 #include "runtime/io/json_text.h"
+#include "runtime/io/pipeline.h"
+#include "runtime/io/text/parser.h"
+#include "runtime/io/wire/description.h"
+#include "runtime/io/wire/messages.h"
 #include "runtime/io/wire/reader.h"
+#include "runtime/io/wire/writer.h"
 
 namespace milrun {
+namespace {
 
-std::shared_ptr<const Program> load_model(const std::filesystem::path& path) {
-  return within(path.native(), [&] {
-    const Container container(path);
-    const std::filesystem::path file = "Data/" + root_model_path(container.open("Manifest.json").view);
-    WeightFiles weights(container, file.parent_path());
-    return std::make_shared<const Program>(read_model_file(container.open(file).view, weights));
+namespace fs = std::filesystem;
+
+constexpr std::string_view kForms = "an .mlpackage, .mlmodelc, .mlmodel or .mil, or a zip of one";
+
+// Finds out, from what a container holds, which form of model it is.
+class ModelFinder {
+ public:
+  explicit ModelFinder(const Container& container) : container_(container) {}
+
+  Program read_file(const fs::path& file, std::string_view contents) const {
+    WeightFiles weights(container_, file.parent_path());
+    const bool is_text = file.extension() == ".mil" || starts_like_program(contents);
+    return is_text ? read_mil_text(contents, weights) : read_model_file(contents, weights);
+  }
+
+  Program read_folder(const fs::path& folder, int depth = 0) {
+    if (container_.has_file(folder / "Manifest.json")) return read_package(folder);
+    if (container_.has_file(folder / "model.mil")) return read_compiled(folder);
+    if (is_compiled(folder / "model0")) return read_compiled_pipeline(folder, depth);
+    require(!container_.has_file(folder / "model.espresso.net"),
+            "it is a compiled legacy neuralNetwork model (espresso files), not an ML Program; ", kHowToReconvert);
+    require(
+        !container_.has_file(folder / "coremldata.bin"),
+        "it is a compiled model without a model.mil: either that file is missing, or the model is not an ML Program");
+    return read_without_manifest(folder);
+  }
+
+  // An archive may hold the model's files, the model, or a folder with the model.
+  Program read_archive() {
+    constexpr int kMostFolders = 8;
+    const std::vector<fs::path> files = container_.files_under("", kMostFolders);
+    std::set<fs::path> models;
+    for (const fs::path& file : files) {
+      require(file.filename() != "data.pkl" && file.filename() != "archive_format",
+              "it is a PyTorch file, not a Core ML model; a source model goes after --torch");
+      fs::path prefix;
+      const auto ends_at_model = [&](const fs::path& part) { return has_model_extension(prefix /= part); };
+      if (std::ranges::any_of(file, ends_at_model)) models.insert(prefix);
+    }
+    const bool is_bare = container_.has_file("Manifest.json") || container_.has_file("coremldata.bin");
+    if (is_bare) return read_folder("");
+    require(!models.empty(), "it is a zip archive that holds no model",
+            !files.empty() && files[0].extension() == ".npy" ? ", but arrays; those go after --inputs" : "");
+    require(models.size() == 1, "it is a zip archive of several models (", join(models), "); unpack it and name one");
+    const fs::path& model = *models.begin();
+    return container_.has_file(model) ? read_member(model) : read_folder(model);
+  }
+
+ private:
+  static bool has_model_extension(const fs::path& path) {
+    const fs::path extension = path.extension();
+    return extension == ".mlpackage" || extension == ".mlmodelc" || extension == ".mlmodel" || extension == ".mil";
+  }
+
+  bool is_compiled(const fs::path& folder) const {
+    return container_.has_file(folder / "coremldata.bin") || container_.has_file(folder / "model.mil");
+  }
+
+  Program read_member(const fs::path& file) const { return read_file(file, container_.open(file).view); }
+
+  Program read_package(const fs::path& folder) const {
+    const Bytes manifest = container_.open(folder / "Manifest.json");
+    const fs::path file = folder / "Data" / within("Manifest.json", [&] { return root_model_path(manifest.view); });
+    require(container_.has_file(file), "the model file that Manifest.json names is missing: ", file.string());
+    return read_member(file);
+  }
+
+  Program read_without_manifest(const fs::path& folder) const {
+    std::vector<fs::path> files = container_.files_under(folder / "Data", 1);
+    std::erase_if(files, [](const fs::path& file) { return file.extension() != ".mlmodel"; });
+    require(files.size() <= 1, "it has no Manifest.json to choose among ", join(files));
+    require(!files.empty(), "this folder has no Manifest.json, model file under Data/ or model.mil; a model is ",
+            kForms);
+    return read_member(files.front());
+  }
+
+  wire::Description compiled_description(const fs::path& folder) const {
+    const fs::path file = folder / "coremldata.bin";
+    return container_.has_file(file) ? decode_compiled_description(container_.open(file).view) : wire::Description();
+  }
+
+  Program read_compiled(const fs::path& folder) const {
+    const wire::Description description = compiled_description(folder);
+    const Descriptions descriptions{[&](std::string_view function) { return decode_interface(description, function); },
+                                    description.default_function()};
+    WeightFiles weights(container_, folder);
+    const Bytes text = container_.open(folder / "model.mil");
+    return within("model.mil", [&] { return read_mil_text(text.view, weights, descriptions); });
+  }
+
+  Program read_compiled_pipeline(const fs::path& folder, int depth) {
+    constexpr int kMostStages = 1000;  // Links could otherwise make a few folders stand for countless stages.
+    require_nesting(depth + 1, "pipelines");
+    std::vector<Program> stages;
+    for (int i = 0; is_compiled(folder / str("model", i)); ++i) {
+      require(++stage_count_ <= kMostStages, "it has more than the limit of ", kMostStages, " stages");
+      stages.push_back(
+          within(str("pipeline stage ", i), [&] { return read_folder(folder / str("model", i), depth + 1); }));
+    }
+    return join_pipeline(stages, decode_interface(compiled_description(folder)));
+  }
+
+  const Container& container_;
+  int stage_count_ = 0;
+};
+
+Program read_model(const fs::path& path, const Bytes& file) {
+  if (kind_of(file.view) == FileKind::kZip) return ModelFinder(Container(ZipArchive(file))).read_archive();
+  return ModelFinder(Container(path.parent_path())).read_file(path.filename(), file.view);
+}
+
+}  // namespace
+
+std::shared_ptr<const Program> load_model(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) {
+    return std::make_shared<const Program>(
+        within(path.native(), [&] { return ModelFinder(Container(path)).read_folder(""); }));
+  }
+  const fs::path named = path.has_filename() ? path : path.parent_path();
+  const Bytes file = map_file(named);
+  return std::make_shared<const Program>(within(path.native(), [&] { return read_model(named, file); }));
+}
+
+void save_package(const Program& program, const fs::path& path) {
+  WeightWriter weights;
+  const std::string model = encode_model_file(program, weights);
+  write_folder(path, [&](const fs::path& package) {
+    const fs::path folder = package / "Data" / "com.apple.CoreML";
+    fs::create_directories((folder / kWeightFile).parent_path());
+    write_file(folder / "model.mlmodel", model);
+    // Written even when it holds no constant: coremltools wants the folder, and git would drop an empty one.
+    write_file(folder / kWeightFile, weights.contents());
+    write_file(package / "Manifest.json", manifest_for({"model.mlmodel", "weights"}));
   });
 }
 

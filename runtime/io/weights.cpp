@@ -90,10 +90,15 @@ const Bytes& WeightFiles::open(const std::string& file) {
   return files_[path] = container_.open(path);
 }
 
+WeightWriter::WeightWriter() {
+  const FileHeader header;
+  contents_.assign(reinterpret_cast<const char*>(&header), sizeof(header));
+}
+
 bool WeightWriter::can_store(DType dtype) { return code_of(dtype) != 0; }
 
 uint64_t WeightWriter::add(const Tensor& tensor) {
-  const uint64_t offset = std::max<uint64_t>(ceil_div(std::ssize(contents_), kAlignmentBytes), 1) * kAlignmentBytes;
+  const uint64_t offset = ceil_div(std::ssize(contents_), kAlignmentBytes) * kAlignmentBytes;
   const FileHeader header{.blob_count = ++count_};
   const Record record{.dtype_code = code_of(tensor.dtype()),
                       .size_bytes = tensor.size_bytes(),

@@ -30,11 +30,12 @@ class WeightFiles {
 // Builds the contents of one weight file.
 class WeightWriter {
  public:
+  WeightWriter();
+
   static bool can_store(DType dtype);
 
   // Returns the offset by which a program refers to the tensor.
   uint64_t add(const Tensor& tensor);
-  // Empty until a tensor is added.
   const std::string& contents() const { return contents_; }
 
  private:

@@ -1,6 +1,10 @@
 #include "runtime/io/wire/description.h"
 
+#include <cstring>
+
+#include "runtime/exec/pixels.h"
 #include "runtime/io/files.h"
+#include "runtime/io/wire/messages.h"
 
 namespace milrun {
 namespace {
@@ -66,7 +70,7 @@ void decode_image(const wire::ImageFeature& image, Feature& feature) {
   feature.kind = Feature::Kind::kImage;
   feature.color_space = type->color_space;
   feature.dtype = feature.color_space == ColorSpace::kGrayscaleFp16 ? kFp16 : kFp32;
-  const int64_t channels = feature.color_space == ColorSpace::kRgb || feature.color_space == ColorSpace::kBgr ? 3 : 1;
+  const int64_t channels = channel_count(feature.color_space);
   if (image.width() != 0 || image.height() != 0) feature.shape = Shape{1, channels, image.height(), image.width()};
   for (const wire::ImageFeature::Size& size : image.enumerated().sizes()) {
     feature.enumerated_shapes.push_back(
@@ -163,6 +167,18 @@ Interface decode_interface(const wire::Description& description, std::string_vie
     if (candidate.name() == function) return decode_lists(candidate);
   }
   return function.empty() || function == "main" ? decode_lists(description) : Interface();
+}
+
+wire::Description decode_compiled_description(std::string_view contents) {
+  // Apple does not document this file. The offset is that of every public one examined.
+  constexpr size_t kLengthOffset = 75;
+  uint64_t size_bytes = 0;
+  if (contents.size() < kLengthOffset + sizeof(size_bytes)) return {};
+  std::memcpy(&size_bytes, contents.data() + kLengthOffset, sizeof(size_bytes));
+  contents.remove_prefix(kLengthOffset + sizeof(size_bytes));
+  wire::Description description;
+  if (size_bytes > contents.size() || !parse_message(contents.substr(0, size_bytes), description)) return {};
+  return description;
 }
 
 void encode_description(const Program& program, wire::Description& message) {

@@ -1,9 +1,12 @@
 #include "runtime/io/wire/reader.h"
 
+#include "base/limits.h"
 #include "runtime/io/assembler.h"
 #include "runtime/io/binding.h"
 #include "runtime/io/file_kinds.h"
+#include "runtime/io/pipeline.h"
 #include "runtime/io/wire/description.h"
+#include "runtime/io/wire/messages.h"
 #include "runtime/io/wire/values.h"
 
 namespace milrun {
@@ -99,13 +102,33 @@ Program read_program(const wire::Model& model, WeightFiles& weights) {
   return program;
 }
 
+const wire::Pipeline* pipeline_of(const wire::Model& model) {
+  if (model.has_pipeline_classifier()) return &model.pipeline_classifier().pipeline();
+  if (model.has_pipeline_regressor()) return &model.pipeline_regressor().pipeline();
+  return model.has_pipeline() ? &model.pipeline() : nullptr;
+}
+
+Program read_model(const wire::Model& model, WeightFiles& weights, int depth) {
+  if (model.has_program()) return read_program(model, weights);
+  const wire::Pipeline* pipeline = pipeline_of(model);
+  if (pipeline == nullptr) throw Error(why_no_program(model.unknown_fields()));
+  require_nesting(depth + 1, "pipelines");
+  std::vector<Program> stages;
+  for (const wire::Model& stage : pipeline->stages()) {
+    stages.push_back(
+        within(str("pipeline stage ", stages.size()), [&] { return read_model(stage, weights, depth + 1); }));
+  }
+  return join_pipeline(stages, decode_interface(model.description()));
+}
+
 }  // namespace
 
 Program read_model_file(std::string_view contents, WeightFiles& weights) {
+  if (kind_of(contents) != FileKind::kUnknown) throw Error(wrong_kind(contents, "a Core ML model"));
   google::protobuf::Arena arena;
   wire::Model& model = *google::protobuf::Arena::Create<wire::Model>(&arena);
-  if (!model.ParseFromString(contents) || !model.has_program()) throw Error(wrong_kind(contents, "an ML Program"));
-  return read_program(model, weights);
+  if (!parse_message(contents, model)) throw Error(why_no_program(contents));
+  return read_model(model, weights, 0);
 }
 
 }  // namespace milrun

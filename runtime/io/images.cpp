@@ -1,0 +1,103 @@
+#include "runtime/io/images.h"
+
+#include <png.h>
+#include <turbojpeg.h>
+
+#include <cstring>
+
+#include "base/error.h"
+#include "runtime/io/file_kinds.h"
+
+namespace milrun {
+namespace {
+
+// libpng's simplified reader would convert 16-bit samples from linear light, so this uses the full one.
+class PngReader {
+ public:
+  explicit PngReader(std::string_view contents)
+      : unread_(contents),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, fail, [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)) {}
+  ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+  PngReader(const PngReader&) = delete;
+  PngReader& operator=(const PngReader&) = delete;
+
+  Tensor read(const SizeCheck& check_size) {
+    require(info_ != nullptr, "out of memory for a PNG image");
+    png_set_read_fn(png_, &unread_, take_bytes);
+    png_read_info(png_, info_);
+    const int64_t height = png_get_image_height(png_, info_);
+    const int64_t width = png_get_image_width(png_, info_);
+    check_size(height, width);
+    png_set_expand(png_);
+    png_set_scale_16(png_);
+    png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    Tensor pixels(kUint8, {height, width, png_get_channels(png_, info_)});
+    std::vector<png_bytep> rows;
+    for (int64_t y = 0; y < height; ++y)
+      rows.push_back(&pixels.mutable_values<uint8_t>()[y * pixels.shape().count(1, 3)]);
+    png_read_image(png_, rows.data());
+    return pixels;
+  }
+
+ private:
+  [[noreturn]] static void fail(png_structp /*png*/, png_const_charp cause) {
+    throw Error("the PNG image is damaged: ", cause);
+  }
+
+  static void take_bytes(png_structp png, png_bytep target, size_t size_bytes) {
+    auto& unread = *static_cast<std::string_view*>(png_get_io_ptr(png));
+    require(size_bytes <= unread.size(), "the PNG image is truncated");
+    std::memcpy(target, unread.data(), size_bytes);
+    unread.remove_prefix(size_bytes);
+  }
+
+  std::string_view unread_;
+  png_structp png_;
+  png_infop info_;
+};
+
+Tensor decode_jpeg(std::string_view contents, const SizeCheck& check_size) {
+  constexpr int kMostScans = 500;  // A progressive file can otherwise take time without end.
+  const std::unique_ptr<void, void (*)(tjhandle)> jpeg(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+  const auto require_success = [&](int status) {
+    if (status != 0) throw Error("the JPEG image cannot be read: ", tj3GetErrorStr(jpeg.get()));
+  };
+  const auto* bytes = reinterpret_cast<const unsigned char*>(contents.data());
+  require_success(tj3Set(jpeg.get(), TJPARAM_SCANLIMIT, kMostScans));
+  require_success(tj3DecompressHeader(jpeg.get(), bytes, contents.size()));
+  const int64_t height = tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT);
+  const int64_t width = tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH);
+  const int color_space = tj3Get(jpeg.get(), TJPARAM_COLORSPACE);
+  require(color_space != TJCS_CMYK && color_space != TJCS_YCCK, "the JPEG image is CMYK; save it as RGB");
+  check_size(height, width);
+  Tensor pixels(kUint8, {height, width, 3});
+  require_success(
+      tj3Decompress8(jpeg.get(), bytes, contents.size(), pixels.mutable_values<uint8_t>().data(), 0, TJPF_RGB));
+  return pixels;
+}
+
+}  // namespace
+
+Tensor decode_image(std::string_view contents, const SizeCheck& check_size) {
+  if (kind_of(contents) == FileKind::kPng) return PngReader(contents).read(check_size);
+  if (kind_of(contents) == FileKind::kJpeg) return decode_jpeg(contents, check_size);
+  throw Error(wrong_kind(contents, "a PNG or JPEG image"));
+}
+
+std::string encode_png(const Tensor& pixels) {
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(pixels.shape()[1]),
+                  .height = static_cast<png_uint_32>(pixels.shape()[0]),
+                  .format = pixels.rank() == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_GRAY};
+  png_alloc_size_t size_bytes = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string contents(size_bytes, '\0');
+  if (png_image_write_to_memory(&image, contents.data(), &size_bytes, 0, pixels.data(), 0, nullptr) == 0) {
+    throw Error("cannot make a PNG image of shape ", pixels.shape(), ": ", std::string_view(image.message));
+  }
+  contents.resize(size_bytes);
+  return contents;
+}
+
+}  // namespace milrun
