@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/error.h"
+#include "golden/parity.h"
 
 namespace milrun::golden {
 namespace {
@@ -22,6 +23,11 @@ TorchModule* load_module() {
 TorchModule& torch_module() {
   static TorchModule* const kModule = load_module();
   return *kModule;
+}
+
+void use_torch(ParityOptions& options) {
+  options.oracle = &torch_module().oracle();
+  if (options.threads > 0) torch_module().set_threads(options.threads);
 }
 
 }  // namespace milrun::golden

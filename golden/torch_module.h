@@ -7,6 +7,7 @@ namespace milrun::golden {
 
 class OpOracle;
 class SourceModel;
+struct ParityOptions;
 
 // What the libtorch module offers. Its code is in golden/torch/.
 class TorchModule {
@@ -20,5 +21,8 @@ class TorchModule {
 
 // Loads the module from beside the milrun library, on first use.
 TorchModule& torch_module();
+
+// Gives `options` the oracle, and libtorch their thread count.
+void use_torch(ParityOptions& options);
 
 }  // namespace milrun::golden

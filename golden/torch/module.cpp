@@ -1,1 +1,27 @@
+#include <ATen/Parallel.h>
 
+#include "golden/op_oracle.h"
+#include "golden/torch/torchscript.h"
+#include "golden/torch_module.h"
+
+namespace milrun::golden {
+namespace {
+
+class LibtorchModule : public TorchModule {
+ public:
+  std::unique_ptr<SourceModel> load_torchscript(const std::filesystem::path& file) override {
+    return open_torchscript(file);
+  }
+  OpOracle& oracle() override { return *oracle_; }
+  void set_threads(int threads) override { at::set_num_threads(threads); }
+
+ private:
+  std::unique_ptr<OpOracle> oracle_;
+};
+
+}  // namespace
+}  // namespace milrun::golden
+
+extern "C" milrun::golden::TorchModule* milrun_torch_module() {
+  return new milrun::golden::LibtorchModule;  // Never freed: libtorch may be gone by the time statics are destroyed.
+}
