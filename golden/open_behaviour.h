@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <unordered_set>
+#include <vector>
+
+#include "golden/compare.h"
+#include "golden/subject.h"
+
+namespace milrun::golden {
+
+// Notes, once per op, where a run meets something that MIL leaves open.
+class OpenBehaviour : public Watcher {
+ public:
+  void after(Call& call) override;
+
+  const std::vector<Warning>& warnings() const { return warnings_; }
+  // Whether an op that orders values was among them.
+  bool met_tie() const { return met_tie_; }
+
+ private:
+  std::vector<Warning> warnings_;
+  std::unordered_set<int> warned_;
+  bool met_tie_ = false;
+};
+
+// Each marks as left out the output elements that change when the random ops give other values, or when exact ties
+// are broken in another order. No source can be held to those.
+void leave_out_random(Subject& subject, const Steps& inputs, std::span<Target> targets);
+void leave_out_ties(Subject& subject, const Steps& inputs, std::span<Target> targets);
+
+}  // namespace milrun::golden

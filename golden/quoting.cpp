@@ -1,0 +1,68 @@
+#include "golden/quoting.h"
+
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+namespace milrun::golden {
+namespace {
+
+std::string json_literal(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
+
+std::string escape_markup(std::string_view text) {
+  // XML allows neither control characters nor broken UTF-8, which the trip through JSON replaces.
+  const std::string valid = nlohmann::json::parse(json_literal(printable(text)));
+  std::string escaped;
+  for (const char letter : valid) {
+    switch (letter) {
+      case '&':
+        escaped += "&amp;";
+        break;
+      case '<':
+        escaped += "&lt;";
+        break;
+      case '>':
+        escaped += "&gt;";
+        break;
+      case '"':
+        escaped += "&quot;";
+        break;
+      default:
+        escaped += letter;
+    }
+  }
+  return escaped;
+}
+
+std::string quote_for_shell(std::string_view text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-./=,:+").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
+// Every escape that this JSON writer uses means the same in Python.
+std::string quote_for_python(std::string_view text) { return json_literal(text); }
+
+std::string printable(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string shown;
+  for (const unsigned char letter : text) {
+    if ((letter >= 0x20 && letter != 0x7F) || letter == '\n') {
+      shown += static_cast<char>(letter);
+    } else {
+      shown += {'\\', 'x', kDigits[letter >> 4], kDigits[letter & 15]};
+    }
+  }
+  return shown;
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "golden/compare.h"
+#include "golden/quoting.h"
+#include "golden/report.h"
+#include "golden/suite.h"
+#include "golden/wording.h"
+
+namespace milrun::golden {
+namespace {
+
+// Lines of a label and a text. A text's further lines keep its indentation.
+class Lines {
+ public:
+  explicit Lines(std::string headline) : text_(std::move(headline) + '\n') {}
+
+  void add(std::string_view label, std::string_view text) {
+    if (text.empty()) return;
+    text_ += str("  ", std::left, std::setw(kLabelWidth), label);
+    for (const char letter : text)
+      text_ += letter == '\n' ? "\n  " + std::string(kLabelWidth, ' ') : std::string(1, letter);
+    text_ += '\n';
+  }
+  // Shows at most `most` of the items.
+  template <class Item, class Describe>
+  void add_few(std::string_view label, const std::vector<Item>& items, size_t most, const Describe& describe) {
+    for (size_t i = 0; i < std::min(items.size(), most); ++i) add(i == 0 ? label : "", describe(items[i]));
+    if (items.size() > most) add("", str("and ", items.size() - most, " more; --json and --html list all"));
+  }
+  std::string text() const { return printable(text_); }
+
+ private:
+  static constexpr int kLabelWidth = 9;
+  std::string text_;
+};
+
+std::string headline(const Report& report) {
+  constexpr std::string_view kWords[] = {"PASS", "FAIL", "ERROR"};
+  return str(kWords[static_cast<int>(report.verdict)],
+             report.kind == Kind::kNone ? "" : str(" (", name_of(report.kind), ")"), report.model.empty() ? "" : " ",
+             report.model, ": ", report.summary);
+}
+
+std::string describe_source_op(const Report& report) {
+  const std::string in_module = report.module.empty() ? "" : str("module ", report.module);
+  if (!report.source_op) return in_module;
+  const SourceOp& op = *report.source_op;
+  return str(op.name, in_module.empty() ? "" : " in ", in_module,
+             op.file.empty() ? "" : str(", ", op.file, ":", op.line));
+}
+
+std::string describe_output(const OutputReport& output) {
+  const std::string name =
+      str("'", output.name, "'", output.step > 0 ? str(" at step ", output.step) : "", " ", output.shape);
+  if (!same_shape(output.shape, output.expected_shape)) return str(name, ", expected ", output.expected_shape);
+  if (output.compared == 0) return str(name, ": no element compared");
+  if (output.histogram.empty()) return str(name, output.ok ? ": equal" : ": differs");
+  const std::string errors =
+      str("largest error ", rounded(output.max_abs_error), " abs, ", rounded(output.max_rel_error), " rel");
+  if (output.ok) return str(name, ": ", errors);
+  return str(name, ": ", output.differing, " of ", output.compared, " elements differ; ", errors, "\nworst at ",
+             output.worst_index, ": got ", precise(output.worst_value), ", expected ", precise(output.worst_expected));
+}
+
+void add_outputs(Lines& lines, const Report& report) {
+  std::vector<const OutputReport*> shown;
+  for (const OutputReport& output : report.outputs) {
+    if (!output.ok || report.verdict == Verdict::kPass) shown.push_back(&output);
+  }
+  lines.add_few("output", shown, 4, [](const OutputReport* output) { return describe_output(*output); });
+}
+
+void add_headroom(Lines& lines, const Report& report) {
+  std::vector<const OpReport*> tightest;
+  for (const OpReport& op : report.ops) {
+    if (op.headroom()) tightest.push_back(&op);
+  }
+  std::ranges::stable_sort(tightest, std::greater(), &OpReport::peak);
+  lines.add_few("headroom", tightest, 5, [](const OpReport* op) {
+    return str(rounded(*op->headroom()), "x to the fp16 limit at ", op->type, " '", op->name, "', which peaks at ",
+               rounded(op->peak));
+  });
+}
+
+std::string tally(std::span<const CaseResult> results, std::string_view label,
+                  std::optional<bool> CaseResult::* right) {
+  const auto labelled = std::ranges::count_if(results, [&](const CaseResult& r) { return (r.*right).has_value(); });
+  const auto found = std::ranges::count(results, std::optional(true), right);
+  return labelled == 0 ? "" : str(label, " right in ", found, " of ", labelled, " cases that label one\n");
+}
+
+}  // namespace
+
+std::string to_text(const Report& report) {
+  Lines lines(headline(report));
+  if (!report.culprit.empty()) lines.add("culprit", str(report.culprit_type, " '", report.culprit, "'"));
+  lines.add("source", describe_source_op(report));
+  if (report.mil_ops.size() > 1) lines.add("MIL ops", first_few(report.mil_ops, 10));
+  add_outputs(lines, report);
+  for (const std::string& hint : report.hints) lines.add("hint", hint);
+  if (!report.keep_fp32.empty()) {
+    lines.add("cure", str("a run confirms that keeping ", counted(std::ssize(report.keep_fp32), "op"),
+                          " at fp32 is enough: ", first_few(report.keep_fp32, 6)));
+    lines.add("", report.op_selector);
+  }
+  if (report.source.empty()) add_headroom(lines, report);
+  if (report.kernels) {
+    lines.add("kernels", str(counted(report.kernels->compared, "op"), " compared with libtorch, ",
+                             report.kernels->skipped, " skipped, ", report.kernels->differing, " differ"));
+  }
+  lines.add_few("warning", report.warnings, 4, [](const Warning& warning) {
+    return warning.op.empty() ? warning.message : str("'", warning.op, "': ", warning.message);
+  });
+  lines.add("rerun", report.rerun);
+  return lines.text();
+}
+
+std::string to_text(std::span<const CaseResult> results) {
+  const auto passed = std::ranges::count_if(results, &CaseResult::passed);
+  return str(tally(results, "culprit", &CaseResult::culprit_right), tally(results, "module", &CaseResult::module_right),
+             passed, " passed, ", std::ssize(results) - passed, " failed\n");
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "golden/cases.h"
+
+namespace milrun::golden {
+
+struct SuiteOptions {
+  int jobs = 1;
+  double timeout_seconds = 600;                      // For one case.
+  std::function<void(const CaseResult&)> on_result;  // In the order in which cases finish.
+};
+
+// Runs each case in one of `jobs` child processes, so that one which crashes or hangs fails alone. The results are in
+// the order of `cases`. Call it before this process has used threads, which do not survive a fork.
+std::vector<CaseResult> run_suite(std::span<const std::filesystem::path> cases,
+                                  const std::function<CaseResult(const std::filesystem::path&)>& run,
+                                  const SuiteOptions& options);
+
+// The closing lines: how often culprit and module were right, then `N passed, N failed`.
+std::string to_text(std::span<const CaseResult> results);
+std::string to_json(std::span<const CaseResult> results);
+std::string to_junit(std::span<const CaseResult> results);
+std::string to_html(std::span<const CaseResult> results);
+// A parity report as a suite of one case.
+std::string to_junit(const Report& report);
+
+// One entry of the JSON report, which is also how a result leaves its process.
+std::string encode(const CaseResult& result);
+CaseResult decode_case_result(std::string_view encoded);
+
+}  // namespace milrun::golden

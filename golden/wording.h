@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cmath>
+#include <iomanip>
+#include <string>
+
+#include "base/error.h"
+
+// How reports write numbers and lists.
+namespace milrun::golden {
+
+// Three significant digits, for a measure.
+inline std::string rounded(double value) {
+  return std::abs(value) >= 1000 && std::abs(value) < 1e6 ? str(std::llround(value)) : str(std::setprecision(3), value);
+}
+
+// Enough digits to tell two fp32 values apart in all but the last place.
+inline std::string precise(double value) { return str(std::setprecision(8), value); }
+
+inline std::string percent(double share) { return rounded(100 * share) + "%"; }
+
+// `1 element`, `2 elements`.
+inline std::string counted(int64_t count, std::string_view noun) {
+  return str(count, " ", noun, count == 1 ? "" : "s");
+}
+
+// `a, b, c and 5 more`.
+template <class Range>
+std::string first_few(const Range& items, size_t most) {
+  if (items.size() <= most) return join(items);
+  return str(join(Range(items.begin(), items.begin() + most)), " and ", items.size() - most, " more");
+}
+
+}  // namespace milrun::golden
