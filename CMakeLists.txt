@@ -23,13 +23,15 @@ add_library(milrun SHARED ${library_sources} runtime/io/coreml.proto)
 protobuf_generate(TARGET milrun)
 target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
-target_compile_definitions(milrun PRIVATE MILRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(milrun PRIVATE hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
                                      libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite ${CMAKE_DL_LIBS})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(milrun_cli ${cli_sources})
 set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
+target_compile_definitions(milrun_cli PRIVATE CLI11_COMPILE MILRUN_VERSION="${PROJECT_VERSION}")
+# Glue that runs once: compiling it costs more than running it.
+target_compile_options(milrun_cli PRIVATE -O0)
 target_link_libraries(milrun_cli PRIVATE milrun CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 if(MILRUN_TORCH)
@@ -37,6 +39,7 @@ if(MILRUN_TORCH)
   # Loaded on demand, so that commands which need no libtorch do not pay for its start-up.
   file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS golden/torch/*.cpp)
   add_library(milrun_torch MODULE ${torch_sources})
+  target_compile_options(milrun_torch PRIVATE -O0)
   target_link_libraries(milrun_torch PRIVATE milrun libtorch)
 endif()
 

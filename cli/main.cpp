@@ -1,1 +1,3 @@
-int main() {}
+#include "cli/app.h"
+
+int main(int argc, char** argv) { return milrun::cli::run(argc, argv); }

@@ -1,0 +1,59 @@
+#include "cli/app.h"
+
+#include <iostream>
+
+#include "cli/command.h"
+#include "golden/quoting.h"
+
+namespace milrun::cli {
+namespace {
+
+struct Command {
+  const char* name;
+  const char* help;
+  Action (*add)(CLI::App&);
+};
+
+constexpr Command kCommands[] = {
+    {"run", "Run a model and save its outputs", add_run},
+    {"inspect", "Show a model's inputs, outputs, ops and program", add_inspect},
+    {"parity", "Say whether a model computes what its source does and, if not, why and where", add_parity},
+    {"test", "Run every case folder under the given folders", add_test},
+    {"bench", "Time a model", add_bench},
+};
+
+int report_error(std::string_view message) {
+  std::cerr << "error: " << golden::printable(message) << '\n';
+  return static_cast<int>(golden::Verdict::kError);
+}
+
+}  // namespace
+
+int run(int argc, const char* const* argv) {
+  CLI::App app("Runs Core ML programs on any CPU, and checks them against their PyTorch source.", "milrun");
+  app.set_version_flag("--version", MILRUN_VERSION);
+  app.require_subcommand(0, 1);
+  std::vector<std::pair<CLI::App*, Action>> actions;
+  for (const Command& command : kCommands) {
+    CLI::App* flags = app.add_subcommand(command.name, command.help);
+    actions.emplace_back(flags, command.add(*flags));
+  }
+  try {
+    app.parse(argc, argv);
+    for (const auto& [flags, action] : actions) {
+      if (flags->parsed()) return action();
+    }
+    std::cerr << app.help();
+    return report_error("no command was given");
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return report_error(std::string(error.what()) + " (see --help)");
+  } catch (const std::bad_alloc&) {
+    return report_error("out of memory");
+  } catch (const std::exception& error) {
+    return report_error(error.what());
+  }
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,121 @@
+#include "cli/command.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "golden/cases.h"
+#include "golden/torch_module.h"
+#include "runtime/io/arrays.h"
+#include "runtime/io/feature_files.h"
+#include "runtime/io/files.h"
+
+namespace milrun::cli {
+namespace {
+
+template <class Choice>
+void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, std::vector<Choice> choices,
+                const std::string& help) {
+  std::vector<std::string> names;
+  for (const Choice choice : choices) names.emplace_back(name_of(choice));
+  const auto choose = [&chosen, choices, names](const std::string& name) {
+    chosen = choices[std::ranges::find(names, name) - names.begin()];
+  };
+  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names))->default_str(names.front());
+}
+
+}  // namespace
+
+void add_shared_flags(CLI::App& command, golden::ParityOptions& options) {
+  add_choice(command, "--precision", options.plan.precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64},
+             "Round each result to its declared dtype, or hold floats at fp32 or fp64");
+  add_choice(command, "--kernels", options.plan.kernels, {KernelSet::kTuned, KernelSet::kReference},
+             "Which kernels to run");
+  command.add_option("--threads", options.threads, "Threads to use; results do not depend on it (default: every core)")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--function", options.plan.function, "The function of a multifunction model");
+  command.add_option("--seed", options.seed, "For drawn inputs, random ops and noise")->capture_default_str();
+}
+
+void add_verdict_flags(CLI::App& command, golden::ParityOptions& options) {
+  command.add_option("--budget", options.budget, "The error allowed, as a share of an output's largest magnitude")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  const auto add_tolerance = [&](const std::string& flag, double golden::Tolerance::* part, const std::string& help) {
+    const auto set = [&options, part](double value) {
+      options.tolerance = options.tolerance.value_or(golden::Tolerance());
+      (*options.tolerance).*part = value;
+    };
+    command.add_option_function<double>(flag, set, help)->check(CLI::NonNegativeNumber);
+  };
+  add_tolerance("--atol", &golden::Tolerance::atol, "A fixed absolute tolerance, in place of the automatic verdict");
+  add_tolerance("--rtol", &golden::Tolerance::rtol,
+                "A fixed relative tolerance; whichever of the two is not given is 0");
+}
+
+void ModelFlags::add_to(CLI::App& command) {
+  command.add_option("MODEL", model, "The Core ML model")->required();
+  command
+      .add_option("--inputs", archives,
+                  "An .npz of inputs; repeat it for further steps on one state (default: drawn from the seed)")
+      ->allow_extra_args(false)
+      ->type_name("IN.npz");
+  command.add_option("--input", single_inputs, "One input, from an .npy, PNG or JPEG file")
+      ->allow_extra_args(false)
+      ->type_name("NAME=FILE");
+}
+
+golden::Steps ModelFlags::read_steps(const Function& function) const {
+  golden::Steps steps;
+  for (const std::filesystem::path& archive : archives) steps.push_back(read_inputs(function, archive));
+  for (const std::string& assignment : single_inputs) {
+    const size_t equals = assignment.find('=');
+    require(equals != std::string::npos, "--input wants NAME=FILE, not '", assignment, "'");
+    const NamedDatum input = read_input(function, assignment.substr(0, equals), assignment.substr(equals + 1));
+    if (steps.empty()) steps.emplace_back();
+    for (Features& step : steps) {
+      require(find_feature(step, input.name) == nullptr, "input '", input.name, "' is given twice");
+      step.push_back(input);
+    }
+  }
+  return steps;
+}
+
+void SourceFlags::add_to(CLI::App& command) {
+  CLI::Option* script =
+      command.add_option("--torch", torch, "The TorchScript source. It is code: use only one that you trust");
+  script->type_name("SOURCE.pt");
+  command
+      .add_option("--expected", expected,
+                  "Saved outputs in place of a source; step N is read from OUT.N.npz, or repeat the flag")
+      ->allow_extra_args(false)
+      ->type_name("OUT.npz")
+      ->excludes(script);
+}
+
+std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, golden::ParityOptions& options) const {
+  if (!torch.empty()) {
+    golden::use_torch(options);
+    return golden::torch_module().load_torchscript(torch);
+  }
+  if (expected.empty()) return nullptr;
+  require(steps > 0, "--expected needs the inputs that it goes with: add --inputs");
+  require(expected.size() == 1 || expected.size() == steps, "there are inputs for ", steps, " steps, but ",
+          expected.size(), " --expected files");
+  golden::Steps outputs;
+  for (size_t step = 0; step < steps; ++step) {
+    outputs.push_back(read_npz(expected.size() == 1 ? golden::step_path(expected[0], step) : expected[step]));
+  }
+  return std::make_unique<golden::ExpectedOutputs>(std::move(outputs));
+}
+
+void ReportFlags::add_to(CLI::App& command) {
+  command.add_option("--json", json, "Write the report as JSON")->type_name("FILE");
+  command.add_option("--junit", junit, "Write the report as JUnit XML")->type_name("FILE");
+  command.add_option("--html", html, "Write the report as one self-contained page")->type_name("FILE");
+}
+
+void ReportFlags::write_one(const std::filesystem::path& path, const std::function<std::string()>& render) {
+  if (!path.empty()) write_file(path, render());
+}
+
+}  // namespace milrun::cli

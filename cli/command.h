@@ -1,0 +1,70 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "golden/parity.h"
+
+// Each command's file declares its flags and says what to do with them. The work itself is in the library.
+namespace milrun::cli {
+
+// What runs once the flags are parsed. It returns the exit status, or throws an `Error` for status 2.
+using Action = std::function<int()>;
+
+Action add_run(CLI::App& command);
+Action add_inspect(CLI::App& command);
+Action add_parity(CLI::App& command);
+Action add_test(CLI::App& command);
+Action add_bench(CLI::App& command);
+
+// --precision, --kernels, --threads, --function and --seed, which every command takes.
+void add_shared_flags(CLI::App& command, golden::ParityOptions& options);
+// --budget, --atol and --rtol.
+void add_verdict_flags(CLI::App& command, golden::ParityOptions& options);
+
+// The model with --inputs and --input.
+struct ModelFlags {
+  void add_to(CLI::App& command);
+  // Empty if no input was given.
+  golden::Steps read_steps(const Function& function) const;
+
+  std::filesystem::path model;
+  std::vector<std::filesystem::path> archives;
+  std::vector<std::string> single_inputs;
+};
+
+// --torch and --expected.
+struct SourceFlags {
+  void add_to(CLI::App& command);
+  // Null if neither was given.
+  std::unique_ptr<golden::SourceModel> open(size_t steps, golden::ParityOptions& options) const;
+  std::string name() const { return torch.empty() ? expected.empty() ? "" : expected[0].string() : torch.string(); }
+
+  std::filesystem::path torch;
+  std::vector<std::filesystem::path> expected;
+};
+
+// --json, --junit and --html.
+struct ReportFlags {
+  void add_to(CLI::App& command);
+
+  template <class Results>
+  void write(const Results& results) const {
+    write_one(json, [&] { return to_json(results); });
+    write_one(junit, [&] { return to_junit(results); });
+    write_one(html, [&] { return to_html(results); });
+  }
+
+  std::filesystem::path json;
+  std::filesystem::path junit;
+  std::filesystem::path html;
+
+ private:
+  static void write_one(const std::filesystem::path& path, const std::function<std::string()>& render);
+};
+
+}  // namespace milrun::cli

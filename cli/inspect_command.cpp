@@ -1,0 +1,92 @@
+#include <iostream>
+#include <map>
+
+#include "base/error.h"
+#include "cli/command.h"
+#include "golden/quoting.h"
+#include "runtime/exec/inputs.h"
+#include "runtime/io/mil_text.h"
+#include "runtime/io/model.h"
+
+namespace milrun::cli {
+namespace {
+
+struct InspectFlags {
+  std::filesystem::path model;
+  golden::ParityOptions options;
+};
+
+std::string describe_kind(const Feature& feature) {
+  constexpr std::string_view kColorSpaces[] = {"grayscale", "RGB", "BGR", "fp16 grayscale"};
+  return feature.kind == Feature::Kind::kImage
+             ? str(", ", kColorSpaces[static_cast<int>(feature.color_space)], " image")
+             : "";
+}
+
+void list_inputs(std::ostream& out, std::string_view title, const Function& function,
+                 const std::vector<Feature>& features) {
+  if (!features.empty()) out << title << ":\n";
+  for (const Feature& feature : features) {
+    const Type& type = input_value(function, feature.name).type;
+    out << "  " << feature.name << ": " << type.dtype << allowed_shapes(feature, type) << describe_kind(feature);
+    if (feature.is_flexible() && feature.shape) out << ", by default " << *feature.shape;
+    if (feature.default_value) out << ", optional (filled with " << *feature.default_value << ")";
+    out << '\n';
+  }
+}
+
+void list_outputs(std::ostream& out, const Function& function) {
+  const bool is_flexible = std::ranges::any_of(function.interface.inputs, &Feature::is_flexible);
+  out << "outputs:\n";
+  for (size_t i = 0; i < function.body.outputs.size(); ++i) {
+    const Feature& feature = function.interface.outputs[i];
+    const Type& type = function[function.body.outputs[i]].type;
+    out << "  " << feature.name << ": " << type << describe_kind(feature);
+    if (type.is_tensor() && !type.has_static_shape()) {
+      out << "  <- the package leaves this shape unknown" << (is_flexible ? "" : ": it depends on the input's values");
+    }
+    out << '\n';
+  }
+}
+
+void count_ops(std::ostream& out, const Function& function) {
+  std::map<std::string, int> by_type;
+  for_each_operation(function.body, [&](const Operation& op) { ++by_type[op.type]; });
+  std::vector<std::pair<std::string, int>> counts(by_type.begin(), by_type.end());
+  std::ranges::stable_sort(counts, std::greater(), &std::pair<std::string, int>::second);
+  size_t constant_bytes = 0;
+  for (const Value& value : function.values)
+    constant_bytes += value.constant.defined() ? value.constant.size_bytes() : 0;
+  out << "ops: " << function.operation_count << ", with " << constant_bytes << " bytes of constants\n";
+  for (const auto& [type, count] : counts) out << "  " << type << ": " << count << '\n';
+}
+
+int inspect(const InspectFlags& flags) {
+  const std::shared_ptr<const Program> program = load_model(flags.model);
+  const std::string& chosen = flags.options.plan.function;
+  std::ostringstream out;
+  for (const Function& function : program->functions) {
+    if (!chosen.empty() && &function != &program->function(chosen)) continue;
+    const bool is_default = program->functions.size() > 1 && function.name == program->default_function;
+    out << "function " << function.name << " (" << function.opset << (is_default ? ", the default" : "") << ")\n";
+    list_inputs(out, "inputs", function, function.interface.inputs);
+    list_inputs(out, "states", function, function.interface.states);
+    list_outputs(out, function);
+    count_ops(out, function);
+    out << '\n';
+  }
+  out << print_program(*program, {.most_elements = 16});
+  std::cout << golden::printable(out.str());
+  return 0;
+}
+
+}  // namespace
+
+Action add_inspect(CLI::App& command) {
+  const auto flags = std::make_shared<InspectFlags>();
+  command.add_option("MODEL", flags->model, "The Core ML model")->required();
+  add_shared_flags(command, flags->options);
+  return [flags] { return inspect(*flags); };
+}
+
+}  // namespace milrun::cli

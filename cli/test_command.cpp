@@ -1,0 +1,89 @@
+#include <iostream>
+#include <thread>
+
+#include "cli/command.h"
+#include "cli/progress.h"
+#include "golden/quoting.h"
+#include "golden/suite.h"
+#include "golden/wording.h"
+
+namespace milrun::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct TestFlags {
+  std::vector<fs::path> folders;
+  std::vector<size_t> shard;
+  bool verbose = false;
+  golden::SuiteOptions suite;
+  ReportFlags reports;
+  golden::ParityOptions options;
+};
+
+// Deals the cases out in turn, so that neighbours, which tend to cost the same, spread evenly.
+std::vector<fs::path> shard_of(const std::vector<fs::path>& cases, size_t shard, size_t shards) {
+  require(shard >= 1 && shard <= shards, "--shard I/N counts from 1 to N, so ", shard, "/", shards, " is not one");
+  std::vector<fs::path> chosen;
+  for (size_t i = shard - 1; i < cases.size(); i += shards) chosen.push_back(cases[i]);
+  require(!chosen.empty(), "shard ", shard, "/", shards, " is empty: there are only ", cases.size(), " cases");
+  return chosen;
+}
+
+std::string describe(const golden::CaseResult& result, bool verbose) {
+  if (!result.passed) return str("FAILED ", result.name, ": ", result.problem, "\n", result.text, "\n");
+  std::string notes;
+  if (result.culprit_right == false)
+    notes += str("note ", result.name, ": culprit '", result.culprit, "' is not the labelled one\n");
+  if (result.module_right == false)
+    notes += str("note ", result.name, ": module '", result.module, "' is not the labelled one\n");
+  return verbose ? notes + result.text : notes;
+}
+
+int run_cases(TestFlags flags) {
+  std::vector<fs::path> cases = golden::find_cases(flags.folders);
+  if (!flags.shard.empty()) cases = shard_of(cases, flags.shard[0], flags.shard[1]);
+  if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.threads == 0) flags.options.threads = 1;
+
+  Progress progress;
+  size_t finished = 0;
+  flags.suite.on_result = [&](const golden::CaseResult& result) {
+    if (const std::string text = describe(result, flags.verbose); !text.empty()) {
+      progress.clear();
+      std::cout << golden::printable(text) << std::flush;
+    }
+    progress.show(str(++finished, " of ", cases.size(), " cases"));
+  };
+  const auto run = [&](const fs::path& folder) { return golden::run_case(folder, flags.options); };
+  const std::vector<golden::CaseResult> results = golden::run_suite(cases, run, flags.suite);
+  progress.clear();
+  std::cout << golden::to_text(results) << std::flush;
+  flags.reports.write(std::span(results));
+  return std::ranges::all_of(results, &golden::CaseResult::passed) ? 0 : 1;
+}
+
+}  // namespace
+
+Action add_test(CLI::App& command) {
+  const auto flags = std::make_shared<TestFlags>();
+  flags->suite.jobs = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+  command.add_option("DIR", flags->folders, "Folders to search for cases")->required();
+  command.add_option("--jobs", flags->suite.jobs, "Cases to run at once (default: one per core)")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--shard", flags->shard, "Run only the I-th of N parts, counting from 1")
+      ->delimiter('/')
+      ->expected(2)
+      ->allow_extra_args(false)
+      ->type_name("I/N");
+  command.add_option("--timeout", flags->suite.timeout_seconds, "Seconds after which one case fails")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  command.add_flag("--ops", flags->options.check_ops, "Also check each op's kernel against libtorch");
+  command.add_flag("--verbose", flags->verbose, "Print the report of every case");
+  add_verdict_flags(command, flags->options);
+  flags->reports.add_to(command);
+  add_shared_flags(command, flags->options);
+  return [flags] { return run_cases(*flags); };
+}
+
+}  // namespace milrun::cli
