@@ -5,6 +5,15 @@
 
 namespace milrun::tuned {
 
+// The least work that repays waking a thread: elements of a memory-bound kernel, and multiply-adds.
+inline constexpr int64_t kElementsPerThread = 1 << 15;
+inline constexpr int64_t kMultiplyAddsPerThread = 1 << 17;
+
+// The `grain` for items that each hold `work`.
+constexpr int64_t grain_of(int64_t work, int64_t work_per_thread = kElementsPerThread) {
+  return (work_per_thread - 1) / std::max<int64_t>(work, 1) + 1;
+}
+
 // How many threads the kernels called from this thread may use.
 int thread_count();
 
@@ -28,7 +37,7 @@ void run_pieces(int64_t count, int pieces, void (*run)(const void*, int64_t, int
 // The ranges depend on the thread count, so an item's result must not depend on them. `body` must not throw.
 template <class Body>
 void parallel_for(int64_t count, int64_t grain, const Body& body) {
-  const auto pieces = static_cast<int>(std::min<int64_t>(thread_count(), count / std::max<int64_t>(grain, 1)));
+  const int pieces = count < 2 * grain ? 1 : std::min<int64_t>(thread_count(), count / std::max<int64_t>(grain, 1));
   if (pieces <= 1) {
     if (count > 0) body(int64_t{0}, count);
     return;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/reference/convert.h"
+#include "kernels/tuned/convert.h"
 
 namespace milrun {
 namespace {
@@ -193,9 +193,9 @@ void Executor::run_reference(Call& call, const Step& step) {
     const ref::Out exact = call.out(i);
     const DType held = working_dtype(call.result_dtype(i));
     const DType target = plan_.rounding_dtype(call.result_dtype(i));
-    if (target != held) ref::round_in_place(exact.begin(), kFp64, target, exact.size());
+    if (target != held) tuned::round_in_place(exact.begin(), kFp64, target, exact.size());
     Tensor result = pool_.take(held, exact.shape());
-    ref::convert(exact.begin(), kFp64, result.mutable_data(), held, exact.size());
+    tuned::convert(exact.begin(), kFp64, result.mutable_data(), held, exact.size());
     slots_[op.results[i]] = std::move(result);
   }
 }
@@ -208,7 +208,7 @@ void Executor::run_tuned(const Call& call, const Step& step) {
     const Tensor* tensor = step.converted[i].defined() ? &step.converted[i] : &bound_tensor(call, binding);
     if (tensor->dtype() != binding.dtype) {
       Tensor& copy = temporaries_.emplace_back(pool_.take(binding.dtype, tensor->shape()));
-      ref::convert(tensor->data(), tensor->dtype(), copy.mutable_data(), copy.dtype(), copy.count());
+      tuned::convert(tensor->data(), tensor->dtype(), copy.mutable_data(), copy.dtype(), copy.count());
       tensor = &copy;
     }
     input_pointers_.push_back(tensor->data());
@@ -228,7 +228,7 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   for (int i = 0; i < std::ssize(op.results) && !step.request.kernel_rounds; ++i) {
     if (const std::optional<DType> target = rounding_after_kernel(call, i)) {
       auto& result = std::get<Tensor>(slots_[op.results[i]]);
-      ref::round_in_place(result.mutable_data(), result.dtype(), *target, result.count());
+      tuned::round_in_place(result.mutable_data(), result.dtype(), *target, result.count());
     }
   }
 }

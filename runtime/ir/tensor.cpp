@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "kernels/reference/convert.h"
+#include "kernels/tuned/convert.h"
 
 namespace milrun {
 
@@ -45,7 +46,7 @@ Tensor Tensor::full(DType dtype, const Shape& shape, double value) {
 Tensor Tensor::of(DType dtype, const Shape& shape, const std::vector<double>& values) {
   require(std::ssize(values) == shape.checked_count(), values.size(), " values do not fill shape ", shape);
   Tensor tensor(dtype, shape);
-  ref::convert(values.data(), kFp64, tensor.mutable_data(), dtype, tensor.count());
+  tuned::convert(values.data(), kFp64, tensor.mutable_data(), dtype, tensor.count());
   return tensor;
 }
 
@@ -65,14 +66,14 @@ void Tensor::set(int64_t flat, double value) { ref::store(mutable_data(), dtype_
 
 std::vector<double> Tensor::to_vector() const {
   std::vector<double> values(count());
-  ref::convert(data(), dtype_, values.data(), kFp64, count());
+  tuned::convert(data(), dtype_, values.data(), kFp64, count());
   return values;
 }
 
 Tensor Tensor::as(DType dtype) const {
   if (dtype == dtype_) return *this;
   Tensor result(dtype, shape_);
-  ref::convert(data(), dtype_, result.mutable_data(), dtype, count());
+  tuned::convert(data(), dtype_, result.mutable_data(), dtype, count());
   return result;
 }
 

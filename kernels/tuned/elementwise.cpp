@@ -1,0 +1,114 @@
+#include "kernels/tuned/elementwise.h"
+
+#include <cstring>
+
+#include "kernels/tuned/grid.h"
+#include "kernels/tuned/scratch.h"
+#include "kernels/tuned/threads.h"
+
+namespace milrun::tuned {
+namespace {
+
+// So many elements stay in the first-level cache from one stage to the next.
+constexpr int64_t kTile = 1024;
+// Below this length a call per row costs more than writing the broadcast operands out.
+constexpr int64_t kShortestRow = 8;
+
+}  // namespace
+
+void Epilogue::apply(void* result, int64_t element_bytes, int64_t first, int64_t count) const {
+  for (const int64_t end = first + count; first < end; first += kTile) {
+    void* tile = skip_bytes(result, first * element_bytes);
+    for (const Stage& stage : stages) {
+      Stream streams[] = {{tile}, {tile}};
+      if (stage.operand >= 0) {
+        const int64_t offset_bytes = stage.operand_repeats ? 0 : first * element_bytes;
+        streams[stage.operand_is_first ? 0 : 1] = {skip_bytes(operands[stage.operand], offset_bytes),
+                                                   stage.operand_repeats};
+      }
+      stage.kernel(streams, tile, std::min(kTile, end - first), stage.coefficients);
+    }
+  }
+}
+
+Elementwise::Elementwise(RowKernel kernel, Coefficients coefficients, std::span<const Operand> operands,
+                         const Operand& result)
+    : kernel_(kernel),
+      coefficients_(coefficients),
+      operand_count_(static_cast<int>(operands.size())),
+      count_(result.shape.count()),
+      result_bytes_(byte_size(result.dtype, 1)),
+      sizes_(result.shape) {
+  strides_.fill(Shape::filled(sizes_.rank(), 0));
+  for (int i = 0; i < operand_count_; ++i) {
+    element_bytes_[i] = byte_size(operands[i].dtype, 1);
+    operand_counts_[i] = operands[i].shape.count();
+    strides_[i] = broadcast_strides(operands[i].shape, sizes_);
+  }
+  merge_axes(sizes_, strides_);
+}
+
+void Elementwise::operator()(const void* const* operands, void* result, const Epilogue& epilogue) const {
+  parallel_for(count_, kElementsPerThread / 2, [&](int64_t begin, int64_t end) {
+    if (sizes_.rank() > 1 && sizes_[-1] < kShortestRow) return run_gathered(operands, result, epilogue, begin, end);
+    run_rows(operands, result, epilogue, begin, end);
+  });
+}
+
+void Elementwise::run_rows(const void* const* operands, void* result, const Epilogue& epilogue, int64_t begin,
+                           int64_t end) const {
+  const int64_t length = sizes_[-1];
+  const int64_t longest = epilogue.stages.empty() ? length : kTile;
+  Cursor row(sizes_, strides_, sizes_.rank() - 1, begin / length);
+  int64_t column = begin % length;
+  int64_t unfinished = begin;
+  for (int64_t at = begin; at < end;) {
+    const int64_t count = std::min({longest, length - column, end - at});
+    Stream streams[kMostOperands];
+    for (int i = 0; i < operand_count_; ++i) {
+      const int64_t stride = strides_[i][-1];
+      streams[i] = {skip_bytes(operands[i], (row[i] + column * stride) * element_bytes_[i]), stride == 0};
+    }
+    kernel_(streams, skip_bytes(result, at * result_bytes_), count, coefficients_);
+    at += count;
+    column += count;
+    if (column == length) {
+      column = 0;
+      row.advance();
+    }
+    if (!epilogue.stages.empty() && (at - unfinished >= kTile || at == end)) {
+      epilogue.apply(result, result_bytes_, unfinished, at - unfinished);
+      unfinished = at;
+    }
+  }
+}
+
+void Elementwise::run_gathered(const void* const* operands, void* result, const Epilogue& epilogue, int64_t begin,
+                               int64_t end) const {
+  alignas(64) std::byte tiles[kMostOperands][kTile * sizeof(double)];
+  const auto gather = [&]<size_t kBytes>(int i, int64_t first, int64_t count) {
+    const std::array strides{strides_[i]};
+    Cursor element(sizes_, strides, sizes_.rank(), first);
+    for (int64_t k = 0; k < count; ++k, element.advance()) {
+      std::memcpy(tiles[i] + k * kBytes, skip_bytes(operands[i], element[0] * kBytes), kBytes);
+    }
+  };
+  for (int64_t first = begin; first < end; first += kTile) {
+    const int64_t count = std::min(kTile, end - first);
+    Stream streams[kMostOperands];
+    for (int i = 0; i < operand_count_; ++i) {
+      if (operand_counts_[i] == count_) {
+        streams[i] = {skip_bytes(operands[i], first * element_bytes_[i])};
+      } else if (operand_counts_[i] == 1) {
+        streams[i] = {operands[i], true};
+      } else {
+        element_bytes_[i] == 4 ? gather.operator()<4>(i, first, count) : gather.operator()<8>(i, first, count);
+        streams[i] = {tiles[i]};
+      }
+    }
+    kernel_(streams, skip_bytes(result, first * result_bytes_), count, coefficients_);
+    epilogue.apply(result, result_bytes_, first, count);
+  }
+}
+
+}  // namespace milrun::tuned

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "base/shape.h"
+
+namespace milrun::tuned {
+
+// Drops axes of size 1, and merges neighbours that every set of strides walks as one. At least one axis is left.
+void merge_axes(Shape& sizes, std::span<Shape> strides);
+
+// Walks the first `rank` axes of `sizes` in row-major order, and keeps an offset under each of several sets of strides.
+template <size_t kSets>
+class Cursor {
+ public:
+  // `sizes` and `strides` must outlive it, and no size may be 0.
+  Cursor(const Shape& sizes, const std::array<Shape, kSets>& strides, int rank, int64_t position)
+      : sizes_(sizes), strides_(strides), rank_(rank) {
+    for (int axis = rank - 1; axis >= 0 && position > 0; --axis) {
+      index_[axis] = position % sizes[axis];
+      position /= sizes[axis];
+      for (size_t set = 0; set < kSets; ++set) offsets_[set] += index_[axis] * strides[set][axis];
+    }
+  }
+
+  int64_t operator[](size_t set) const { return offsets_[set]; }
+
+  void advance() {
+    for (int axis = rank_ - 1; axis >= 0; --axis) {
+      const bool wraps = ++index_[axis] == sizes_.begin()[axis];
+      const int64_t steps = wraps ? 1 - index_[axis] : 1;
+      for (size_t set = 0; set < kSets; ++set) offsets_[set] += steps * strides_[set].begin()[axis];
+      if (!wraps) return;
+      index_[axis] = 0;
+    }
+  }
+
+ private:
+  const Shape& sizes_;
+  const std::array<Shape, kSets>& strides_;
+  int rank_;
+  std::array<int64_t, Shape::kMaxRank> index_{};
+  std::array<int64_t, kSets> offsets_{};
+};
+
+}  // namespace milrun::tuned
