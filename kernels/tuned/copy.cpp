@@ -168,7 +168,7 @@ void ViewCopy::operator()(const void* source, void* target) const {
   source = skip_bytes(source, source_offset_ * element_bytes_);
   target = skip_bytes(target, target_offset_ * element_bytes_);
   const bool is_contiguous = plane_.rows == 1 && plane_.source_column_stride == 1 && plane_.target_column_stride == 1;
-  parallel_for(outer_sizes_.count(), grain_of(plane_.rows * plane_.columns), [&](int64_t begin, int64_t end) {
+  parallel_for_outer(outer_sizes_.count(), grain_of(plane_.rows * plane_.columns), [&](int64_t begin, int64_t end) {
     Cursor outer(outer_sizes_, outer_strides_, outer_sizes_.rank(), begin);
     for (int64_t i = begin; i < end; ++i, outer.advance()) {
       const void* x = skip_bytes(source, outer[0] * element_bytes_);

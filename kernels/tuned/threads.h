@@ -47,4 +47,10 @@ void parallel_for(int64_t count, int64_t grain, const Body& body) {
       [](const void* erased, int64_t begin, int64_t end) { (*static_cast<const Body*>(erased))(begin, end); }, &body);
 }
 
+// For items that are parallel inside as well: where there are too few to go round, they run one after another.
+template <class Body>
+void parallel_for_outer(int64_t count, int64_t grain, const Body& body) {
+  parallel_for(count, count < thread_count() ? count + 1 : grain, body);
+}
+
 }  // namespace milrun::tuned

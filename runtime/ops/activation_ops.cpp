@@ -6,6 +6,7 @@
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/reduction_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -17,6 +18,7 @@ OpDef plain(std::string_view name, Formula formula) {
       .name = name,
       .parameters = {input("x", kFloats)},
       .reference = [formula](Call& c) { std::ranges::transform(c.in("x"), c.out().begin(), formula); },
+      .tuned = tuned_elementwise(name),
   };
 }
 
@@ -48,6 +50,7 @@ OpDef per_channel(OpDef def, double (*formula)(double, double, double)) {
     const ref::In beta = c.optional_in("beta").value_or(alpha);
     ref::map_channels(c.in("x"), [&](double x, int64_t i) { return formula(x, alpha[i], beta[i]); }, c.out());
   };
+  def.tuned = tuned_elementwise(def.name);
   return def;
 }
 
@@ -66,6 +69,7 @@ OpDef gelu_op() {
             return std::vector{c.shape("x")};
           },
       .reference = [](Call& c) { std::ranges::transform(c.in("x"), c.out().begin(), gelu_formula(c)); },
+      .tuned = tuned_elementwise("gelu"),
   };
 }
 
@@ -96,6 +100,7 @@ OpDef softmax_op() {
             return std::vector{c.shape("x")};
           },
       .reference = [](Call& c) { ref::map_groups(c.in("x"), AxisSet().set(single_axis(c)), ref::softmax, c.out()); },
+      .tuned = tuned_softmax,
       .open_behaviour = softmax_of_nothing,
       .reading = "A row that is all -inf gives NaN, as in PyTorch.",
   };

@@ -3,6 +3,7 @@
 #include "kernels/reference/elementwise.h"
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -20,6 +21,7 @@ OpDef binary(std::string_view name, Formula formula, Formula on_int32 = nullptr)
             const bool special = on_int32 != nullptr && c.dtype("x") == kInt32;
             ref::combine(c.in("x"), c.in("y"), special ? on_int32 : formula, c.out());
           },
+      .tuned = tuned_elementwise(name),
   };
 }
 
@@ -76,6 +78,7 @@ OpDef select_op() {
       .shapes =
           [](const Call& c) { return std::vector{broadcast(c.shape("cond"), broadcast(c.shape("a"), c.shape("b")))}; },
       .reference = [](Call& c) { ref::select(c.in("cond"), c.in("a"), c.in("b"), c.out()); },
+      .tuned = tuned_elementwise("select"),
       .open_behaviour = [](const Call& c) { return int32_beyond_fp32(c, {"a", "b"}); },
   };
 }

@@ -1,6 +1,7 @@
 #include "kernels/reference/window.h"
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 #include "runtime/ops/window_args.h"
 
 namespace milrun {
@@ -28,6 +29,7 @@ OpDef conv_op() {
       .shapes = conv_shape,
       .reference =
           [](Call& c) { ref::conv(conv_geometry(c), c.in("x"), c.in("weight"), c.optional_in("bias"), c.out()); },
+      .tuned = tuned_conv(),
   };
 }
 
@@ -93,6 +95,7 @@ OpDef conv_transpose_op() {
           [](Call& c) {
             ref::conv_transpose(conv_transpose_geometry(c), c.in("x"), c.in("weight"), c.optional_in("bias"), c.out());
           },
+      .tuned = tuned_conv_transpose(),
       .open_behaviour = unusual_output_shape,
       .reading =
           "`output_shape` lengthens or shortens each axis at its end. Under `same` padding the excess is cropped from "

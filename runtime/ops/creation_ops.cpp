@@ -3,6 +3,7 @@
 #include "kernels/reference/creation.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -16,6 +17,7 @@ OpDef fill_op(std::string_view name, Opset since, Parameter source, ShapeRule sh
       .dtypes = dtype_of("value"),
       .shapes = std::move(shapes),
       .reference = [](Call& c) { std::ranges::fill(c.out(), c.real("value")); },
+      .tuned = tuned_fill,
   };
 }
 
@@ -39,6 +41,7 @@ OpDef range_1d() {
       .dtypes = dtype_of("start"),
       .shapes = [](const Call& c) { return std::vector{Shape{resolve_range(c).length}}; },
       .reference = [](Call& c) { ref::fill_sequence(resolve_range(c), c.out()); },
+      .tuned = [](Call& c) { return tuned_sequence(c, resolve_range(c)); },
       .open_behaviour = range_open_behaviour,
       .reading =
           "Element i is `start + i * step`. The length of a float range is worked out in fp32 at every precision, "
@@ -58,6 +61,7 @@ OpDef linspace() {
             return std::vector{Shape{steps}};
           },
       .reference = [](Call& c) { ref::fill_sequence(resolve_linspace(c), c.out()); },
+      .tuned = [](Call& c) { return tuned_sequence(c, resolve_linspace(c)); },
       .reading =
           "Exactly `steps` elements from `start` to `end`, both exact, as `torch.linspace` gives them. One step "
           "gives `start`. The shape is static whenever `steps` is constant.",

@@ -1,6 +1,7 @@
 #include "kernels/reference/indexing.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -69,6 +70,7 @@ OpDef gather_op(std::string_view name, std::vector<Parameter> parameters) {
       .nature = Nature::kExact,
       .shapes = [](const Call& c) { return std::vector{resolve_gather(c).picked_shape}; },
       .reference = [](Call& c) { ref::gather(resolve_gather(c).indexing, c.in("x"), c.in("indices"), c.out()); },
+      .tuned = tuned_gather,
       .open_behaviour =
           [](const Call& c) {
             const auto bad = ref::find_bad_index(resolve_gather(c).indexing, c.in("indices"));
@@ -118,6 +120,7 @@ OpDef scatter_op(std::string_view name, std::vector<Parameter> parameters) {
             ref::scatter(resolve_scatter(c).indexing, scatter_mode(c), is_integer(c.dtype("data")), c.in("data"),
                          c.in("indices"), c.in("updates"), c.out());
           },
+      .tuned = tuned_scatter,
       .open_behaviour = scatter_open_behaviour,
       .reading =
           "Updates apply in order, so under `update` the last duplicate wins. Without `validate_indices`, an update "

@@ -1,6 +1,7 @@
 #include "kernels/reference/movement.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -42,6 +43,7 @@ OpDef joining_op(std::string_view name, Joining (*resolve)(const Call&), std::ve
             for (int nth = 0, count = c.count("values"); nth < count; ++nth) parts.push_back(c.in("values", nth));
             ref::join(resolve(c).pieces, parts, c.out());
           },
+      .tuned = [resolve](Call& c) { return tuned_join(c, resolve(c).pieces); },
   };
 }
 
@@ -95,6 +97,7 @@ OpDef split() {
             for (int i = 0; i < std::ssize(pieces.widths); ++i) parts.push_back(c.out(i));
             ref::split(pieces, c.in("x"), parts);
           },
+      .tuned = tuned_split,
   };
 }
 
@@ -148,6 +151,7 @@ OpDef pad() {
             return std::vector{shape};
           },
       .reference = [](Call& c) { ref::pad(resolve_pad(c), c.in("x"), c.out()); },
+      .tuned = tuned_pad,
       .open_behaviour = pad_open_behaviour,
       .reading = "`reflect` and `replicate` work on any number of axes, though a device refuses more than two.",
   };

@@ -1,6 +1,7 @@
 #include "runtime/ops/movement.h"
 
 #include "kernels/reference/movement.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 
@@ -18,6 +19,7 @@ OpDef strided_op(StridedRule resolve, OpDef def) {
   def.nature = Nature::kExact;
   def.shapes = [resolve](const Call& c) { return std::vector{resolve(c).result_shape}; };
   def.reference = [resolve](Call& c) { ref::read_strided(resolve(c).source, c.in("x"), c.out()); };
+  def.tuned = [resolve](Call& c) { return tuned_strided_read(c, resolve(c).source); };
   return def;
 }
 

@@ -1,4 +1,5 @@
 #include "runtime/ops/numeric_args.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 
@@ -38,6 +39,7 @@ OpDef pointwise(OpDef def, double (*function)(double, double, double)) {
     const double beta = c.real(last);
     std::ranges::transform(c.in("x"), c.out().begin(), [=](double x) { return function(x, alpha, beta); });
   };
+  def.tuned = tuned_elementwise(def.name);
   return def;
 }
 

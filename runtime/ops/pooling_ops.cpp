@@ -1,6 +1,7 @@
 #include "kernels/reference/window.h"
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 #include "runtime/ops/window_args.h"
 
 namespace milrun {
@@ -47,6 +48,7 @@ OpDef avg_pool_op() {
       .shapes = pool_shape,
       .reference =
           [](Call& c) { ref::avg_pool(pool_window(c), c.flag("exclude_padding_from_average"), c.in("x"), c.out()); },
+      .tuned = tuned_pool(),
       .open_behaviour = unclear_divisor,
       .reading =
           "Where padding counts, a window that overhangs through `ceil_mode` is divided by the whole kernel, as on a "
@@ -74,6 +76,7 @@ OpDef max_pool_op() {
       .nature = Nature::kExact,
       .shapes = pool_shape,
       .reference = [](Call& c) { ref::max_pool(pool_window(c), c.in("x"), c.out()); },
+      .tuned = tuned_pool(),
       .reading = "A window of only padding gives -inf, as on a device.",
   };
 }

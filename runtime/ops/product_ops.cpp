@@ -6,6 +6,7 @@
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/product_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -26,6 +27,7 @@ OpDef linear_op() {
             ref::matmul(linear_geometry(c), arithmetic_of(c, {"x", "weight"}), c.in("x"), c.in("weight"),
                         c.optional_in("bias"), c.out());
           },
+      .tuned = tuned_linear(),
   };
 }
 
@@ -57,6 +59,7 @@ OpDef matmul_op() {
           [](Call& c) {
             ref::matmul(matmul_geometry(c), arithmetic_of(c, {"x", "y"}), c.in("x"), c.in("y"), std::nullopt, c.out());
           },
+      .tuned = tuned_matmul(),
       .reading = "Rank-1 operands and int32 weights run as defined, although devices were seen to refuse them.",
   };
 }
@@ -144,6 +147,7 @@ OpDef attention_op() {
       .dtypes = dtype_of("query"),
       .shapes = attention_shape,
       .reference = attention,
+      .tuned = tuned_attention,
       .open_behaviour = query_without_keys,
       .reading = "A query whose keys are all masked gives NaN, as `softmax` does.",
   };

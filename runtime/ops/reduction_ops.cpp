@@ -4,6 +4,7 @@
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/reduction_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -33,6 +34,7 @@ OpDef reduction(std::string_view name, std::function<double(Values, Arithmetic)>
             const Arithmetic arithmetic = arithmetic_of(c, {"x"});
             ref::reduce(c.in("x"), listed_axes(c), [&](Values values) { return formula(values, arithmetic); }, c.out());
           },
+      .tuned = tuned_reduction(name),
   };
 }
 

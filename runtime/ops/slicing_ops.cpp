@@ -1,6 +1,7 @@
 #include "kernels/reference/movement.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -92,6 +93,7 @@ OpDef slice_update() {
             return std::vector{c.shape("x")};
           },
       .reference = [](Call& c) { ref::write_strided(resolve_slice(c).source, c.in("x"), c.in("update"), c.out()); },
+      .tuned = tuned_slice_update,
   };
 }
 

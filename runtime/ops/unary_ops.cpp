@@ -2,6 +2,7 @@
 
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -13,6 +14,7 @@ OpDef unary(std::string_view name, DTypeSet dtypes, Formula formula) {
       .name = name,
       .parameters = {input("x", dtypes)},
       .reference = [formula](Call& c) { std::ranges::transform(c.in("x"), c.out().begin(), formula); },
+      .tuned = tuned_elementwise(name),
   };
 }
 
@@ -61,6 +63,7 @@ OpDef square_op() {
             const ref::Arithmetic arithmetic = arithmetic_of(c, {"x"});
             std::ranges::transform(c.in("x"), c.out().begin(), [=](double x) { return arithmetic.multiply(x, x); });
           },
+      .tuned = tuned_elementwise("square"),
   };
 }
 
@@ -117,6 +120,7 @@ OpDef cast_op() {
       .parameters = {input("x", kNumbers | kBool).widened(kIos17, kSmallIntegers), parameter("dtype", kString)},
       .dtypes = cast_dtype,
       .reference = cast,
+      .tuned = tuned_cast,
       .open_behaviour = cast_out_of_range,
       .reading =
           "A float becomes an integer by truncation. NaN gives 0, and anything beyond int32 its nearest end. Narrower "

@@ -1,0 +1,157 @@
+#include "kernels/tuned/product.h"
+
+#include <cstring>
+
+#include "kernels/tuned/convert.h"
+#include "kernels/tuned/grid.h"
+#include "kernels/tuned/scratch.h"
+#include "kernels/tuned/threads.h"
+
+namespace milrun::tuned {
+namespace {
+
+constexpr int64_t kDeepestSlab = 512;
+// A block of weights and the next one, which is being fetched, share a second-level cache of 512 KiB or more.
+constexpr int64_t kBlockBytes = 128 << 10;
+constexpr int kTileRows = ProductTile::kRows;
+
+}  // namespace
+
+Product::Product(DType dtype, const Rows& rows, std::span<const Segment> terms, const WeightLayout& weights)
+    : dtype_(dtype),
+      stored_dtype_(weights.dtype),
+      panel_dtype_(dtype == kFp32 && weights.dtype == kFp16 ? kFp16 : dtype),
+      kernel_(tile_kernel(dtype, panel_dtype_)),
+      element_bytes_(byte_size(dtype, 1)),
+      columns_(weights.columns),
+      column_stride_(weights.column_stride),
+      depth_(weights.depth_sizes.count()),
+      term_bytes_(byte_size(panel_dtype_, kernel_.panel_width)),
+      panel_bytes_(depth_ * term_bytes_),
+      slab_depth_(round_up(ceil_div(depth_, ceil_div(depth_, kDeepestSlab)), 16)),
+      block_columns_(round_up(ceil_div(kBlockBytes, slab_depth_ * term_bytes_), 4) * kernel_.panel_width),
+      row_sizes_(rows.sizes),
+      row_strides_{rows.x_strides, rows.y_strides} {
+  merge_axes(row_sizes_, row_strides_);
+
+  int64_t term = 0;
+  for (Segment rest : terms) {
+    while (rest.length > 0) {
+      if (term % slab_depth_ == 0) slabs_.push_back({term, {}});
+      const int64_t length = std::min(rest.length, slab_depth_ - term % slab_depth_);
+      std::vector<Segment>& segments = slabs_.back().segments;
+      if (segments.empty() || segments.back().offset + segments.back().length != rest.offset) {
+        segments.push_back({rest.offset, 0});
+      }
+      segments.back().length += length;
+      rest = {rest.offset + length, rest.length - length};
+      term += length;
+    }
+  }
+
+  const int64_t width = kernel_.panel_width;
+  const auto panel_copy = [&](int64_t columns) {
+    return ViewCopy(weights.depth_sizes.joined({columns}), {weights.depth_strides.joined({column_stride_})},
+                    {weights.depth_sizes.joined({width}).strides()}, byte_size(stored_dtype_, 1));
+  };
+  pack_panel_ = panel_copy(width);
+  pack_last_panel_ = panel_copy(columns_ % width);
+}
+
+void Product::pack_columns(const void* weights, int64_t first, int64_t last, void* packed) const {
+  const int64_t width = kernel_.panel_width;
+  const bool converts = stored_dtype_ != panel_dtype_;
+  const size_t stored_bytes = byte_size(stored_dtype_, depth_ * width);
+  const Scratch unconverted(converts ? stored_bytes : 0);
+  for (int64_t column = first; column < last; column += width, packed = skip_bytes(packed, panel_bytes_)) {
+    void* panel = converts ? unconverted.data() : packed;
+    const bool is_full = column + width <= columns_;
+    if (!is_full) std::memset(panel, 0, stored_bytes);
+    (is_full ? pack_panel_ : pack_last_panel_)(
+        skip_bytes(weights, byte_size(stored_dtype_, 1) * column * column_stride_), panel);
+    if (converts) convert(panel, stored_dtype_, packed, panel_dtype_, depth_ * width);
+  }
+}
+
+void Product::operator()(const Call& call) const {
+  const int64_t rows = row_sizes_.count();
+  // Threads share the smaller operand and divide the larger.
+  if (columns_ >= rows) {
+    const int64_t width = kernel_.panel_width;
+    const int64_t grain = grain_of(std::max<int64_t>(rows, 2) * depth_ * width, kMultiplyAddsPerThread);
+    parallel_for(ceil_div(columns_, width), grain, [&](int64_t begin, int64_t end) {
+      run_part(call, 0, rows, begin * width, std::min(end * width, columns_));
+    });
+  } else {
+    const int64_t grain = grain_of(kTileRows * depth_ * columns_, kMultiplyAddsPerThread);
+    parallel_for(ceil_div(rows, kTileRows), grain, [&](int64_t begin, int64_t end) {
+      run_part(call, begin * kTileRows, std::min(end * kTileRows, rows), 0, columns_);
+    });
+  }
+}
+
+void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column,
+                       int64_t last_column) const {
+  const int64_t width = kernel_.panel_width;
+  // A single row uses each weight once, so it gains nothing from blocks, and reads best in long runs.
+  const int64_t step = last_row - first_row == 1 ? 4 * width : block_columns_;
+  const int64_t block_bytes = ceil_div(std::min(step, last_column - first_column), width) * panel_bytes_;
+  const Scratch packed_here(call.weights.is_packed ? 0 : block_bytes);
+  for (int64_t column = first_column; column < last_column; column += step) {
+    const int64_t end = std::min(column + step, last_column);
+    const void* block = packed_here.data();
+    const void* next_block = block;
+    if (call.weights.is_packed) {
+      block = skip_bytes(call.weights.data, column / width * panel_bytes_);
+      next_block = end < last_column ? skip_bytes(block, block_bytes) : call.next_weights;
+    } else {
+      pack_columns(call.weights.data, column, end, packed_here.data());
+    }
+    for (const Slab& slab : slabs_) {
+      const bool is_last = &slab == &slabs_.back();
+      const void* panels = skip_bytes(block, slab.first_term * term_bytes_);
+      const void* upcoming = is_last ? next_block : skip_bytes(panels, slab_depth_ * term_bytes_);
+      const ProductTile tile{.segments = slab.segments,
+                             .columns = end - column,
+                             .panels = panels,
+                             .panel_stride_bytes = panel_bytes_,
+                             .upcoming = reinterpret_cast<uintptr_t>(upcoming != nullptr ? upcoming : panels),
+                             .accumulates = slab.first_term > 0,
+                             .bias = call.bias != nullptr ? skip_bytes(call.bias, column * element_bytes_) : nullptr};
+      run_rows(call, tile, first_row, last_row, column, is_last);
+    }
+  }
+}
+
+void Product::run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,
+                       bool finishes) const {
+  const bool has_epilogue = finishes && call.epilogue != nullptr && !call.epilogue->stages.empty();
+  const uintptr_t upcoming_end = tile.upcoming + slab_depth_ * term_bytes_;
+  Cursor cursor(row_sizes_, row_strides_, row_sizes_.rank(), first_row);
+  for (int64_t row = first_row; row < last_row; row += kTileRows) {
+    tile.rows = static_cast<int>(std::min<int64_t>(kTileRows, last_row - row));
+    int64_t starts[kTileRows];
+    for (int r = 0; r < tile.rows; ++r, cursor.advance()) {
+      starts[r] = call.y_offset + cursor[1] + column;
+      tile.x[r] = skip_bytes(call.x, cursor[0] * element_bytes_);
+      tile.y[r] = skip_bytes(call.y, starts[r] * element_bytes_);
+    }
+    std::fill(tile.x + tile.rows, tile.x + kTileRows, tile.x[0]);
+    kernel_.run(tile);
+    if (const uintptr_t next = tile.upcoming + slab_depth_ / 4 * 64; next < upcoming_end) tile.upcoming = next;
+
+    if (!has_epilogue) continue;
+    const bool adjoin = starts[tile.rows - 1] - starts[0] == (tile.rows - 1) * tile.columns;
+    for (int r = 0; r < (adjoin ? 1 : tile.rows); ++r) {
+      call.epilogue->apply(call.y, element_bytes_, starts[r], tile.columns * (adjoin ? tile.rows : 1));
+    }
+  }
+}
+
+Product matrix_product(DType dtype, int64_t rows, int64_t depth, int64_t columns, DType weight_dtype, bool transposed) {
+  const Segment all{0, depth};
+  return Product(dtype, {{rows}, {depth}, {columns}}, {&all, 1},
+                 {weight_dtype, columns, transposed ? depth : 1, {depth}, {transposed ? 1 : columns}});
+}
+
+}  // namespace milrun::tuned

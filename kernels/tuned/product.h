@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "kernels/tuned/copy.h"
+#include "kernels/tuned/elementwise.h"
+#include "kernels/tuned/product_tile.h"
+
+namespace milrun::tuned {
+
+// Weights as the model stores them, or as a kernel's `pack` left them, which saves packing them on every run.
+struct Weights {
+  const void* data = nullptr;
+  bool is_packed = false;
+};
+
+// y[row, column] = bias[column] + the sum over k of x[row, k] * w[k, column], at fp32 or fp64. Rows and terms may lie
+// anywhere, so this is a convolution as much as a matrix product. The order of each sum depends on the depth alone.
+class Product {
+ public:
+  // Where each row starts, in elements. The columns of y are consecutive.
+  struct Rows {
+    Shape sizes;
+    Shape x_strides;
+    Shape y_strides;
+  };
+  // Where each weight is stored. k runs over `depth_sizes` in row-major order.
+  struct WeightLayout {
+    DType dtype;  // Any float.
+    int64_t columns;
+    int64_t column_stride;
+    Shape depth_sizes;
+    Shape depth_strides;
+  };
+
+  // `terms` says where in a row of x each k lies. No size may be 0.
+  Product(DType dtype, const Rows& rows, std::span<const Segment> terms, const WeightLayout& weights);
+
+  int64_t packed_bytes() const { return ceil_div(columns_, kernel_.panel_width) * panel_bytes_; }
+  void pack(const void* weights, void* packed) const { pack_columns(weights, 0, columns_, packed); }
+
+  struct Call {
+    const void* x;
+    Weights weights;
+    const void* bias;  // May be null.
+    void* y;
+    // The first row starts so many elements into y, and into the epilogue's operands.
+    int64_t y_offset = 0;
+    const Epilogue* epilogue = nullptr;
+    // The packed weights of the product that runs next, if known.
+    const void* next_weights = nullptr;
+  };
+  void operator()(const Call& call) const;
+
+  int64_t multiply_adds() const { return row_sizes_.count() * columns_ * depth_; }
+
+ private:
+  // Some of the terms: few enough that a tile's part of x stays in the first-level cache.
+  struct Slab {
+    int64_t first_term;
+    std::vector<Segment> segments;
+  };
+
+  void pack_columns(const void* weights, int64_t first, int64_t last, void* packed) const;
+  void run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column, int64_t last_column) const;
+  void run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,
+                bool finishes) const;
+
+  DType dtype_;
+  DType stored_dtype_;
+  DType panel_dtype_;
+  TileKernel kernel_;
+  int64_t element_bytes_;
+  int64_t columns_;
+  int64_t column_stride_;
+  int64_t depth_;
+  int64_t term_bytes_;  // Of one row of a panel.
+  int64_t panel_bytes_;
+  int64_t slab_depth_;
+  int64_t block_columns_;
+  Shape row_sizes_;
+  std::array<Shape, 2> row_strides_;
+  std::vector<Slab> slabs_;
+  ViewCopy pack_panel_;
+  ViewCopy pack_last_panel_;
+};
+
+// The product of [rows, depth] and a stored [depth, columns] or, if `transposed`, [columns, depth].
+Product matrix_product(DType dtype, int64_t rows, int64_t depth, int64_t columns, DType weight_dtype, bool transposed);
+
+}  // namespace milrun::tuned

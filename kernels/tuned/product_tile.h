@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/dtype.h"
+
+// The innermost loop of every matrix product and convolution.
+namespace milrun::tuned {
+
+// Consecutive terms of a sum, as elements from the start of a row of x.
+struct Segment {
+  int64_t offset;
+  int64_t length;
+};
+
+// A few rows of x, read where they lie, times some panels of weights. A panel is [depth, `panel_width`].
+struct ProductTile {
+  // Six rows of two vectors, with their operands, fill AVX2's sixteen registers.
+  static constexpr int kRows = 6;
+
+  int rows = 0;
+  const void* x[kRows] = {};  // Those beyond `rows` are read too, so they must repeat a real one.
+  void* y[kRows] = {};
+  std::span<const Segment> segments;
+  int64_t columns = 0;
+  const void* panels = nullptr;
+  int64_t panel_stride_bytes = 0;
+  // Weights to draw into the cache meanwhile, a line for every four terms, laid out like `panels`. Never read.
+  uintptr_t upcoming = 0;
+  // The sums are added to y if it `accumulates`, and otherwise to the bias, if any.
+  bool accumulates = false;
+  const void* bias = nullptr;
+};
+
+struct TileKernel {
+  void (*run)(const ProductTile& tile);
+  int64_t panel_width;
+};
+
+// The panels are held as `dtype`, or as fp16 for fp32.
+TileKernel tile_kernel(DType dtype, DType panel_dtype);
+
+}  // namespace milrun::tuned

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/tuned/elementwise.h"
+#include "runtime/ops/call.h"
+
+namespace milrun {
+
+// An elementwise op as one row kernel.
+struct Formula {
+  tuned::RowKernel kernel = nullptr;
+  tuned::Coefficients coefficients;
+  std::vector<std::string_view> operands;  // The arguments that it streams, in order.
+};
+
+// Nothing if the op is not elementwise, or has no tuned kernel for these arguments. `floats` is the dtype in which the
+// run holds floats. It needs no context.
+std::optional<Formula> formula_of(const Call& c, DType floats);
+
+}  // namespace milrun

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+
+#include "kernels/movement.h"
+#include "runtime/ops/op_def.h"
+
+// The values of `OpDef::tuned`, by family. Each gives an empty kernel for what it does not cover, which includes every
+// empty tensor.
+namespace milrun {
+
+using TunedFactory = std::function<Kernel(Call&)>;
+
+// --- elementwise.cpp
+// Goes by the op's name, and is empty for one that has no tuned formula.
+TunedFactory tuned_elementwise(std::string_view op);
+Kernel tuned_cast(Call& c);
+
+// --- movement.cpp
+Kernel tuned_strided_read(Call& c, const StridedView& view);
+Kernel tuned_slice_update(Call& c);
+Kernel tuned_join(Call& c, const Pieces& pieces);
+Kernel tuned_split(Call& c);
+Kernel tuned_pad(Call& c);
+Kernel tuned_fill(Call& c);
+Kernel tuned_sequence(Call& c, const Sequence& sequence);
+Kernel tuned_gather(Call& c);
+Kernel tuned_scatter(Call& c);
+
+// --- statistics.cpp
+// Goes by the op's name, as `tuned_elementwise` does.
+TunedFactory tuned_reduction(std::string_view op);
+Kernel tuned_softmax(Call& c);
+Kernel tuned_layer_norm(Call& c);
+Kernel tuned_instance_norm(Call& c);
+Kernel tuned_batch_norm(Call& c);
+Kernel tuned_l2_norm(Call& c);
+
+// --- products.cpp
+TunedFactory tuned_linear();
+TunedFactory tuned_matmul();
+Kernel tuned_attention(Call& c);
+
+// --- windows.cpp
+TunedFactory tuned_conv();
+TunedFactory tuned_conv_transpose();
+TunedFactory tuned_pool();
+
+}  // namespace milrun

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "kernels/tuned/elementwise.h"
+#include "kernels/tuned/image.h"
+#include "runtime/ops/call.h"
+
+namespace milrun {
+
+// What the passes ask of an op's tuned kernel, beyond the op itself.
+struct Fusion {
+  // The argument that holds the stages' operands.
+  static constexpr std::string_view kOperands = "fused operand";
+
+  // Elementwise ops that follow, each with its rounding.
+  std::vector<tuned::Stage> stages;
+  // The order in memory of x and of the result. Their shapes stay as they are.
+  tuned::Layouts layouts;
+};
+
+// A tuned factory that can take a `Fusion`.
+struct Fusable {
+  Kernel operator()(Call& c) const { return covers(c) ? make(c, fusion) : Kernel(); }
+
+  // The passes ask this before any run, so it must not need a context.
+  bool (*covers)(const Call&);
+  Kernel (*make)(Call&, const Fusion&);
+  Fusion fusion;
+};
+
+// The stage that rounds elements held as `dtype` to fp16.
+tuned::Stage rounding_stage(DType dtype);
+
+// Takes over the rounding of an op's result, and whatever was fused behind it.
+class Finish {
+ public:
+  explicit Finish(Call& c, const Fusion& fusion = {});
+
+  // Valid while this object and the operands are.
+  tuned::Epilogue operator()(const Operands& operands) const {
+    tuned::Epilogue epilogue{stages_};
+    for (size_t i = 0; i < slots_.size(); ++i) epilogue.operands[i] = operands.in(slots_[i]);
+    return epilogue;
+  }
+
+ private:
+  std::vector<tuned::Stage> stages_;
+  std::array<Slot, tuned::Epilogue::kMostOperands> slots_;
+};
+
+// A float weight, in the dtype in which it is held. It is packed once if it is constant, and otherwise by its kernel on
+// every run.
+class WeightSlot {
+ public:
+  WeightSlot(Call& c, std::string_view name);
+
+  DType dtype() const { return dtype_; }
+  // `key` tells apart the ways in which one op may pack it.
+  template <class Packer>
+  void pack_if_constant(const Call& c, std::string_view name, std::string_view key, const Packer& packer) {
+    if (!c.is_constant(name)) return;
+    packed_ = *c.shared<Tensor>(key, [&] {
+      Tensor packed(kUint8, {packer.packed_bytes()});
+      packer.pack(c.tensor(name).data(), packed.mutable_data());
+      return packed;
+    });
+  }
+
+  const void* stored(const Operands& operands) const { return operands.in(slot_); }
+  // Null unless it was packed.
+  const void* packed() const { return packed_.data(); }
+
+ private:
+  DType dtype_;
+  Slot slot_;
+  Tensor packed_;
+};
+
+}  // namespace milrun
