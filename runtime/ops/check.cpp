@@ -86,6 +86,7 @@ std::vector<Type> implied_types(const Call& c) {
 void check_results(const Call& c) {
   const Operation& op = c.op();
   require(op.blocks.empty(), "this op takes no blocks");
+  require(!op.results.empty(), "it declares no results");
   const std::vector<Type> implied = implied_types(c);
   require(implied.size() == op.results.size(), "it declares ", op.results.size(), " results, but gives ",
           implied.size());
