@@ -52,7 +52,11 @@ OpDef division(std::string_view name, Formula formula, std::string_view reading)
 
 OpDef sub_op() {
   OpDef def = binary("sub", [](double x, double y) { return x - y; });
-  def.open_behaviour = [](const Call& c) { return int32_beyond_fp32(c, {"x", "y"}); };
+  def.open_behaviour = [](const Call& c) -> std::string {
+    if (c.dtype("x") != kInt32) return {};
+    const std::string message = int32_beyond_fp32(c.in("x"));
+    return message.empty() ? int32_beyond_fp32(c.in("y")) : message;
+  };
   return def;
 }
 
@@ -69,17 +73,26 @@ OpDef pow_op() {
   return def;
 }
 
+Shape selected_shape(const Call& c) { return broadcast(c.shape("cond"), broadcast(c.shape("a"), c.shape("b"))); }
+
+std::string selects_beyond_fp32(const Call& c) {
+  if (c.dtype("a") != kInt32) return {};
+  const Shape shape = selected_shape(c);
+  std::vector<double> selected(shape.count());
+  ref::select(c.in("cond"), c.in("a"), c.in("b"), {selected.data(), shape});
+  return int32_beyond_fp32({selected.data(), shape});
+}
+
 OpDef select_op() {
   return {
       .name = "select",
       .parameters = {input("cond", kBool), input("a", kNumbers | kBool), input("b").like("a")},
       .nature = Nature::kExact,
       .dtypes = dtype_of("a"),
-      .shapes =
-          [](const Call& c) { return std::vector{broadcast(c.shape("cond"), broadcast(c.shape("a"), c.shape("b")))}; },
+      .shapes = [](const Call& c) { return std::vector{selected_shape(c)}; },
       .reference = [](Call& c) { ref::select(c.in("cond"), c.in("a"), c.in("b"), c.out()); },
       .tuned = tuned_elementwise("select"),
-      .open_behaviour = [](const Call& c) { return int32_beyond_fp32(c, {"a", "b"}); },
+      .open_behaviour = selects_beyond_fp32,
   };
 }
 

@@ -43,11 +43,19 @@ ResizeGeometry by_scale_factors(const Call& c, Sampling sampling) {
                          sampling);
 }
 
-ref::Interval box_interval(const Call& c, const double* coordinates, int axis) {
+struct BoxLayout {
+  bool width_first;
+  bool by_centre;
+};
+
+BoxLayout box_layout(const Call& c) {
   const int mode = c.choice("box_coordinate_mode", {"CORNERS_HEIGHT_FIRST", "CORNERS_WIDTH_FIRST",
                                                     "CENTER_SIZE_HEIGHT_FIRST", "CENTER_SIZE_WIDTH_FIRST"});
-  const bool width_first = mode % 2 == 1;
-  const bool by_centre = mode >= 2;
+  return {.width_first = mode % 2 == 1, .by_centre = mode >= 2};
+}
+
+ref::Interval box_interval(const Call& c, const double* coordinates, int axis) {
+  const auto [width_first, by_centre] = box_layout(c);
   const auto last_pixel = static_cast<double>(c.shape("x")[axis] - 1);
   const double scale = c.real("spatial_scale") * (c.flag("normalized_coordinates") ? last_pixel : 1);
   const double* pair = coordinates + ((axis == -1) == width_first ? 0 : 1);
@@ -122,6 +130,7 @@ ref::Sampler sampler_of(const Call& c) {
 }
 
 Shape crop_counts(const Call& c) {
+  box_layout(c);
   require_rank(c, "x", 4, 4);
   const int64_t images = c.shape("x")[0];
   if (c.has("roi")) {

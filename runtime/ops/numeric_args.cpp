@@ -49,15 +49,11 @@ std::optional<double> find_element(const Call& c, std::string_view name, const s
   return found == values.end() ? std::nullopt : std::optional(*found);
 }
 
-std::string int32_beyond_fp32(const Call& c, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    if (c.dtype(name) != kInt32) continue;
-    if (const auto value = find_element(c, name, [](double x) { return round_to(x, kFp32) != x; })) {
-      return str(name, " holds ", static_cast<int64_t>(*value),
-                 "; a device may compute int32 at fp32, and lose the low bits above 2^24");
-    }
-  }
-  return {};
+std::string int32_beyond_fp32(ref::In values) {
+  const double* found = std::find_if(values.begin(), values.end(), [](double x) { return round_to(x, kFp32) != x; });
+  if (found == values.end()) return {};
+  return str("it meets the int32 ", static_cast<int64_t>(*found),
+             "; a device may compute it at fp32, and lose the low bits above 2^24");
 }
 
 }  // namespace milrun

@@ -27,6 +27,6 @@ OpDef pointwise(OpDef def, double (*function)(double, double, double));
 // The first element that passes the test.
 std::optional<double> find_element(const Call& c, std::string_view name, const std::function<bool(double)>& test);
 // For `OpDef::open_behaviour`, in the ops that a device was seen to compute at fp32 although they are int32.
-std::string int32_beyond_fp32(const Call& c, std::initializer_list<std::string_view> names);
+std::string int32_beyond_fp32(ref::In values);
 
 }  // namespace milrun

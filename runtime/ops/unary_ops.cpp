@@ -34,7 +34,7 @@ OpDef with_epsilon(std::string_view name, double default_epsilon, double (*formu
 
 OpDef abs_op() {
   OpDef def = exact("abs", kNumbers, [](double x) { return std::abs(x); });
-  def.open_behaviour = [](const Call& c) { return int32_beyond_fp32(c, {"x"}); };
+  def.open_behaviour = [](const Call& c) { return c.dtype("x") == kInt32 ? int32_beyond_fp32(c.in("x")) : ""; };
   return def;
 }
 

@@ -98,6 +98,9 @@ TEST(Binary, Int32KeepsItsLowBits) {
 TEST(Binary, WarnsOfInt32ThatFp32CannotHold) {
   EXPECT_THAT(on("sub", i32({1}), i32({16777217})).warning(), HasSubstr("16777217"));
   EXPECT_EQ(on("sub", i32({1}), i32({33554432})).warning(), "");
+  const OneOp select = op("select", {{"cond", true}, {"a", 1}, {"b", 16777217}});
+  EXPECT_EQ(select.warning(), "");
+  EXPECT_THAT(select.with({{"cond", false}}).warning(), HasSubstr("16777217"));
 }
 
 TEST(Binary, NanPropagatesAndComparesUnequal) {
