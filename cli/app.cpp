@@ -20,6 +20,7 @@ constexpr Command kCommands[] = {
     {"parity", "Say whether a model computes what its source does and, if not, why and where", add_parity},
     {"test", "Run every case folder under the given folders", add_test},
     {"bench", "Time a model", add_bench},
+    {"ops", "List the ops, their dtypes, and what milrun does where MIL is silent", add_ops},
 };
 
 int report_error(std::string_view message) {

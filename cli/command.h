@@ -20,6 +20,7 @@ Action add_inspect(CLI::App& command);
 Action add_parity(CLI::App& command);
 Action add_test(CLI::App& command);
 Action add_bench(CLI::App& command);
+Action add_ops(CLI::App& command);
 
 // --precision, --kernels, --threads, --function and --seed, which every command takes.
 void add_shared_flags(CLI::App& command, golden::ParityOptions& options);
