@@ -13,20 +13,6 @@ namespace {
 
 using Formula = double (*)(double);
 
-OpDef plain(std::string_view name, Formula formula) {
-  return {
-      .name = name,
-      .parameters = {input("x", kFloats)},
-      .reference = [formula](Call& c) { std::ranges::transform(c.in("x"), c.out().begin(), formula); },
-      .tuned = tuned_elementwise(name),
-  };
-}
-
-OpDef exact(OpDef def) {
-  def.nature = Nature::kExact;
-  return def;
-}
-
 OpDef with_alpha(std::string_view name) {
   return {.name = name, .versions = {kIos15, kIos17}, .parameters = {input("x", kFloats), float_parameter("alpha")}};
 }
@@ -74,7 +60,7 @@ OpDef gelu_op() {
 }
 
 OpDef softplus_op() {
-  OpDef def = plain("softplus", ref::softplus);
+  OpDef def = unary("softplus", kFloats, ref::softplus);
   def.open_behaviour = [](const Call& c) -> std::string {
     if (c.dtype("x") != kFp16) return {};
     const auto large = find_element(c, "x", [](double x) { return x > 10.4; });
@@ -118,19 +104,19 @@ std::vector<OpDef> activation_ops() {
       pointwise(with_alpha_and_beta("linear_activation"),
                 [](double x, double alpha, double beta) { return alpha * x + beta; }),
       per_channel(with_alpha("prelu"), [](double x, double alpha, double) { return ref::leaky_relu(x, alpha); }),
-      exact(plain("relu", ref::relu)),
-      exact(plain("relu6", [](double x) { return ref::clip(x, 0, 6); })),
+      exact(unary("relu", kFloats, ref::relu)),
+      exact(unary("relu6", kFloats, [](double x) { return ref::clip(x, 0, 6); })),
       pointwise(with_alpha_and_beta("scaled_tanh"),
                 [](double x, double alpha, double beta) { return alpha * std::tanh(beta * x); }),
-      plain("sigmoid", ref::sigmoid),
+      unary("sigmoid", kFloats, ref::sigmoid),
       pointwise(with_alpha_and_beta("sigmoid_hard"),
                 [](double x, double alpha, double beta) { return ref::clip(alpha * x + beta, 0, 1); }),
-      plain("silu", [](double x) { return x * ref::sigmoid(x); }),
+      unary("silu", kFloats, [](double x) { return x * ref::sigmoid(x); }),
       softmax_op(),
       softplus_op(),
       per_channel(with_alpha_and_beta("softplus_parametric"),
                   [](double x, double alpha, double beta) { return alpha * ref::softplus(beta * x); }),
-      plain("softsign", [](double x) { return x / (1 + std::abs(x)); }),
+      unary("softsign", kFloats, [](double x) { return x / (1 + std::abs(x)); }),
       exact(
           pointwise(with_alpha("thresholded_relu"), [](double x, double alpha, double) { return x < alpha ? 0 : x; })),
   };

@@ -25,11 +25,6 @@ OpDef binary(std::string_view name, Formula formula, Formula on_int32 = nullptr)
   };
 }
 
-OpDef exact(OpDef def) {
-  def.nature = Nature::kExact;
-  return def;
-}
-
 template <class Test>
 OpDef predicate(std::string_view name, DTypeSet dtypes = kNumbers) {
   OpDef def = exact(binary(name, [](double x, double y) { return Test()(x, y) ? 1.0 : 0.0; }));

@@ -27,6 +27,20 @@ ref::Arithmetic arithmetic_of(const Call& c, std::initializer_list<std::string_v
   return {std::ranges::all_of(names, [&](std::string_view name) { return !c.has(name) || c.dtype(name) == kInt32; })};
 }
 
+OpDef exact(OpDef def) {
+  def.nature = Nature::kExact;
+  return def;
+}
+
+OpDef unary(std::string_view name, DTypeSet dtypes, double (*function)(double)) {
+  return {
+      .name = name,
+      .parameters = {input("x", dtypes)},
+      .reference = [function](Call& c) { std::ranges::transform(c.in("x"), c.out().begin(), function); },
+      .tuned = tuned_elementwise(name),
+  };
+}
+
 OpDef pointwise(OpDef def, double (*function)(double, double, double)) {
   const std::string_view first = def.parameters[1].name;
   const std::string_view last = def.parameters.back().name;

@@ -21,6 +21,10 @@ void require_scalars(const Call& c, std::initializer_list<std::string_view> name
 // Wraps if every named argument that is present is int32.
 ref::Arithmetic arithmetic_of(const Call& c, std::initializer_list<std::string_view> names);
 
+// The same op, marked as free of rounding.
+OpDef exact(OpDef def);
+// An op that applies `function` to each element of its one argument, x.
+OpDef unary(std::string_view name, DTypeSet dtypes, double (*function)(double));
 // An op that applies `function(x, alpha, beta)` to each element, given one or two scalars in that order.
 OpDef pointwise(OpDef def, double (*function)(double, double, double));
 

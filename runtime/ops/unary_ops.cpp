@@ -7,23 +7,6 @@
 namespace milrun {
 namespace {
 
-using Formula = double (*)(double);
-
-OpDef unary(std::string_view name, DTypeSet dtypes, Formula formula) {
-  return {
-      .name = name,
-      .parameters = {input("x", dtypes)},
-      .reference = [formula](Call& c) { std::ranges::transform(c.in("x"), c.out().begin(), formula); },
-      .tuned = tuned_elementwise(name),
-  };
-}
-
-OpDef exact(std::string_view name, DTypeSet dtypes, Formula formula) {
-  OpDef def = unary(name, dtypes, formula);
-  def.nature = Nature::kExact;
-  return def;
-}
-
 OpDef with_epsilon(std::string_view name, double default_epsilon, double (*formula)(double, double, double)) {
   return pointwise({.name = name,
                     .versions = {kIos15, kIos17},
@@ -33,13 +16,13 @@ OpDef with_epsilon(std::string_view name, double default_epsilon, double (*formu
 }
 
 OpDef abs_op() {
-  OpDef def = exact("abs", kNumbers, [](double x) { return std::abs(x); });
+  OpDef def = exact(unary("abs", kNumbers, [](double x) { return std::abs(x); }));
   def.open_behaviour = [](const Call& c) { return c.dtype("x") == kInt32 ? int32_beyond_fp32(c.in("x")) : ""; };
   return def;
 }
 
 OpDef round_op() {
-  OpDef def = exact("round", kFloats, [](double x) { return std::nearbyint(x); });
+  OpDef def = exact(unary("round", kFloats, [](double x) { return std::nearbyint(x); }));
   def.open_behaviour = [](const Call& c) {
     const auto half = find_element(c, "x", [](double x) { return std::abs(x - std::trunc(x)) == 0.5; });
     return half ? str("x holds ", *half, ", which milrun rounds to even; compute units differ on halves") : "";
@@ -49,7 +32,7 @@ OpDef round_op() {
 }
 
 OpDef sign_op() {
-  OpDef def = exact("sign", kNumbers, [](double x) { return x > 0 ? 1.0 : x < 0 ? -1.0 : 0.0; });
+  OpDef def = exact(unary("sign", kNumbers, [](double x) { return x > 0 ? 1.0 : x < 0 ? -1.0 : 0.0; }));
   def.reading = "NaN gives 0, as in PyTorch.";
   return def;
 }
@@ -138,17 +121,17 @@ std::vector<OpDef> unary_ops() {
       unary("atan", kFloats, [](double x) { return std::atan(x); }),
       unary("atanh", kFloats, [](double x) { return std::atanh(x); }),
       cast_op(),
-      exact("ceil", kFloats, [](double x) { return std::ceil(x); }),
+      exact(unary("ceil", kFloats, [](double x) { return std::ceil(x); })),
       clip_op(),
       unary("cos", kFloats, [](double x) { return std::cos(x); }),
       unary("cosh", kFloats, [](double x) { return std::cosh(x); }),
       unary("erf", kFloats, [](double x) { return std::erf(x); }),
       unary("exp", kFloats, [](double x) { return std::exp(x); }),
       unary("exp2", kNumbers, [](double x) { return std::exp2(x); }),
-      exact("floor", kFloats, [](double x) { return std::floor(x); }),
+      exact(unary("floor", kFloats, [](double x) { return std::floor(x); })),
       with_epsilon("inverse", 1e-4, [](double x, double epsilon, double) { return 1 / (x + epsilon); }),
       with_epsilon("log", 1e-45, [](double x, double epsilon, double) { return std::log(x + epsilon); }),
-      exact("logical_not", kBool, [](double x) { return 1 - x; }),
+      exact(unary("logical_not", kBool, [](double x) { return 1 - x; })),
       round_op(),
       with_epsilon("rsqrt", 1e-12, [](double x, double epsilon, double) { return 1 / std::sqrt(x + epsilon); }),
       sign_op(),
