@@ -40,6 +40,10 @@ if(MILRUN_TORCH)
   file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS golden/torch/*.cpp)
   add_library(milrun_torch MODULE ${torch_sources})
   target_compile_options(milrun_torch PRIVATE -O0)
+  # ATen's headers take far longer to compile than the oracle's rules, so those share one pass over them.
+  file(GLOB oracle_sources CONFIGURE_DEPENDS golden/torch/oracle*.cpp)
+  set_target_properties(milrun_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${oracle_sources} PROPERTIES UNITY_GROUP oracle)
   target_link_libraries(milrun_torch PRIVATE milrun libtorch)
 endif()
 

@@ -21,6 +21,7 @@ constexpr Command kCommands[] = {
     {"test", "Run every case folder under the given folders", add_test},
     {"bench", "Time a model", add_bench},
     {"ops", "List the ops, their dtypes, and what milrun does where MIL is silent", add_ops},
+    {"fuzz", "Check milrun's own kernels against libtorch on generated calls", add_fuzz},
 };
 
 int report_error(std::string_view message) {

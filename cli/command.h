@@ -21,6 +21,7 @@ Action add_parity(CLI::App& command);
 Action add_test(CLI::App& command);
 Action add_bench(CLI::App& command);
 Action add_ops(CLI::App& command);
+Action add_fuzz(CLI::App& command);
 
 // --precision, --kernels, --threads, --function and --seed, which every command takes.
 void add_shared_flags(CLI::App& command, golden::ParityOptions& options);

@@ -107,6 +107,10 @@ Difference compare_written_state(const Call& call, const Expectation& expected) 
 
 }  // namespace
 
+bool OpCheck::can_judge(const OpDef& def) {
+  return def.nature != Nature::kRandom && def.name != "custom_layer" && def.name != "const";
+}
+
 void OpCheck::before(const Operation& op, std::span<Datum> /*arguments*/) {
   for (const Block& block : op.blocks) {
     for (const ValueId id : block.outputs) block_outputs_[id].reset();
@@ -119,7 +123,7 @@ void OpCheck::after(Call& call) {
     const auto watched = block_outputs_.find(op.results[i]);
     if (watched != block_outputs_.end()) watched->second = call.results()[i];
   }
-  if (op.def->nature == Nature::kRandom || op.type == "custom_layer") {
+  if (!can_judge(*op.def)) {
     ++skipped_;
     return;
   }

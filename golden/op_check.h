@@ -24,11 +24,13 @@ class OpCheck : public Observer {
  public:
   explicit OpCheck(OpOracle& oracle) : oracle_(oracle) {}
 
+  // False for random ops and custom layers, which have no single right result, and for `const`, which never runs.
+  static bool can_judge(const OpDef& def);
+
   void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override;
 
   int64_t compared() const { return compared_; }
-  // Random ops and custom layers, which have no single right result.
   int64_t skipped() const { return skipped_; }
   // In the order of the run, once per operation.
   const std::vector<KernelFault>& faults() const { return faults_; }

@@ -1,6 +1,6 @@
 #include <ATen/Parallel.h>
 
-#include "golden/op_oracle.h"
+#include "golden/torch/oracle.h"
 #include "golden/torch/torchscript.h"
 #include "golden/torch_module.h"
 
@@ -16,7 +16,7 @@ class LibtorchModule : public TorchModule {
   void set_threads(int threads) override { at::set_num_threads(threads); }
 
  private:
-  std::unique_ptr<OpOracle> oracle_;
+  std::unique_ptr<OpOracle> oracle_ = make_aten_oracle();
 };
 
 }  // namespace

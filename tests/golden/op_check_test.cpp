@@ -1,0 +1,124 @@
+#include "golden/op_check.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "golden/torch_module.h"
+#include "runtime/exec/session.h"
+#include "runtime/ops/builder.h"
+#include "tests/support/run_op.h"
+#include "tests/support/tamper.h"
+
+namespace milrun::golden {
+namespace {
+
+using ::testing::HasSubstr;
+using namespace milrun::testing;
+
+using Change = std::function<double(double)>;
+
+struct Outcome {
+  int64_t compared = 0;
+  int64_t skipped = 0;
+  std::vector<KernelFault> faults;  // Their ops are gone.
+};
+
+Outcome checked(Program program, const Features& inputs, Observer* tamper, Precision precision) {
+  const auto plan = std::make_shared<const Plan>(std::make_shared<const Program>(std::move(program)),
+                                                 PlanOptions{.precision = precision});
+  OpCheck check(torch_module().oracle());
+  Observers observers{tamper, &check};
+  Session(plan, {.threads = 1}).run(inputs, &observers);
+  return {check.compared(), check.skipped(), check.faults()};
+}
+
+// Whether the op passes once the last element of its result is changed.
+bool tolerates(const OneOp& one, const Change& change, Precision precision = Precision::kDeclared) {
+  Builder b(one.opset);
+  std::vector<Argument> arguments;
+  for (const Arg& argument : one.arguments) arguments.push_back({argument.name, b.constant(argument.value)});
+  const ValueId y = b.op(one.type, arguments);
+  Tamper tamper(one.type, change);
+  return checked(std::move(b).finish({y}), {}, &tamper, precision).faults.empty();
+}
+
+Change by_ulps(int count, DType dtype) {
+  return [=](double value) { return value + count * ulp(value, dtype); };
+}
+Change to(double replacement) {
+  return [=](double) { return replacement; };
+}
+
+TEST(OpCheck, NamesTheOneOpAndElementThatAreWrong) {
+  for (const Precision precision : {Precision::kDeclared, Precision::kFp32, Precision::kFp64}) {
+    const auto run = [&](Observer* tamper) {
+      Builder b;
+      const ValueId x = b.input("x", kFp32, {3, 77});
+      const ValueId weights = b.op("softmax", {{"x", b.op("sin", {{"x", x}})}}, "weights");
+      const ValueId y = b.op("reduce_sum", {{"x", weights}});
+      return checked(std::move(b).finish({y}), {{"x", iota({3, 77})}}, tamper, precision);
+    };
+    EXPECT_EQ(run(nullptr).compared, 3);
+    EXPECT_TRUE(run(nullptr).faults.empty());
+
+    Tamper tamper("softmax", [](double value) { return value * 1.0001; });
+    const std::vector<KernelFault> faults = run(&tamper).faults;
+    ASSERT_EQ(faults.size(), 1);  // The sum is right for what it was given.
+    EXPECT_EQ(faults[0].result, "weights");
+    EXPECT_THAT(faults[0].extent, HasSubstr("1 of 231 elements"));
+    EXPECT_THAT(faults[0].worst, HasSubstr("at [2, 76]"));
+  }
+}
+
+TEST(OpCheck, SkipsOnlyRandomOps) {
+  Builder b;
+  const ValueId y = b.op("abs", {{"x", b.op("random_normal", {{"shape", b.integers({4})}})}});
+  const Outcome outcome = checked(std::move(b).finish({y}), {}, nullptr, Precision::kDeclared);
+  EXPECT_EQ(outcome.compared, 1);
+  EXPECT_EQ(outcome.skipped, 1);
+}
+
+TEST(OpCheck, AllowsNothingForCopiesIntegersAndBasicArithmetic) {
+  EXPECT_FALSE(tolerates(op("reverse", {{"x", f32({0.1, 0.2})}}), by_ulps(1, kFp32)));
+  EXPECT_FALSE(tolerates(op("real_div", {{"x", 1.0}, {"y", 3.0}}), by_ulps(1, kFp32)));
+  EXPECT_FALSE(tolerates(op("reduce_sum", {{"x", i32({1 << 30, 5})}}), [](double value) { return value + 1; }));
+}
+
+TEST(OpCheck, AllowsAFewUlpsOfTheWorkingDTypeForAFunction) {
+  const OneOp exp = op("exp", {{"x", 0.3}});
+  EXPECT_TRUE(tolerates(exp, by_ulps(2, kFp32)));
+  EXPECT_FALSE(tolerates(exp, by_ulps(10, kFp32)));
+  EXPECT_TRUE(tolerates(exp, by_ulps(2, kFp64), Precision::kFp64));
+  EXPECT_FALSE(tolerates(exp, by_ulps(10, kFp64), Precision::kFp64));
+}
+
+TEST(OpCheck, WantsTheRoundingThatThePrecisionCallsFor) {
+  const OneOp exp = op("exp", {{"x", f16({0.5})}});
+  EXPECT_FALSE(tolerates(exp, by_ulps(1, kFp16)));
+  EXPECT_FALSE(tolerates(exp, to(std::exp(0.5))));
+  EXPECT_FALSE(tolerates(exp, to(round_to(std::exp(0.5), kFp16)), Precision::kFp32));
+}
+
+TEST(OpCheck, JudgesASumByTheSizeOfItsTerms) {
+  const OneOp cancelling = op("reduce_sum", {{"x", f32({1e8, 1, -1e8})}});
+  EXPECT_TRUE(tolerates(cancelling, to(0)));
+  EXPECT_FALSE(tolerates(cancelling, to(1000)));
+  EXPECT_FALSE(tolerates(cancelling, to(0), Precision::kFp64));
+}
+
+TEST(OpCheck, WantsNanAndInfinityInTheRightPlaces) {
+  EXPECT_FALSE(tolerates(op("exp", {{"x", kNan}}), to(0)));
+  EXPECT_FALSE(tolerates(op("exp", {{"x", 1.0}}), to(kNan)));
+  EXPECT_FALSE(tolerates(op("reduce_sum", {{"x", f32({kInf, 1})}}), to(kNan)));
+  EXPECT_FALSE(tolerates(op("reduce_sum", {{"x", f16({65504, 65504})}}), to(65504)));
+}
+
+TEST(OpCheck, LeavesASumOpenOnlyWhereItsWorkingDTypeCanOverflow) {
+  const OneOp sum = op("reduce_sum", {{"x", f32({3e38, 3e38, -3e38})}});
+  EXPECT_TRUE(tolerates(sum, to(kInf)));
+  EXPECT_FALSE(tolerates(sum, to(kInf), Precision::kFp64));
+}
+
+}  // namespace
+}  // namespace milrun::golden
