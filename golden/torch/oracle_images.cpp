@@ -218,7 +218,7 @@ Estimate crop_resize(Args a) {
 
 // Between every two of the boxes [B, 4].
 at::Tensor intersection_over_union(const at::Tensor& boxes) {
-  const at::Tensor sides = boxes.narrow(1, 2, 2).abs();
+  const at::Tensor sides = boxes.narrow(1, 2, 2);
   const at::Tensor low = boxes.narrow(1, 0, 2) - sides / 2;
   const at::Tensor high = boxes.narrow(1, 0, 2) + sides / 2;
   const at::Tensor shared = (high.unsqueeze(1).minimum(high) - low.unsqueeze(1).maximum(low)).clamp_min(0).prod(-1);

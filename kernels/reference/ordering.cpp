@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/dtype.h"
+
 namespace milrun::ref {
 namespace {
 
@@ -53,13 +55,13 @@ struct Candidate {
 double intersection_over_union(const std::array<double, 4>& a, const std::array<double, 4>& b) {
   double intersection = 1;
   for (const int axis : {0, 1}) {
-    const double reach_a = std::abs(a[axis + 2]) / 2;
-    const double reach_b = std::abs(b[axis + 2]) / 2;
+    const double reach_a = a[axis + 2] / 2;
+    const double reach_b = b[axis + 2] / 2;
     const double overlap =
         std::min(a[axis] + reach_a, b[axis] + reach_b) - std::max(a[axis] - reach_a, b[axis] - reach_b);
     intersection *= std::max(0.0, overlap);
   }
-  return intersection > 0 ? intersection / (std::abs(a[2] * a[3]) + std::abs(b[2] * b[3]) - intersection) : 0;
+  return intersection > 0 ? intersection / (a[2] * a[3] + b[2] * b[3] - intersection) : 0;
 }
 
 }  // namespace
@@ -101,8 +103,11 @@ Survivors suppress(const Suppression& suppression, In boxes, In scores, int64_t 
     if (std::ssize(kept) == suppression.max_boxes) break;
     if (!kept.empty() && best_scores[box] < suppression.score_threshold) break;
     const auto suppresses = [&](int64_t better) {
-      return (!suppression.per_class || candidates[better].best_class == candidates[box].best_class) &&
-             intersection_over_union(candidates[better].box, candidates[box].box) > suppression.iou_threshold;
+      if (suppression.per_class && candidates[better].best_class != candidates[box].best_class) return false;
+      const double iou = intersection_over_union(candidates[better].box, candidates[box].box);
+      if (iou > 0 && iou < 1 && std::abs(iou - suppression.iou_threshold) <= ulp(iou, kFp32))
+        survivors.borderline = true;
+      return iou > suppression.iou_threshold;
     };
     if (std::ranges::none_of(kept, suppresses)) kept.push_back(box);
   }

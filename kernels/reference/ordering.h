@@ -33,10 +33,12 @@ struct Suppression {
 struct Survivors {
   std::vector<int64_t> boxes;  // Best first.
   bool tied = false;           // Equal scores decided the order or the choice.
+  bool borderline = false;     // An IoU was within fp32's rounding of the threshold.
 };
 
 // Non-maximum suppression in one batch. A box is (x, y, width, height) about its centre, and is ranked by its best
-// class. If no score reaches the threshold, the best box survives alone. There must be at least one class.
+// class. One with a negative size overlaps nothing. If no score reaches the threshold, the best box survives alone.
+// There must be at least one class.
 Survivors suppress(const Suppression& suppression, In boxes, In scores, int64_t batch);
 
 // Copies the survivors' coordinates or scores to their batch of y, whose other elements stay as they are.

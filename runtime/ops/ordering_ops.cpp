@@ -134,9 +134,9 @@ void run_suppression(Call& c) {
 std::string suppression_open_behaviour(const Call& c) {
   if (holds_nan(c.in("boxes")) || holds_nan(c.in("scores"))) return "a box or a score is NaN";
   for (int64_t batch = 0; batch < batches_with_boxes(c); ++batch) {
-    if (ref::suppress(resolve_suppression(c), c.in("boxes"), c.in("scores"), batch).tied) {
-      return str("boxes of batch ", batch, " have equal scores; the lowest index was put first");
-    }
+    const ref::Survivors survivors = ref::suppress(resolve_suppression(c), c.in("boxes"), c.in("scores"), batch);
+    if (survivors.tied) return str("boxes of batch ", batch, " have equal scores; the lowest index was put first");
+    if (survivors.borderline) return str("two boxes of batch ", batch, " have an IoU within rounding of iou_threshold");
   }
   return "";
 }
@@ -156,7 +156,8 @@ OpDef non_maximum_suppression() {
       .reading =
           "A box is ranked by its best class, and belongs to that class alone; NaN counts as the lowest score, and "
           "among equal scores the lowest index comes first. If every score is under `score_threshold`, the best box "
-          "is kept, as on a device. Unused places hold zeros, and the index -1.",
+          "is kept, as on a device. A box with a negative size overlaps nothing, as in torchvision. Unused places "
+          "hold zeros, and the index -1.",
   };
 }
 

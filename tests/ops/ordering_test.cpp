@@ -65,7 +65,13 @@ TEST(Suppression, KeepsTheBestBoxEvenUnderTheThreshold) {
   EXPECT_EQ(kept(suppression().with({{"score_threshold", 99.0}})), (std::vector<double>{1, -1, -1}));
 }
 
-TEST(Suppression, WarnsOfEqualScores) {
+TEST(Suppression, FindsNoOverlapWithABoxOfNegativeSize) {
+  const Tensor boxes = f32({1, 3, 4}, {0, 0, -4, -2, 0, 0, 4, 2, 0, 0, 4, -2});
+  EXPECT_EQ(kept(suppression().with({{"boxes", boxes}, {"iou_threshold", 0.0}})), (std::vector<double>{1, 0, 2}));
+}
+
+TEST(Suppression, WarnsOfEqualScoresAndOfAnOverlapAtTheThreshold) {
+  EXPECT_THAT(suppression().with({{"iou_threshold", 0.6}}).warning(), HasSubstr("within rounding"));
   EXPECT_EQ(suppression().warning(), "");
   EXPECT_THAT(suppression().with({{"scores", f32({1, 3, 1}, {5, 5, 4})}}).warning(), HasSubstr("equal scores"));
 }
