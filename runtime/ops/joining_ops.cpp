@@ -51,9 +51,10 @@ int64_t piece_count(const Call& c) {
   require(c.has("split_sizes") || c.has("num_splits"), "it needs split_sizes or num_splits");
   const bool sizes_tell = c.has("split_sizes") && (!c.has("num_splits") || c.type("split_sizes").has_static_shape());
   const int64_t count = sizes_tell ? c.shape("split_sizes").count() : c.integer("num_splits");
-  require(count > 0, "it cannot make ", count, " pieces");
   // Checked before anything is sized by it. An operation that is being built has no results yet.
+  constexpr int64_t kMostUndeclared = 1 << 16;
   const int64_t declared = std::ssize(c.op().results);
+  require(count > 0 && (declared > 0 || count <= kMostUndeclared), "it cannot make ", count, " pieces");
   require(declared == 0 || declared == count, "it declares ", declared, " results, but makes ", count, " pieces");
   return count;
 }
