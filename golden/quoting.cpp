@@ -14,10 +14,9 @@ std::string json_literal(std::string_view text) {
 }  // namespace
 
 std::string escape_markup(std::string_view text) {
-  // XML allows neither control characters nor broken UTF-8, which the trip through JSON replaces.
-  const std::string valid = nlohmann::json::parse(json_literal(printable(text)));
+  // XML allows neither control characters nor broken UTF-8.
   std::string escaped;
-  for (const char letter : valid) {
+  for (const char letter : printable(text)) {
     switch (letter) {
       case '&':
         escaped += "&amp;";
@@ -54,12 +53,23 @@ std::string quote_for_python(std::string_view text) { return json_literal(text);
 
 std::string printable(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
+  // The trip through JSON replaces broken UTF-8.
+  const std::string valid = nlohmann::json::parse(json_literal(text));
   std::string shown;
-  for (const unsigned char letter : text) {
-    if ((letter >= 0x20 && letter != 0x7F) || letter == '\n') {
-      shown += static_cast<char>(letter);
-    } else {
+  for (size_t i = 0; i < valid.size(); ++i) {
+    const std::string_view rest = std::string_view(valid).substr(i);
+    if (rest.starts_with("\uFFFE") || rest.starts_with("\uFFFF")) {
+      shown += "\uFFFD";
+      i += 2;
+      continue;
+    }
+    // The controls U+0080 to U+009F are their own code after the byte C2.
+    const bool is_wide_control = rest[0] == '\xC2' && static_cast<unsigned char>(rest[1]) < 0xA0;
+    const unsigned char letter = valid[is_wide_control ? ++i : i];
+    if (is_wide_control || letter == 0x7F || (letter < 0x20 && letter != '\n')) {
       shown += {'\\', 'x', kDigits[letter >> 4], kDigits[letter & 15]};
+    } else {
+      shown += static_cast<char>(letter);
     }
   }
   return shown;

@@ -12,7 +12,8 @@ std::string escape_markup(std::string_view text);
 std::string quote_for_shell(std::string_view text);
 // A Python string literal.
 std::string quote_for_python(std::string_view text);
-// With control characters, other than newlines, shown as `\x1b`, so that they cannot drive a terminal.
+// With control characters, other than newlines, shown as `\x1b`, so that they cannot drive a terminal. Broken
+// UTF-8, and the two code points that XML forbids besides, become U+FFFD.
 std::string printable(std::string_view text);
 
 }  // namespace milrun::golden

@@ -17,8 +17,9 @@ std::string test_case(const CaseResult& result) {
                                std::fixed, result.seconds, '"');
   if (result.passed) return open + "/>\n";
   const std::string_view element = is_error(result) ? "error" : "failure";
-  return str(open, ">\n      <", element, R"( type=")", result.kind.empty() ? element : result.kind, R"(" message=")",
-             escape_markup(result.problem), R"(">)", escape_markup(result.text), "</", element, ">\n    </testcase>\n");
+  return str(open, ">\n      <", element, R"( type=")", escape_markup(result.kind.empty() ? element : result.kind),
+             R"(" message=")", escape_markup(result.problem), R"(">)", escape_markup(result.text), "</", element,
+             ">\n    </testcase>\n");
 }
 
 }  // namespace

@@ -9,17 +9,15 @@
 namespace milrun::golden {
 namespace {
 
-// Lines of a label and a text. A text's further lines keep its indentation.
+// Lines of a label and a text. A text's further lines are indented, so that no name can pass for a verdict.
 class Lines {
  public:
-  explicit Lines(std::string headline) : text_(std::move(headline) + '\n') {}
+  explicit Lines(std::string_view headline) { append(headline); }
 
   void add(std::string_view label, std::string_view text) {
     if (text.empty()) return;
     text_ += str("  ", std::left, std::setw(kLabelWidth), label);
-    for (const char letter : text)
-      text_ += letter == '\n' ? "\n  " + std::string(kLabelWidth, ' ') : std::string(1, letter);
-    text_ += '\n';
+    append(text);
   }
   // Shows at most `most` of the items.
   template <class Item, class Describe>
@@ -30,6 +28,12 @@ class Lines {
   std::string text() const { return printable(text_); }
 
  private:
+  void append(std::string_view text) {
+    for (const char letter : text)
+      text_ += letter == '\n' ? "\n  " + std::string(kLabelWidth, ' ') : std::string(1, letter);
+    text_ += '\n';
+  }
+
   static constexpr int kLabelWidth = 9;
   std::string text_;
 };
