@@ -21,6 +21,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS base/*.cpp kernels/*.cpp run
 list(FILTER library_sources EXCLUDE REGEX "/golden/torch/")
 add_library(milrun SHARED ${library_sources} runtime/io/coreml.proto)
 protobuf_generate(TARGET milrun)
+include(cmake/pages.cmake)
 target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(milrun PRIVATE hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX

@@ -1,0 +1,152 @@
+// Names come from strangers' models. Wherever a report puts one, it must stay text.
+#include "golden/quoting.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "golden/report.h"
+#include "golden/suite.h"
+#include "tests/support/files.h"
+
+namespace milrun::golden {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+struct Name {
+  std::string label;
+  std::string raw;
+  std::string in_markup;
+  std::string in_python;
+  std::string in_json = raw;  // Once parsed.
+};
+
+void PrintTo(const Name& name, std::ostream* out) { *out << name.label; }  // NOLINT(readability-identifier-naming)
+
+const Name kNames[] = {
+    {"EndOfScript", "</script><b>", "&lt;/script&gt;&lt;b&gt;", R"("</script><b>")"},
+    {"Comment", "<!--<script>", "&lt;!--&lt;script&gt;", R"("<!--<script>")"},
+    {"EndOfCdata", "]]>&amp;", "]]&gt;&amp;amp;", R"("]]>&amp;")"},
+    {"Quotes", R"(a"b'c\)", R"(a&quot;b'c\)", R"("a\"b'c\\")"},
+    {"ShellSyntax", "$(echo a) `echo b`; * ~ #", "$(echo a) `echo b`; * ~ #", R"("$(echo a) `echo b`; * ~ #")"},
+    {"PageSlots", "{{data}}{{text}}", "{{data}}{{text}}", R"("{{data}}{{text}}")"},
+    {"Controls", "\x1b[2J\r\a", R"(\x1b[2J\x0d\x07)", R"("\u001b[2J\r\u0007")"},
+    {"WideControl", "\u009b2J\u00a3", "\\x9b2J\u00a3", "\"\u009b2J\u00a3\""},
+    {"NotCharacters", "a\uFFFE\uFFFF", "a\uFFFD\uFFFD", "\"a\uFFFE\uFFFF\""},
+    {"BrokenUtf8", "a\xff<\xc2", "a\uFFFD&lt;\uFFFD", "\"a\uFFFD<\uFFFD\"", "a\uFFFD<\uFFFD"},
+};
+
+// With the name in every field that holds text.
+Report report_naming(const std::string& name) {
+  return {.model = name,
+          .source = name,
+          .verdict = Verdict::kFail,
+          .kind = Kind::kLogic,
+          .summary = name,
+          .culprit = name,
+          .culprit_type = name,
+          .module = name,
+          .source_op = SourceOp{name, name, name, 1},
+          .mil_ops = {name, name},
+          .hints = {name},
+          .keep_fp32 = {name},
+          .op_selector = name,
+          .warnings = {{name, name}},
+          .rerun = name,
+          .outputs = {{.name = name, .ok = false}},
+          .ops = {{.name = name, .type = name, .module = name}}};
+}
+
+std::vector<CaseResult> suite_naming(const std::string& name) {
+  return {
+      {.name = name, .problem = name, .verdict = "fail", .kind = name, .culprit = name, .module = name, .text = name}};
+}
+
+// The characters that give a document its structure, in order.
+std::string skeleton(std::string document, std::string_view structural) {
+  std::erase_if(document, [&](char letter) { return structural.find(letter) == std::string_view::npos; });
+  return document;
+}
+
+// As a browser finds it: the element ends at the first `</script`, wherever that is.
+nlohmann::json data_of(const std::string& page) {
+  constexpr std::string_view kOpening = R"(id="data">)";
+  const size_t start = page.find(kOpening) + kOpening.size();
+  return nlohmann::json::parse(page.substr(start, page.find("</script", start) - start));
+}
+
+class HostileName : public ::testing::TestWithParam<Name> {
+ protected:
+  const Name& name_ = GetParam();
+};
+
+TEST_P(HostileName, StaysTextInTheReportPage) {
+  const std::string page = to_html(report_naming(name_.raw));
+  EXPECT_EQ(skeleton(page, "<"), skeleton(to_html(report_naming("plain")), "<"));
+  EXPECT_THAT(page, HasSubstr("<pre>FAIL (logic) " + name_.in_markup));
+  EXPECT_EQ(data_of(page)["ops"][0]["name"], name_.in_json);
+}
+
+TEST_P(HostileName, StaysTextInTheSuitePage) {
+  const std::string page = to_html(suite_naming(name_.raw));
+  EXPECT_EQ(skeleton(page, "<"), skeleton(to_html(suite_naming("plain")), "<"));
+  EXPECT_EQ(data_of(page)["cases"][0]["text"], name_.in_json);
+}
+
+TEST_P(HostileName, StaysTextInJunit) {
+  constexpr std::string_view kMarkup = "<>\"";
+  const std::string xml = to_junit(suite_naming(name_.raw));
+  EXPECT_EQ(skeleton(xml, kMarkup), skeleton(to_junit(suite_naming("plain")), kMarkup));
+  EXPECT_THAT(xml, HasSubstr(str(R"(message=")", name_.in_markup, R"(">)", name_.in_markup, "</failure>")));
+  EXPECT_EQ(skeleton(to_junit(report_naming(name_.raw)), kMarkup), skeleton(to_junit(report_naming("plain")), kMarkup));
+}
+
+TEST_P(HostileName, CannotDriveATerminal) {
+  const std::string text = to_text(report_naming(name_.raw));
+  EXPECT_EQ(skeleton(text, "\x1b\r\a\x9b\xff"), "");
+  EXPECT_THAT(text, HasSubstr("rerun    " + printable(name_.raw) + "\n"));
+}
+
+TEST_P(HostileName, IsOneWordToAShell) {
+  const testing::ScratchFolder folder;
+  const std::string command =
+      str("printf '[%s]' ", quote_for_shell(name_.raw), " > ", quote_for_shell((folder / "words").string()));
+  ASSERT_EQ(std::system(command.c_str()), 0);
+  std::ifstream words(folder / "words");
+  EXPECT_EQ(str(words.rdbuf()), "[" + name_.raw + "]");
+}
+
+TEST_P(HostileName, IsOneLiteralToPython) { EXPECT_EQ(quote_for_python(name_.raw), name_.in_python); }
+
+INSTANTIATE_TEST_SUITE_P(Quoting, HostileName, ::testing::ValuesIn(kNames), ::testing::PrintToStringParamName());
+
+TEST(Quoting, ANameCannotStartALineOfTheTerminalReport) {
+  EXPECT_THAT(to_text(report_naming("a\nPASS model")), Not(HasSubstr("\nPASS")));
+}
+
+TEST(Quoting, ANullByteIsSpelledOut) {
+  const std::string name("a\0b", 3);
+  EXPECT_EQ(escape_markup(name), R"(a\x00b)");
+  EXPECT_EQ(quote_for_python(name), R"("a\u0000b")");
+}
+
+TEST(Quoting, OnlyWordsThatNeedItAreQuotedForAShell) {
+  EXPECT_EQ(quote_for_shell("out/model-1.mlpackage"), "out/model-1.mlpackage");
+  EXPECT_EQ(quote_for_shell(""), "''");
+}
+
+TEST(ReportPage, AddsHistogramAndMapToThePublicJson) {
+  const Report report{.outputs = {{.histogram = {1, 0, 2}, .map = {1, 3, {0, 0.5, INFINITY}}}}};
+  const nlohmann::json output = data_of(to_html(report))["outputs"][0];
+  EXPECT_EQ(output["histogram"].dump(), "[1,0,2]");
+  EXPECT_EQ(output["map"].dump(), R"({"cells":[0.0,0.5,"inf"],"columns":3,"rows":1})");
+  EXPECT_THAT(to_json(report), Not(HasSubstr("histogram")));
+}
+
+}  // namespace
+}  // namespace milrun::golden
