@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 namespace milrun::ref {
@@ -40,6 +41,16 @@ void for_each_scaled(const Affine& affine, const Visit& visit) {
 
 bool is_set(const StoredIn& mask, int64_t flat) {
   return ((static_cast<const uint8_t*>(mask.data)[flat / 8] >> (flat % 8)) & 1) != 0;
+}
+
+// Returns `copy(position in y, position in x)`. Decoding and rounding an fp16 element costs several times its copy.
+auto element_copier(StoredIn x, StoredOut y) {
+  const int width_bytes = x.dtype == y.dtype ? bit_width(x.dtype) / 8 : 0;
+  return [=](int64_t to, int64_t from) {
+    if (width_bytes == 0) return y.set(to, x[from]);
+    std::memcpy(static_cast<char*>(y.data) + to * width_bytes, static_cast<const char*>(x.data) + from * width_bytes,
+                width_bytes);
+  };
 }
 
 double clipped(double value, DType dtype) { return std::clamp(value, lowest_value(dtype), highest_value(dtype)); }
@@ -88,13 +99,14 @@ void look_up(const Palette& palette, const Mask& mask, StoredIn indices, StoredO
   const int64_t inner = elements_after_vector_axis(palette);
   // Each component of the vectors meets all the indices, in their order.
   std::vector<int64_t> next_index(std::min(palette.vector_size, palette.blocking.shape.count()), 0);
+  const auto copy = element_copier(palette.tables, y);
   int64_t next = 0;
   for_each_run(palette.blocking, [&](int64_t block, int64_t first, int64_t last) {
     for (int64_t flat = first; flat < last; ++flat) {
       if (mask && !is_set(*mask, flat)) continue;
       const int64_t component = palette.vector_size == 1 ? 0 : flat / inner % palette.vector_size;
       const auto entry = static_cast<int64_t>(indices[next_index[component]++]);
-      y.set(next++, palette.tables[(block * palette.entries + entry) * palette.vector_size + component]);
+      copy(next++, (block * palette.entries + entry) * palette.vector_size + component);
     }
   });
 }
@@ -110,8 +122,12 @@ void widen_mask(const Palette& palette, StoredIn mask, StoredOut y) {
 }
 
 void fill_sparse(StoredIn mask, StoredIn non_zero, StoredOut y) {
+  std::memset(y.data, 0, byte_size(y.dtype, mask.count));
+  const auto copy = element_copier(non_zero, y);
   int64_t next = 0;
-  for (int64_t flat = 0; flat < mask.count; ++flat) y.set(flat, is_set(mask, flat) ? non_zero[next++] : 0);
+  for (int64_t flat = 0; flat < mask.count; ++flat) {
+    if (is_set(mask, flat)) copy(flat, next++);
+  }
 }
 
 }  // namespace milrun::ref
