@@ -143,7 +143,8 @@ std::string unclear_box(const Call& c) {
   }
   const auto leaves = [&](ref::Interval interval, int axis) {
     const auto last = static_cast<double>(c.shape("x")[axis] - 1);
-    return !(interval.first >= 0 && interval.first <= last && interval.last >= 0 && interval.last <= last);
+    const auto is_inside = [=](double position) { return position >= 0 && position <= last; };
+    return !is_inside(interval.first) || !is_inside(interval.last);
   };
   const auto is_outside = [&](const ref::Box& box) { return leaves(box.rows, -2) || leaves(box.columns, -1); };
   if (c.opset() >= kIos16 || std::ranges::none_of(crop_boxes(c), is_outside)) return {};

@@ -92,7 +92,7 @@ std::string cast_out_of_range(const Call& c) {
   if (!is_integer(target)) return {};
   const double below = lowest_value(target) - 1;
   const double above = highest_value(target) + 1;
-  const auto outside = find_element(c, "x", [=](double x) { return !(x > below && x < above); });
+  const auto outside = find_element(c, "x", [=](double x) { return std::isnan(x) || x <= below || x >= above; });
   return outside ? str("x holds ", *outside, ", which ", target, " cannot; MIL leaves the result open") : "";
 }
 
