@@ -43,18 +43,20 @@ void cond(Draw& d) {
   d.function().body.outputs = d.emit("cond", Types{type_of(d, x)}, std::move(branches));
 }
 
+// The variables are a counter, a running sum, and a value of any dtype that is passed on as it is.
 void while_loop(Draw& d) {
   const ValueId x = any_numbers(d);
   const ValueId count = scalar(d, kInt32, d.integer(0, 3));
-  const Types types = {{kInt32, Shape()}, type_of(d, x)};
-  const auto variables = [&] { return Ids{d.declare(types[0]), d.declare(types[1])}; };
+  const Ids initial = {scalar(d, kInt32, 0), x, any_tensor(d, d.dtype("loop_vars"), {2})};
+  Types types;
+  for (const ValueId id : initial) types.push_back(type_of(d, id));
+  const auto variables = [&] { return Ids{d.declare(types[0]), d.declare(types[1]), d.declare(types[2])}; };
   std::vector<Block> blocks;
   blocks.push_back(block(d, variables(), [&](const Ids& v) { return Ids{binary(d, "less", v[0], count)}; }));
   blocks.push_back(block(d, variables(), [&](const Ids& v) {
-    return Ids{binary(d, "add", v[0], scalar(d, kInt32, 1)), binary(d, "add", v[1], x)};
+    return Ids{binary(d, "add", v[0], scalar(d, kInt32, 1)), binary(d, "add", v[1], x), v[2]};
   }));
-  d.refer("loop_vars", scalar(d, kInt32, 0));
-  d.refer("loop_vars", x);
+  for (const ValueId id : initial) d.refer("loop_vars", id);
   d.function().body.outputs = d.emit("while_loop", types, std::move(blocks));
 }
 
@@ -62,12 +64,17 @@ void while_loop(Draw& d) {
 void list_program(Draw& d) {
   const DType dtype = d.pick({kFp32, kFp16, kInt32, kBool});
   const Shape element = d.shape(1, 3, 1, 4);
-  const bool grows = d.chance(0.5);
-  int64_t length = d.integer(1, 4);
+  // Only a list that knows the shape of its elements can read one that was never written.
+  const bool is_symbolic = d.chance(0.2);
+  const bool grows = !is_symbolic && d.chance(0.5);
+  int64_t length = is_symbolic ? 1 : d.integer(1, 4);
   d.refer("dtype", d.value(Tensor::of_strings({}, {str(dtype)}), /*is_constant=*/true));
   d.refer("dynamic_length", d.value(Tensor::scalar(kBool, grows ? 1 : 0), /*is_constant=*/true));
   d.refer("init_length", scalar(d, kInt32, length));
-  for (const int64_t size : element) d.refer("elem_shape", d.value(Tensor::scalar(kInt32, size), /*is_constant=*/true));
+  for (const int64_t size : element) {
+    d.refer("elem_shape", d.value(is_symbolic ? Tensor::of_strings({}, {"size"}) : Tensor::scalar(kInt32, size),
+                                  /*is_constant=*/true));
+  }
   const Type list_type{dtype, element, Type::Kind::kList};
   ValueId list = d.emit("make_list", Types{list_type})[0];
   const auto on_list = [&](Draw::Name op, const Type& result) {

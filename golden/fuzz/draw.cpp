@@ -11,8 +11,6 @@
 namespace milrun::golden {
 namespace {
 
-constexpr int64_t kSeedCount = 1 << 20;
-
 // From the plainest to the harshest. The first three are moderate.
 enum class Flavour : uint8_t { kWhole, kQuarters, kNormal, kScaled, kOffCentre, kSomeSpecial, kManySpecial, kWide };
 
@@ -55,9 +53,12 @@ double draw_value(Random& random, DType dtype, Flavour flavour, double scale) {
 
 }  // namespace
 
-Draw::Draw(const OpDef& def, uint64_t seed) : def_(def), random_(seed) { start(); }
+Draw::Draw(const OpDef& def, uint64_t seed) : def_(def), random_(seed), choices_{.elements_seed = seed} { start(); }
 
-Draw::Draw(const OpDef& def, Choices choices) : def_(def), random_(0), repeated_(std::move(choices)) { start(); }
+Draw::Draw(const OpDef& def, Choices choices)
+    : def_(def), random_(0), repeated_(std::move(choices.decisions)), choices_{.elements_seed = choices.elements_seed} {
+  start();
+}
 
 void Draw::start() {
   const int64_t first = std::ranges::find(kOpsets, def_.versions.front()) - kOpsets;
@@ -67,8 +68,9 @@ void Draw::start() {
 }
 
 int64_t Draw::decide(int64_t highest, int64_t fresh) {
-  if (repeated_) fresh = choices_.size() < repeated_->size() ? std::min((*repeated_)[choices_.size()], highest) : 0;
-  return choices_.emplace_back(fresh);
+  const size_t position = choices_.decisions.size();
+  if (repeated_) fresh = position < repeated_->size() ? std::min((*repeated_)[position], highest) : 0;
+  return choices_.decisions.emplace_back(fresh);
 }
 
 int64_t Draw::integer(int64_t low, int64_t high) { return low + decide(high - low, random_.integer(0, high - low)); }
@@ -128,19 +130,20 @@ DType Draw::dtype(Name name) {
   const Parameter::DTypeRule& rule = def_.find_parameter(name, function_.opset)->rule(function_.opset);
   if (!rule.like.empty()) return dtype(rule.like);
   std::vector<DType> options = rule.dtypes.members();
-  std::erase(options, kString);
+
   // Most kernels are for fp32, so it comes first and often.
   if (rule.dtypes.contains(kFp32)) options.insert(options.begin(), options.size() / 3 + 1, kFp32);
   return dtypes_[std::string(name)] = options[integer(0, std::ssize(options) - 1)];
 }
 
 Tensor Draw::values(DType dtype, const Shape& shape, Values kind) {
+  if (dtype == kString) return Tensor::of_strings(shape, std::vector<std::string>(shape.count(), "text"));
   if (dtype == kBool) return whole_numbers(dtype, shape, 0, 1);
   // Values travel as doubles, which hold no more than 53 bits.
   if (dtype == kInt64 || dtype == kUint64) return values(dtype == kInt64 ? kInt32 : kUint32, shape, kind).as(dtype);
   const auto flavour =
       static_cast<Flavour>(integer(0, static_cast<int>(kind == Values::kAny ? Flavour::kWide : Flavour::kNormal)));
-  Random random(integer(0, kSeedCount));
+  Random random = next_elements();
   const double scale = std::exp2(random.uniform(-8, 10));
   std::vector<double> drawn(shape.count());
   for (double& value : drawn) {
@@ -151,7 +154,7 @@ Tensor Draw::values(DType dtype, const Shape& shape, Values kind) {
 }
 
 Tensor Draw::whole_numbers(DType dtype, const Shape& shape, int64_t low, int64_t high) {
-  Random random(integer(0, kSeedCount));
+  Random random = next_elements();
   std::vector<double> drawn(shape.count());
   for (double& value : drawn) {
     value = std::clamp<double>(random.integer(low, high), lowest_value(dtype), highest_value(dtype));
@@ -162,9 +165,8 @@ Tensor Draw::whole_numbers(DType dtype, const Shape& shape, int64_t low, int64_t
 void Draw::give(Name name, const Tensor& tensor) {
   // MIL wants weights constant, but converters leave some to be folded later.
   const bool is_setting = def_.find_parameter(name, function_.opset)->wants_constant;
-  const bool fits_input = (kNumbers | kSmallIntegers | kBool).contains(tensor.dtype());
-  const bool may_be_computed =
-      fits_input && def_.nature != Nature::kWeight && (!is_setting || is_float(tensor.dtype()));
+
+  const bool may_be_computed = def_.nature != Nature::kWeight && (!is_setting || is_float(tensor.dtype()));
   if (!may_be_computed || chance(is_setting ? 0.85 : 0.25)) return give_constant(name, tensor);
   refer(name, value(tensor, /*is_constant=*/false));
 }
@@ -217,6 +219,7 @@ ValueId Draw::declare(const Type& type) {
 }
 
 ValueId Draw::value(const Tensor& tensor, bool is_constant) {
+  is_constant |= !(kNumbers | kSmallIntegers | kBool).contains(tensor.dtype());  // No model takes the others.
   const bool is_flexible = !is_constant && chance(0.15);
   const ValueId id =
       declare({tensor.dtype(), is_flexible ? Shape::filled(tensor.rank(), kUnknownSize) : tensor.shape()});

@@ -12,9 +12,12 @@
 
 namespace milrun::golden {
 
-// The decisions behind one call. Any list gives a valid call, and smaller numbers give a simpler one, so a failure is
-// shrunk by lowering them.
-using Choices = std::vector<int64_t>;
+// What one call is made from.
+struct Choices {
+  // Any list gives a valid call, and smaller numbers give a simpler one, so a failure is shrunk by lowering them.
+  std::vector<int64_t> decisions;
+  uint64_t elements_seed = 0;
+};
 
 // A function that holds the op, and what to run it on. If it has no outputs, its last op has yet to get its results.
 struct OpCall {
@@ -63,7 +66,6 @@ class Draw {
   DType dtype(Name name);
   void fix_dtype(Name name, DType dtype) { dtypes_[std::string(name)] = dtype; }
   Tensor values(DType dtype, const Shape& shape, Values kind = Values::kAny);
-  // One decision stands for all of the elements.
   Tensor whole_numbers(DType dtype, const Shape& shape, int64_t low, int64_t high);
 
   // --- Arguments. Each may be a constant or computed, as far as MIL allows; one that equals its default may be left
@@ -96,13 +98,15 @@ class Draw {
 
  private:
   void start();
+  Random next_elements() { return Random(derive_seed(choices_.elements_seed, ++tensors_drawn_)); }
   int64_t decide(int64_t highest, int64_t fresh);
 
   const OpDef& def_;
   Random random_;
-  std::optional<Choices> repeated_;
+  std::optional<Integers> repeated_;
   Choices choices_;
   int64_t element_budget_ = 0;
+  uint64_t tensors_drawn_ = 0;
   std::map<std::string, DType, std::less<>> dtypes_;
   Function function_;
   std::vector<Argument> arguments_;

@@ -119,25 +119,30 @@ int64_t element_count(const OpCall& call) {
   return count;
 }
 
-// Lowers one decision at a time, for as long as that gives a simpler call that still fails.
+// Lowers one decision at a time, for as long as that gives a simpler call that still fails. A smaller tensor may lack
+// the element that was at fault, so each step is also tried with other elements.
 OpCall shrink(const OpDef& def, OpCall call, const std::function<bool(const OpCall&)>& fails) {
-  constexpr int64_t kLargestStepped = 64;
-  int attempts_left = 3000;
-  const auto lower = [&](size_t position, int64_t choice) {
+  constexpr int kSeedsTried = 16;
+  constexpr int64_t kCostOfCall = 500;  // In elements.
+  int64_t effort_left = 5'000'000;
+  const auto lower = [&](size_t position, int64_t decision) {
     Choices choices = call.choices;
-    choices[position] = choice;
-    OpCall simpler = generate(Draw(def, std::move(choices)));
-    if (--attempts_left < 0 || element_count(simpler) > element_count(call) || !fails(simpler)) return false;
-    call = std::move(simpler);
-    return true;
+    choices.decisions[position] = decision;
+    for (int i = 0; i < kSeedsTried && effort_left > 0; ++i, ++choices.elements_seed) {
+      OpCall simpler = generate(Draw(def, choices));
+      effort_left -= kCostOfCall + element_count(simpler);
+      if (element_count(simpler) > element_count(call)) return false;
+      if (!fails(simpler)) continue;
+      call = std::move(simpler);
+      return true;
+    }
+    return false;
   };
   for (bool changed = true; changed;) {
     changed = false;
-    for (size_t i = 0; i < call.choices.size(); ++i) {
-      const int64_t choice = call.choices[i];
-      if (choice == 0) continue;
-      changed |= lower(i, 0) || (choice > 1 && lower(i, choice / 2)) ||
-                 (choice > 2 && choice <= kLargestStepped && lower(i, choice - 1));
+    for (size_t i = 0; i < call.choices.decisions.size(); ++i) {
+      const int64_t now = call.choices.decisions[i];
+      changed |= (now > 0 && lower(i, 0)) || (now > 1 && lower(i, now / 2)) || (now > 2 && lower(i, now - 1));
     }
   }
   return call;

@@ -107,7 +107,7 @@ void non_maximum_suppression(Draw& d) {
     return d.since(kIos17) ? Shape{batch, width, count} : Shape{batch, count, width};
   };
   d.give("boxes", d.whole_numbers(d.dtype("boxes"), layout(4), d.pick({1, 0, -1}), 4));
-  d.data("scores", layout(d.integer(1, 3)), kModerate);
+  d.data("scores", layout(d.integer(1, 3)));
   d.number("iou_threshold", d.pick({0.0, 0.125, 0.25, 0.5, 1.0}));
   d.optional_data("score_threshold", {}, kModerate);
   d.number("max_boxes", d.integer(1, 8));

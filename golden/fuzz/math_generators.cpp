@@ -17,8 +17,7 @@ void give_epsilon(Draw& d) {
 // Serves every op whose parameters are x and some scalars.
 void pointwise(Draw& d) {
   d.data("x", d.shape(0, 5));
-  d.optional_data("alpha", {}, kModerate);
-  d.optional_data("beta", {}, kModerate);
+  for (const char* name : {"alpha", "beta"}) d.optional_data(name, {}, d.chance(0.2) ? kAny : kModerate);
   give_epsilon(d);
   d.word("mode", {"EXACT", "TANH_APPROXIMATION", "SIGMOID_APPROXIMATION"});
 }
@@ -111,6 +110,7 @@ void linear(Draw& d) {
 void matmul(Draw& d) {
   const Shape batch = batch_shape(d, 0, 2);
   const auto [rows, inner, columns] = product_sizes(d, std::max<int64_t>(batch.count(), 2));
+  const Draw::Name constant_one = d.pick({"y", "x"});
   const auto operand = [&](Draw::Name name, Draw::Name transposes, const Shape& matrix, int64_t length) {
     const Shape shape = d.chance(0.1)
                             ? Shape{length}
@@ -118,7 +118,7 @@ void matmul(Draw& d) {
     const Tensor values = d.values(d.dtype(name), shape);
     // The dtypes may differ only between a constant and a computed operand.
     if (d.dtype("x") == d.dtype("y")) return d.give(name, values);
-    d.refer(name, d.value(values, /*is_constant=*/name == "y"));
+    d.refer(name, d.value(values, /*is_constant=*/name == constant_one));
   };
   operand("x", "transpose_x", {rows, inner}, inner);
   operand("y", "transpose_y", {inner, columns}, inner);
@@ -262,7 +262,7 @@ Generator recurrent(int64_t gates) {
     const bool is_lstm = d.offers("initial_c");
     const bool two_ways =
         d.word("direction", {"forward", "reverse", is_lstm ? "bidirectional" : "forward"}) == "bidirectional";
-    const Shape x = {d.integer(1, 3), d.integer(1, 3), d.size(1, 33)};
+    const Shape x = {d.size(1, 4), d.size(0, 3), d.size(1, 33)};
     const int64_t hidden = d.size(1, 17);
     d.data("x", x, d.chance(0.2) ? kAny : kModerate);
     for (const char* name : {"initial_h", "initial_c"})

@@ -169,7 +169,8 @@ void sliding_windows(Draw& d) {
 // --- Layout.
 
 void reshape(Draw& d) {
-  const Shape x = give_x(d, 0, 5, 1);
+  const Shape x = give_x(d, 0);
+  if (x.count() == 0) return d.list("shape", Integers(x.rank(), 0));
   Shape target = Shape::filled(d.chance(0.5) ? std::max(x.rank(), 1) : d.integer(1, 5), 1);
   for (const int64_t size : x) target[d.integer(0, target.rank() - 1)] *= size;
   const int shift = x.rank() - target.rank();
@@ -282,11 +283,12 @@ void split(Draw& d) {
 
 void range_1d(Draw& d) {
   const DType dtype = d.dtype("start");
-  const double start = d.values(dtype, {}, kModerate).at(0);
+  const double start = d.values(dtype, {}, kModerate).at(0) * d.pick({1, 100});
   const double step = d.values(dtype, {}, kPositive).at(0) * d.pick({1, -1});
   d.number("start", start);
   d.number("step", step);
-  d.number("end", start + step * (d.shape(1, 1, 0, 100)[0] - d.pick({0.0, 0.5, 3.0})));
+  const double length = d.shape(1, 1)[0] - d.pick({0.0, 0.5, 3.0});
+  d.number("end", std::clamp(start + step * length, lowest_value(dtype), highest_value(dtype)));
 }
 
 void linspace(Draw& d) {

@@ -19,8 +19,7 @@ at::Tensor widened(const Tensor& tensor) {
   const int width = bit_width(tensor.dtype());
   if (width >= 8) return to_torch(tensor).to(is_float(tensor.dtype()) ? at::kDouble : at::kLong);
   const Tensor bytes(kUint8, {static_cast<int64_t>(tensor.size_bytes())}, tensor.storage());
-  const at::Tensor fields =
-      unpack_bits(widened(bytes), width, tensor.count()).reshape(Sizes(tensor.shape().begin(), tensor.shape().end()));
+  const at::Tensor fields = unpack_bits(widened(bytes), width, tensor.count()).reshape(sizes_of(tensor.shape()));
   return tensor.dtype() == kInt4 ? at::where(fields >= 8, fields - 16, fields) : fields;
 }
 
@@ -69,7 +68,7 @@ Shape element_shape(const List& list) {
 at::Tensor element_of(const List& list, int64_t position) {
   if (list.elements[position].defined()) return widened(list.elements[position]).to(at::kDouble);
   const Shape shape = element_shape(list);
-  return at::zeros(Sizes(shape.begin(), shape.end()), at::kDouble);
+  return at::zeros(sizes_of(shape), at::kDouble);
 }
 
 Expectations list_gather(Args a) {
@@ -102,6 +101,7 @@ Expectations read_state(Args a) {
 std::map<Name, Expectations (*)(Args)> container_rules() {
   return {
       {"classify", classify},
+      {"identity", [](Args a) { return only(a.call().datum("x")); }},
       {"list_gather", list_gather},
       {"list_length", [](Args a) { return only(Tensor::scalar(kInt32, list_of(a).elements.size())); }},
       {"list_read", [](Args a) { return only(from_torch(element_of(list_of(a), a.integer("index")))); }},
@@ -221,6 +221,10 @@ at::Tensor Arguments::underflows(const at::Tensor& intermediate) const {
 }
 
 at::Tensor magnitude(const at::Tensor& x) { return x.abs().nan_to_num_(0, 0, 0); }
+
+at::Tensor quotient(const at::Tensor& x, const at::Tensor& y, const char* integer_rounding) {
+  return x.is_floating_point() ? x / y : at::div(x, y.masked_fill(y == 0, 1), integer_rounding) * (y != 0);
+}
 
 at::Tensor unpack_bits(const at::Tensor& bytes, int64_t width, int64_t count) {
   const at::Tensor bits = bytes.reshape({-1, 1}).to(at::kByte).bitwise_right_shift(at::arange(8, at::kByte)) & 1;

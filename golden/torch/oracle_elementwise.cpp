@@ -67,20 +67,11 @@ Rules unary_rules() {
   };
 }
 
-// ATen refuses an integer division by zero, which milrun reads as giving 0.
-at::Tensor integer_quotient(const at::Tensor& x, const at::Tensor& y, const char* rounding) {
-  return at::div(x, y.masked_fill(y == 0, 1), rounding) * (y != 0);
-}
-
-at::Tensor real_div(const at::Tensor& x, const at::Tensor& y) {
-  return x.is_floating_point() ? x / y : integer_quotient(x, y, "trunc");
-}
-
 // Rounding the quotient may carry it over a whole number.
 Estimate floor_div(Args a) {
-  if (!a["x"].is_floating_point()) return integer_quotient(a["x"], a["y"], "floor");
-  const at::Tensor quotient = a["x"] / a["y"];
-  return {quotient.floor(), magnitude(a.rounded(quotient).floor() - quotient.floor())};
+  if (!a["x"].is_floating_point()) return quotient(a["x"], a["y"], "floor");
+  const at::Tensor ratio = a["x"] / a["y"];
+  return {ratio.floor(), magnitude(a.rounded(ratio).floor() - ratio.floor())};
 }
 
 at::Tensor mod(const at::Tensor& x, const at::Tensor& y) {
@@ -105,7 +96,7 @@ Rules binary_rules() {
       {"mul", exact_pair(at::mul)},
       {"not_equal", exact_pair(at::ne)},
       {"pow", [](Args a) { return a.near(at::pow(a["x"], a["y"])); }},
-      {"real_div", exact_pair(real_div)},
+      {"real_div", [](Args a) { return quotient(a["x"], a["y"]); }},
       {"sub", [](Args a) { return a["x"] - a["y"]; }},
   };
 }
@@ -215,7 +206,7 @@ Estimate log_sum_exp(Args a, const at::Tensor& rows) {
 }
 
 Estimate mean(Args a, const at::Tensor& rows) {
-  if (!rows.is_floating_point()) return integer_quotient(rows.sum(-1), at::full({}, rows.size(-1), at::kLong), "trunc");
+  if (!rows.is_floating_point()) return quotient(rows.sum(-1), at::full({}, rows.size(-1), at::kLong));
   return {rows.mean(-1), sum(a, rows).slack / std::max<int64_t>(rows.size(-1), 1) + a.error(rows.mean(-1))};
 }
 

@@ -84,8 +84,11 @@ class Arguments {
 };
 using Args = const Arguments&;
 
+inline Sizes sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 // The absolute value, with NaN and infinities as 0: they decide a result outright, and add no rounding error to it.
 at::Tensor magnitude(const at::Tensor& x);
+// Integers stay integers, and give 0 for a divisor of 0.
+at::Tensor quotient(const at::Tensor& x, const at::Tensor& y, const char* integer_rounding = "trunc");
 // The first `count` fields of a bit stream.
 at::Tensor unpack_bits(const at::Tensor& bytes, int64_t width, int64_t count);
 // A vector laid along one axis, to broadcast against a tensor of this rank. A scalar stays one.

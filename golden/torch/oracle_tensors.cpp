@@ -70,21 +70,15 @@ Rule gathering(Gather read) {
   return [read](Args a) { return read(a, a["x"], clamped); };
 }
 
-// Applies the updates in order. Each round takes the earliest update that is still due for each place.
-at::Tensor apply_in_order(at::Tensor data, at::Tensor places, at::Tensor updates, const std::string& mode) {
+// ATen has no dividing scatter. Each round takes the earliest divisor that is still due for each place.
+at::Tensor divide_in_order(at::Tensor data, at::Tensor places, at::Tensor divisors) {
   while (places.numel() > 0) {
     const at::Tensor order = at::arange(places.numel());
     const at::Tensor first = at::zeros(data.sizes(), at::kLong).scatter_reduce(0, places, order, "amin", false);
     const at::Tensor due = first.take(places) == order;
-    const at::Tensor old = data.take(places.masked_select(due));
-    const at::Tensor divisor = updates.masked_select(due);
-    const at::Tensor quotient = mode != "div" ? divisor
-                                : old.is_floating_point()
-                                    ? old / divisor
-                                    : at::div(old, divisor + (divisor == 0), "trunc") * (divisor != 0);
-    data = data.put(places.masked_select(due), quotient);
+    data = data.put(places.masked_select(due), quotient(data.take(places), divisors).masked_select(due));
     places = places.masked_select(~due);
-    updates = updates.masked_select(~due);
+    divisors = divisors.masked_select(~due);
   }
   return data;
 }
@@ -102,7 +96,7 @@ Estimate scatter_flat(Args a, const at::Tensor& data, const at::Tensor& places, 
   const bool adds = mode == "add" || mode == "sub";
   const at::Tensor value = adds            ? reduce(data, mode == "add" ? updates : -updates, "sum")
                            : mode == "mul" ? reduce(data, updates, "prod")
-                                           : apply_in_order(data, places, updates, mode);
+                                           : divide_in_order(data, places, updates);
   if (!data.is_floating_point()) return value;
 
   // One update is one correctly rounded operation. Only repeated indices bring slack.
@@ -113,8 +107,8 @@ Estimate scatter_flat(Args a, const at::Tensor& data, const at::Tensor& places, 
   return Estimate(value, a.error(total) * repeats.sqrt()).unless(a.overflows(extreme) & (repeats > 0));
 }
 
-// A scatter writes where the gather of the same form reads. An index is out of range if clamping changes it: reading
-// with such indices sent to the other end instead finds out which, with a spare cell for axes of size 1.
+// A scatter writes where the gather of the same form reads. Each indexed axis gets a spare cell, marked -1, to which
+// the indices that are out of range are sent.
 Rule scattering(Gather read) {
   return [read](Args a) {
     const at::Tensor data = a["data"];
@@ -210,7 +204,7 @@ at::Tensor reshape_like(Args a) {
   Sizes shape;
   for (int i = 0; i < a.call().count("ref_tensors"); ++i) {
     const auto setting = [&](Name name) { return a.all(name)[i].item<int64_t>(); };
-    const at::Tensor sizes = at::_shape_as_tensor(a.all("ref_tensors")[i]);
+    const at::Tensor sizes = at::tensor(sizes_of(a.call().shape("ref_tensors", i)));
     const at::Tensor part = sizes.slice(0, setting("begins"), setting("end_masks") != 0 ? INT32_MAX : setting("ends"));
     for (const at::Tensor& size : part.unbind()) shape.push_back(size.item<int64_t>());
   }
@@ -354,7 +348,7 @@ Rules tensor_rules() {
       {"gather", gathering(gather)},
       {"gather_along_axis", gathering(gather_along_axis)},
       {"gather_nd", gathering(gather_nd)},
-      {"identity", [](Args a) { return a["x"]; }},
+
       {"linspace", linspace},
       {"non_zero", [](Args a) { return a["x"].nonzero(); }},
       {"one_hot", one_hot},

@@ -35,14 +35,12 @@ TEST_P(EveryOp, MatchesLibtorchOnBothKernelSets) {
     ADD_FAILURE() << describe(failure);
 }
 
-// No rule's slack may be so wide that it hides a fault.
-TEST_P(EveryOp, FailsWhenOneElementIsOffByAThousandth) {
-  Tamper tamper(GetParam(), [](double value) { return value * 1.001; });
-  Tamper tamper_whole(GetParam(), [](double value) { return value == std::trunc(value) ? 1 - value : value * 1.001; });
-  const auto is_caught = [](Tamper& faulty) {
-    return !failures_of({.only = {GetParam()}, .calls = 30, .tamper = &faulty}).empty();
-  };
-  EXPECT_TRUE(is_caught(tamper) || is_caught(tamper_whole));
+// No rule's slack may be so wide that it hides a thousandth.
+TEST_P(EveryOp, FailsWhenOneElementIsWrong) {
+  const bool gives_small_integers = GetParam() == "quantize" || GetParam().starts_with("reduce_arg");
+  const bool has_slack = find_op(GetParam())->nature == Nature::kArithmetic && !gives_small_integers;
+  Tamper tamper(GetParam(), [=](double value) { return has_slack ? value * 1.001 : 1 - value; });
+  EXPECT_EQ(failures_of({.only = {GetParam()}, .calls = 30, .tamper = &tamper}).size(), 1);
 }
 
 TEST_P(EveryOp, IsDrawnInEveryOpsetWithEveryParameterAndDType) {
