@@ -54,7 +54,9 @@ class FunctionPrinter {
     text_ += "];";
   }
 
-  void print_arguments(const std::vector<Argument>& arguments) {
+  // By name, since their order in a package is arbitrary.
+  void print_arguments(std::vector<Argument> arguments) {
+    std::ranges::stable_sort(arguments, {}, &Argument::name);
     for (size_t i = 0; i < arguments.size(); ++i) {
       const bool is_first = i == 0 || arguments[i - 1].name != arguments[i].name;
       const bool is_last = i + 1 == arguments.size() || arguments[i + 1].name != arguments[i].name;
