@@ -5,7 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <csignal>
+#include <mutex>
+#include <set>
 #include <system_error>
 
 namespace milrun {
@@ -15,6 +19,14 @@ namespace fs = std::filesystem;
 
 void require_success(bool succeeded, std::string_view verb, const fs::path& path) {
   if (!succeeded) throw Error("cannot ", verb, " ", path.string(), ": ", std::generic_category().message(errno));
+}
+
+// Absolute, with links followed and no trailing slash.
+fs::path resolved(const fs::path& output) {
+  std::error_code error;
+  const fs::path path = fs::weakly_canonical(fs::absolute(output, error), error);
+  require(!error, "cannot write ", output.string(), ": ", error.message());
+  return path.has_filename() ? path : path.parent_path();
 }
 
 class Descriptor {
@@ -42,15 +54,49 @@ class Descriptor {
   int number_;
 };
 
+// While any of these lasts, a signal that would end the process waits, so that drafts can be removed first. A program
+// that handles the signal itself, as Python does, is left to it.
+class SignalHold {
+ public:
+  SignalHold() {
+    const std::scoped_lock lock(mutex);
+    if (holders++ == 0) replace_handlers(SIG_DFL, note);
+  }
+  ~SignalHold() {
+    const std::scoped_lock lock(mutex);
+    if (--holders > 0) return;
+    replace_handlers(note, SIG_DFL);
+    if (const int signal = pending.exchange(0)) std::raise(signal);
+  }
+  SignalHold(const SignalHold&) = delete;
+  SignalHold& operator=(const SignalHold&) = delete;
+
+  static bool is_interrupted() { return pending != 0; }
+
+ private:
+  // A file that grows past `ulimit -f` just fails to be written.
+  static void note(int signal) {
+    if (signal != SIGXFSZ) pending = signal;
+  }
+
+  static void replace_handlers(void (*from)(int), void (*to)(int)) {
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGXFSZ}) {
+      struct sigaction action{};
+      if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != from) continue;
+      action.sa_handler = to;
+      sigaction(signal, &action, nullptr);
+    }
+  }
+
+  static inline std::mutex mutex;
+  static inline int holders = 0;
+  static inline std::atomic<int> pending = 0;
+};
+
 // A hidden folder beside an output, in which the output is made and from which it is moved into place.
 class Staging {
  public:
-  explicit Staging(const fs::path& output) {
-    std::error_code error;
-    // A link keeps pointing at the output.
-    target_ = fs::weakly_canonical(fs::absolute(output), error);
-    require(!error, "cannot write ", output.string(), ": ", error.message());
-    if (!target_.has_filename()) target_ = target_.parent_path();
+  explicit Staging(const fs::path& output) : target_(resolved(output)) {
     std::string pattern = target_.parent_path() / ".milrun-XXXXXX";
     require_success(mkdtemp(pattern.data()) != nullptr, "write", output);
     folder_ = pattern;
@@ -62,16 +108,38 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
-  const fs::path& target() const { return target_; }
   fs::path draft() const { return folder_ / "new"; }
-  fs::path earlier() const { return folder_ / "old"; }
+
+  // A file takes the place of a file at once. A folder must first move the earlier one aside.
+  void commit() const {
+    require(!SignalHold::is_interrupted(), "interrupted");
+    const fs::path aside = folder_ / "old";
+    std::error_code ignored;
+    const bool moved_aside = fs::is_directory(draft(), ignored) && fs::is_directory(target_, ignored) &&
+                             rename(target_.c_str(), aside.c_str()) == 0;
+    if (rename(draft().c_str(), target_.c_str()) == 0) return;
+    const int cause = errno;
+    if (moved_aside) rename(aside.c_str(), target_.c_str());
+    errno = cause;
+    require_success(false, "write", target_);
+  }
 
  private:
+  SignalHold hold_;
   fs::path target_;
   fs::path folder_;
 };
 
-bool move_entry(const fs::path& from, const fs::path& to) { return rename(from.c_str(), to.c_str()) == 0; }
+// Whether `path`, which need not exist, is `place` or lies in it, by whatever links.
+bool is_within(const fs::path& path, const fs::path& place) {
+  std::error_code ignored;
+  if (!fs::is_directory(place, ignored))
+    return fs::is_regular_file(place, ignored) && fs::equivalent(path, place, ignored);
+  for (fs::path part = resolved(path); part.has_relative_path(); part = part.parent_path()) {
+    if (fs::equivalent(part, place, ignored)) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -104,23 +172,30 @@ void write_file(const fs::path& path, std::string_view contents) {
   const Descriptor file(staging.draft(), O_WRONLY | O_CREAT | O_EXCL);
   require_success(file.is_open() && file.write_all(contents) && fsync(file.number()) == 0, "write", path);
   if (exists) fchmod(file.number(), earlier.st_mode);
-  require_success(move_entry(staging.draft(), staging.target()), "write", path);
+  staging.commit();
 }
 
 void write_folder(const fs::path& path, const std::function<void(const fs::path&)>& fill) {
   const Staging staging(path);
   try {
-    require(!fs::is_regular_file(staging.target()), "cannot write the folder ", path.string(), ": it is a file");
     fs::create_directory(staging.draft());
     fill(staging.draft());
   } catch (const fs::filesystem_error& error) {
     throw Error("cannot write ", path.string(), ": ", error.code().message());
   }
-  const bool had_earlier = move_entry(staging.target(), staging.earlier());
-  if (move_entry(staging.draft(), staging.target())) return;
-  const int cause = errno;
-  if (had_earlier) move_entry(staging.earlier(), staging.target());
-  throw Error("cannot write ", path.string(), ": ", std::generic_category().message(cause));
+  staging.commit();
+}
+
+void require_separate(const std::vector<fs::path>& outputs, const std::vector<fs::path>& inputs) {
+  std::set<fs::path> files;
+  for (const fs::path& output : outputs) {
+    if (std::error_code ignored; output.empty() || fs::is_other(output, ignored)) continue;
+    require(files.insert(resolved(output)).second, "two outputs would go to ", output.string());
+    for (const fs::path& input : inputs) {
+      require(input.empty() || (!is_within(output, input) && !is_within(input, output)), "writing ", output.string(),
+              " would change ", input.string(), ", which is also an input; choose another path");
+    }
+  }
 }
 
 }  // namespace milrun

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -20,10 +21,15 @@ struct Bytes {
 Bytes map_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path);
 
-// Outputs are whole or absent: on any failure, whatever was at `path` stays.
+// Outputs are whole or absent: on any failure or an interrupt, whatever was at `path` stays.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 // `fill` gets an empty folder, which then takes the place of `path`.
 void write_folder(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& fill);
+
+// Refuses an output that is one of the inputs, lies in one or holds one, and two outputs that are the same. Empty paths
+// are passed over.
+void require_separate(const std::vector<std::filesystem::path>& outputs,
+                      const std::vector<std::filesystem::path>& inputs);
 
 // Runs `work`, and puts `place` in front of what it refuses.
 template <class Work>

@@ -52,10 +52,17 @@ class ModelFinder {
               "it is a PyTorch file, not a Core ML model; a source model goes after --torch");
       fs::path prefix;
       const auto ends_at_model = [&](const fs::path& part) { return has_model_extension(prefix /= part); };
-      if (std::ranges::any_of(file, ends_at_model)) models.insert(prefix);
+      if (file.filename() == "Manifest.json" || file.filename() == "coremldata.bin") {
+        models.insert(file.parent_path());
+      } else if (std::ranges::any_of(file, ends_at_model)) {
+        models.insert(prefix);
+      }
     }
-    const bool is_bare = container_.has_file("Manifest.json") || container_.has_file("coremldata.bin");
-    if (is_bare) return read_folder("");
+    // Sorted, a model comes just before its own parts.
+    const auto is_part_of_first = [&](const fs::path& other) {
+      return &other != &*models.begin() && std::ranges::mismatch(*models.begin(), other).in1 == models.begin()->end();
+    };
+    std::erase_if(models, is_part_of_first);
     require(!models.empty(), "it is a zip archive that holds no model",
             !files.empty() && files[0].extension() == ".npy" ? ", but arrays; those go after --inputs" : "");
     require(models.size() == 1, "it is a zip archive of several models (", join(models), "); unpack it and name one");

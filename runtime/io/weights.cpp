@@ -58,7 +58,7 @@ T read_at(std::string_view file, uint64_t offset) {
 }
 
 Tensor read_blob(const Bytes& file, uint64_t offset, DType dtype, const Shape& shape) {
-  if (kind_of(file.view) == FileKind::kEmpty || read_at<FileHeader>(file.view, 0).version != kFormatVersion) {
+  if (file.view.size() < sizeof(FileHeader) || read_at<FileHeader>(file.view, 0).version != kFormatVersion) {
     throw Error(wrong_kind(file.view, "a weight file"));
   }
   const auto record = read_at<Record>(file.view, offset);

@@ -46,15 +46,34 @@ void check_while_loop(const Call& c) {
   require(verdict.is_tensor() && verdict.dtype == kBool, "the condition gives ", verdict, ", but must give a bool");
 }
 
+// Counts the iterations of a loop together with those of the loops inside it, which would otherwise multiply.
+class IterationCount {
+ public:
+  IterationCount() {
+    if (open_loops++ == 0) iterations = 0;
+  }
+  ~IterationCount() { --open_loops; }
+  IterationCount(const IterationCount&) = delete;
+  IterationCount& operator=(const IterationCount&) = delete;
+
+  void add_one() {
+    require(++iterations <= limits().loop_iterations, "the loop has not ended within the limit of ",
+            limits().loop_iterations, " iterations; if it does end, raise --max-loop-iterations");
+  }
+
+ private:
+  static inline thread_local int open_loops = 0;
+  static inline thread_local int64_t iterations = 0;
+};
+
 void run_while_loop(Call& c) {
   std::vector<Datum> variables;
   for (const Call::Operand& operand : c.operands()) variables.push_back(*operand.datum);
-  for (int64_t turns = 0;; ++turns) {
+  for (IterationCount count;;) {
     const Tensor verdict = std::get<Tensor>(c.context().run_block(c.op().blocks[0], variables)[0]);
     require(verdict.count() == 1, "the condition must give one bool, but gave shape ", verdict.shape());
     if (verdict.at(0) == 0) break;
-    require(turns < limits().loop_iterations, "the loop has not ended after ", turns,
-            " iterations; if it does end, raise the limit on loop iterations");
+    count.add_one();
     variables = c.context().run_block(c.op().blocks[1], std::move(variables));
   }
   c.results() = std::move(variables);
