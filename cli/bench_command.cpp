@@ -83,6 +83,7 @@ nlohmann::ordered_json slowest_first(Session& session, const Features& inputs) {
 }
 
 int bench(const BenchFlags& flags) {
+  flags.model.protect_from({flags.json});
   const Clock::time_point start = Clock::now();
   const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), flags.options.plan);
   Session session(plan, {flags.options.threads, flags.options.seed});

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "golden/cases.h"
 #include "golden/torch_module.h"
 #include "runtime/io/arrays.h"
@@ -23,6 +24,24 @@ void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, std:
   command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names))->default_str(names.front());
 }
 
+void add_limit_flags(CLI::App& command) {
+  const auto add_size = [&](const std::string& flag, uint64_t& bytes, const std::string& help) {
+    command.add_option(flag, bytes, help)->transform(CLI::AsSizeValue(false))->option_text("SIZE")->group("Limits");
+  };
+  add_size("--max-tensor-size", limits().tensor_bytes, "The largest tensor, such as 500MB (default: 16GB)");
+  add_size("--max-memory", limits().memory_bytes, "All tensors together (default: the memory available)");
+  add_size("--max-unpacked-size", limits().unpacked_bytes, "What one archive may unpack to (default: half of that)");
+  // Each level takes some of the stack.
+  command.add_option("--max-nesting", limits().nesting, "The depth of blocks, pipelines and brackets")
+      ->check(CLI::Range(1, 1000))
+      ->capture_default_str()
+      ->group("Limits");
+  command.add_option("--max-loop-iterations", limits().loop_iterations, "Of one loop, with the loops inside it")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str()
+      ->group("Limits");
+}
+
 }  // namespace
 
 void add_shared_flags(CLI::App& command, golden::ParityOptions& options) {
@@ -34,6 +53,18 @@ void add_shared_flags(CLI::App& command, golden::ParityOptions& options) {
       ->check(CLI::Range(1, 1024));
   command.add_option("--function", options.plan.function, "The function of a multifunction model");
   command.add_option("--seed", options.seed, "For drawn inputs, random ops and noise")->capture_default_str();
+  add_limit_flags(command);
+}
+
+void add_torch_library_flag(CLI::App& command, std::vector<std::filesystem::path>& loaded) {
+  const auto load = [&loaded](const std::vector<std::string>& files) {
+    for (const std::string& file : files) golden::load_torch_library(loaded.emplace_back(file));
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--torch-library", load, "A library of ops that the source needs, such as torchvision/_C.so")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
 }
 
 void add_verdict_flags(CLI::App& command, golden::ParityOptions& options) {
@@ -80,6 +111,22 @@ golden::Steps ModelFlags::read_steps(const Function& function) const {
   return steps;
 }
 
+void ModelFlags::protect_from(const std::vector<std::filesystem::path>& outputs,
+                              std::vector<std::filesystem::path> other) const {
+  other.push_back(model);
+  other.insert(other.end(), archives.begin(), archives.end());
+  for (const std::string& assignment : single_inputs) other.emplace_back(assignment.substr(assignment.find('=') + 1));
+  require_separate(outputs, other);
+}
+
+std::vector<std::filesystem::path> SourceFlags::files(size_t steps) const {
+  std::vector<std::filesystem::path> all = expected;
+  for (size_t step = 1; expected.size() == 1 && step < steps; ++step)
+    all.push_back(golden::step_path(expected[0], step));
+  all.push_back(torch);
+  return all;
+}
+
 void SourceFlags::add_to(CLI::App& command) {
   CLI::Option* script =
       command.add_option("--torch", torch, "The TorchScript source. It is code: use only one that you trust");
@@ -90,6 +137,7 @@ void SourceFlags::add_to(CLI::App& command) {
       ->allow_extra_args(false)
       ->type_name("OUT.npz")
       ->excludes(script);
+  add_torch_library_flag(command, libraries);
 }
 
 std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, golden::ParityOptions& options) const {

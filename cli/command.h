@@ -23,8 +23,10 @@ Action add_bench(CLI::App& command);
 Action add_ops(CLI::App& command);
 Action add_fuzz(CLI::App& command);
 
-// --precision, --kernels, --threads, --function and --seed, which every command takes.
+// --precision, --kernels, --threads, --function, --seed and the limits, which every command takes.
 void add_shared_flags(CLI::App& command, golden::ParityOptions& options);
+// --torch-library, which loads each library as it is parsed, and notes it in `loaded`.
+void add_torch_library_flag(CLI::App& command, std::vector<std::filesystem::path>& loaded);
 // --budget, --atol and --rtol.
 void add_verdict_flags(CLI::App& command, golden::ParityOptions& options);
 
@@ -33,6 +35,9 @@ struct ModelFlags {
   void add_to(CLI::App& command);
   // Empty if no input was given.
   golden::Steps read_steps(const Function& function) const;
+  // Refuses to write `outputs` over the model, its inputs or the `other` files that the command reads.
+  void protect_from(const std::vector<std::filesystem::path>& outputs,
+                    std::vector<std::filesystem::path> other = {}) const;
 
   std::filesystem::path model;
   std::vector<std::filesystem::path> archives;
@@ -46,7 +51,11 @@ struct SourceFlags {
   std::unique_ptr<golden::SourceModel> open(size_t steps, golden::ParityOptions& options) const;
   std::string name() const { return torch.empty() ? expected.empty() ? "" : expected[0].string() : torch.string(); }
 
+  // All that `open` reads for so many steps.
+  std::vector<std::filesystem::path> files(size_t steps) const;
+
   std::filesystem::path torch;
+  std::vector<std::filesystem::path> libraries;
   std::vector<std::filesystem::path> expected;
 };
 

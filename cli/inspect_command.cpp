@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <iostream>
 #include <map>
 
@@ -5,6 +7,7 @@
 #include "cli/command.h"
 #include "golden/quoting.h"
 #include "runtime/exec/inputs.h"
+#include "runtime/io/files.h"
 #include "runtime/io/mil_text.h"
 #include "runtime/io/model.h"
 
@@ -13,6 +16,7 @@ namespace {
 
 struct InspectFlags {
   std::filesystem::path model;
+  std::filesystem::path output;
   golden::ParityOptions options;
 };
 
@@ -61,7 +65,26 @@ void count_ops(std::ostream& out, const Function& function) {
   for (const auto& [type, count] : counts) out << "  " << type << ": " << count << '\n';
 }
 
+// So that all of the output is a MIL text.
+std::string as_comment(const std::string& summary) {
+  std::istringstream lines(golden::printable(summary));
+  std::string comment;
+  for (std::string line; std::getline(lines, line);) comment += line.empty() ? "\n" : "// " + line + '\n';
+  return comment;
+}
+
+// Nobody reads weights on a terminal, and a large model's would flood a pipe.
+bool is_too_long_to_show(const Program& program) {
+  constexpr int64_t kMostElements = 4'000'000;
+  int64_t elements = 0;
+  for (const Function& function : program.functions) {
+    for (const Value& value : function.values) elements += value.constant.defined() ? value.constant.count() : 0;
+  }
+  return isatty(STDOUT_FILENO) != 0 || elements > kMostElements;
+}
+
 int inspect(const InspectFlags& flags) {
+  require_separate({flags.output}, {flags.model});
   const std::shared_ptr<const Program> program = load_model(flags.model);
   const std::string& chosen = flags.options.plan.function;
   std::ostringstream out;
@@ -75,8 +98,13 @@ int inspect(const InspectFlags& flags) {
     count_ops(out, function);
     out << '\n';
   }
-  out << print_program(*program, {.most_elements = 16});
-  std::cout << golden::printable(out.str());
+  if (!flags.output.empty()) {
+    write_file(flags.output, as_comment(out.str()) + print_program(*program));
+    return 0;
+  }
+  std::cout << as_comment(out.str()) << print_program(*program, {is_too_long_to_show(*program) ? 16 : INT64_MAX})
+            << std::flush;
+  require(std::cout.good(), "cannot write all of the program to the standard output");
   return 0;
 }
 
@@ -85,6 +113,8 @@ int inspect(const InspectFlags& flags) {
 Action add_inspect(CLI::App& command) {
   const auto flags = std::make_shared<InspectFlags>();
   command.add_option("MODEL", flags->model, "The Core ML model")->required();
+  command.add_option("--output", flags->output, "Write it all to a file, with every constant in full, to edit and run")
+      ->type_name("FILE.mil");
   add_shared_flags(command, flags->options);
   return [flags] { return inspect(*flags); };
 }

@@ -33,6 +33,7 @@ std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>&
   const golden::ParityOptions defaults;
   std::string command = "milrun parity " + path_word(flags.model.model);
   if (!flags.source.torch.empty()) command += " --torch " + path_word(flags.source.torch);
+  for (const fs::path& library : flags.source.libraries) command += " --torch-library " + path_word(library);
   for (const fs::path& expected : flags.source.expected) command += " --expected " + path_word(expected);
   for (const fs::path& archive : archives) command += " --inputs " + path_word(archive);
   for (const std::string& input : flags.model.single_inputs) command += " --input " + quote_for_shell(input);
@@ -84,6 +85,8 @@ golden::Report judge_model(const ParityFlags& flags) try {
 }
 
 int check_model(const ParityFlags& flags) {
+  flags.model.protect_from({flags.reports.json, flags.reports.junit, flags.reports.html, flags.failing_inputs},
+                           flags.source.files(flags.model.archives.size()));
   golden::Report report = judge_model(flags);
   report.model = flags.model.model.string();
   report.source = flags.source.name();

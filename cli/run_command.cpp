@@ -28,6 +28,9 @@ void write_outputs(const Function& function, const std::filesystem::path& path, 
 }
 
 int run_model(const RunFlags& flags) {
+  std::vector<std::filesystem::path> files = {flags.output};
+  while (files.size() < flags.model.archives.size()) files.push_back(golden::step_path(flags.output, files.size()));
+  flags.model.protect_from(files);
   const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), flags.options.plan);
   golden::Steps inputs = flags.model.read_steps(plan->function());
   if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.seed));
@@ -42,7 +45,7 @@ int run_model(const RunFlags& flags) {
   }
   // Only now, so that a step which fails leaves no file from an earlier one.
   for (size_t step = 0; step < outputs.size(); ++step) {
-    write_outputs(plan->function(), golden::step_path(flags.output, step), outputs[step]);
+    write_outputs(plan->function(), files[step], outputs[step]);
   }
   for (const golden::Warning& warning : open.warnings()) {
     std::cerr << golden::printable(str("warning: '", warning.op, "': ", warning.message)) << '\n';

@@ -6,6 +6,7 @@
 #include "golden/quoting.h"
 #include "golden/suite.h"
 #include "golden/wording.h"
+#include "runtime/io/files.h"
 
 namespace milrun::cli {
 namespace {
@@ -15,6 +16,7 @@ namespace fs = std::filesystem;
 struct TestFlags {
   std::vector<fs::path> folders;
   std::vector<size_t> shard;
+  std::vector<fs::path> torch_libraries;
   bool verbose = false;
   golden::SuiteOptions suite;
   ReportFlags reports;
@@ -40,8 +42,23 @@ std::string describe(const golden::CaseResult& result, bool verbose) {
   return verbose ? notes + result.text : notes;
 }
 
+// A report may go into a case's folder, but not over what the case is made of.
+void protect_cases(const std::vector<fs::path>& cases, const ReportFlags& reports) {
+  if (reports.json.empty() && reports.junit.empty() && reports.html.empty()) return;
+  std::vector<fs::path> inputs;
+  for (const fs::path& folder : cases) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      const std::string name = entry.path().filename();
+      if (name.starts_with("model.") || name.ends_with(".npz") || name == "case.json" || name == "source.json")
+        inputs.push_back(entry);
+    }
+  }
+  require_separate({reports.json, reports.junit, reports.html}, inputs);
+}
+
 int run_cases(TestFlags flags) {
   std::vector<fs::path> cases = golden::find_cases(flags.folders);
+  protect_cases(cases, flags.reports);
   if (!flags.shard.empty()) cases = shard_of(cases, flags.shard[0], flags.shard[1]);
   if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.threads == 0) flags.options.threads = 1;
 
@@ -80,6 +97,7 @@ Action add_test(CLI::App& command) {
       ->capture_default_str();
   command.add_flag("--ops", flags->options.check_ops, "Also check each op's kernel against libtorch");
   command.add_flag("--verbose", flags->verbose, "Print the report of every case");
+  add_torch_library_flag(command, flags->torch_libraries);
   add_verdict_flags(command, flags->options);
   flags->reports.add_to(command);
   add_shared_flags(command, flags->options);

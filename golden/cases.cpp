@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "golden/public_files.h"
 #include "golden/torch_module.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
@@ -24,7 +25,7 @@ Steps read_steps(const fs::path& first, const Read& read) {
 }
 
 Report judge_case(const fs::path& folder, ParityOptions options) try {
-  const std::shared_ptr<const Program> program = load_model(folder / "model.mlpackage");
+  const std::shared_ptr<const Program> program = load_model(model_in(folder));
   const Function& function = program->function(options.plan.function);
   const Steps inputs =
       read_steps(folder / "inputs.npz", [&](const fs::path& file) { return read_inputs(function, file); });
@@ -87,7 +88,24 @@ void run_labelled_case(const fs::path& folder, ParityOptions options, CaseResult
   result.problem = disagreement(labels, report);
 }
 
-bool is_case(const fs::path& folder) { return fs::exists(folder / "case.json"); }
+// A file as someone published it, which either runs or is refused.
+void run_public_case(const fs::path& folder, const ParityOptions& options, CaseResult& result) {
+  const std::vector<std::string> expect = label(Json::parse(read_file(folder / "source.json")), "expect");
+  const bool should_run = join(expect) == "runs";
+  require(should_run || join(expect) == "refused", "'expect' in source.json must be 'runs' or 'refused'");
+  model_in(folder);  // A model that is not there has not been refused.
+  try {
+    const std::string difference = run_public_file(folder, options);
+    result.verdict = name_of(difference.empty() ? Verdict::kPass : Verdict::kFail);
+    result.problem = should_run ? difference : "it runs, but should be refused";
+  } catch (const Error& error) {
+    result.verdict = name_of(Verdict::kError);
+    result.text = str(error.what(), '\n');
+    if (should_run) result.problem = "it is refused, but should run";
+  }
+}
+
+bool is_case(const fs::path& folder) { return fs::exists(folder / "case.json") || fs::exists(folder / "source.json"); }
 
 void collect_cases(const fs::path& folder, std::vector<fs::path>& cases) {
   if (is_case(folder)) return cases.push_back(folder);
@@ -117,7 +135,11 @@ CaseResult run_case(const fs::path& folder, const ParityOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   CaseResult result{.name = folder.string()};
   try {
-    run_labelled_case(folder, options, result);
+    if (fs::exists(folder / "case.json")) {
+      run_labelled_case(folder, options, result);
+    } else {
+      run_public_case(folder, options, result);
+    }
   } catch (const Json::exception& error) {
     result.problem = str("its labels cannot be read: ", error.what());
   } catch (const std::exception& error) {

@@ -25,6 +25,12 @@ TorchModule& torch_module() {
   return *kModule;
 }
 
+void load_torch_library(const std::filesystem::path& file) {
+  torch_module();  // So that the library finds this libtorch, and loads no other.
+  if (dlopen(std::filesystem::absolute(file).c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr) return;
+  throw Error("cannot load the op library: ", dlerror(), "; it must be built for the libtorch that milrun uses");
+}
+
 void use_torch(ParityOptions& options) {
   options.oracle = &torch_module().oracle();
   if (options.threads > 0) torch_module().set_threads(options.threads);

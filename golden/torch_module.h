@@ -22,6 +22,9 @@ class TorchModule {
 // Loads the module from beside the milrun library, on first use.
 TorchModule& torch_module();
 
+// Loads a shared library that adds ops to libtorch, such as torchvision's. It is code, and runs at once.
+void load_torch_library(const std::filesystem::path& file);
+
 // Gives `options` the oracle, and libtorch their thread count.
 void use_torch(ParityOptions& options);
 

@@ -8,6 +8,7 @@
 #include <torch/csrc/jit/serialization/import_read.h>
 
 #include "base/error.h"
+#include "golden/source_files.h"
 #include "golden/torch/graph_walker.h"
 #include "golden/torch/tensors.h"
 
@@ -225,7 +226,7 @@ std::unique_ptr<SourceModel> open_torchscript(const std::filesystem::path& file)
   try {
     return std::make_unique<TorchScript>(file);
   } catch (const std::exception& error) {
-    throw Error(file.string(), " is not a TorchScript module, as torch.jit.save writes it: ", cause_of(error));
+    throw Error(file.string(), ": ", why_no_torchscript(file, cause_of(error)));
   }
 }
 

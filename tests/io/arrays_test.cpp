@@ -33,7 +33,9 @@ TEST(Arrays, EveryLayoutThatNumpyWrites) {
 TEST(Arrays, WrittenAsNumpyWritesThem) {
   EXPECT_EQ(encode_npy(Tensor::scalar(kFp64, 3)), read_file(fixture("scalar.npy")));
   const ScratchFolder scratch;
-  const List list{{f32({1}), Tensor(), f32({3})}};
+  List list;
+  list.elements.set(0, f32({1}));
+  list.elements.set(2, f32({3}));
   write_npz(scratch / "a.npz", {{"z/é", Tensor::of(kInt4, {2}, {-8, 7})}, {"empty", iota({0, 2})}, {"list", list}});
   const Features read = read_npz(scratch / "a.npz");
   ASSERT_EQ(read.size(), 4);

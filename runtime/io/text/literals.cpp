@@ -69,8 +69,8 @@ class ElementReader {
   Tensor read() && {
     const Token start = lexer_.peek();
     if (start.text == "...") {
-      throw lexer_.error_at(start,
-                            "this constant was left out when the program was printed; print it again into a file");
+      throw lexer_.error_at(
+          start, "this constant was left out when the program was printed; print it with `milrun inspect --output`");
     }
     // Each element takes a character at least, so a short text cannot ask for much memory.
     if (std::cmp_greater(shape_.checked_count(), lexer_.bytes_left())) throw wrong_count(start, shape_.count());
