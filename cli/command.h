@@ -19,6 +19,7 @@ Action add_run(CLI::App& command);
 Action add_inspect(CLI::App& command);
 Action add_parity(CLI::App& command);
 Action add_test(CLI::App& command);
+Action add_reduce(CLI::App& command);
 Action add_bench(CLI::App& command);
 Action add_ops(CLI::App& command);
 Action add_fuzz(CLI::App& command);

@@ -61,6 +61,8 @@ OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread
   double largest_ratio = 0;
   OutputReport report = compare(target, exact, [&](int64_t i, double value) {
     const double wanted = expected.values()[i];
+    // A constant that rounding made short gets no noise, and shows wherever it is merely copied.
+    if (!target.is_discrete() && value != 0 && value == round_to(wanted, kFp16) && std::isfinite(value)) return 0.0;
     const double own_rounding = std::isfinite(wanted) ? ulp(wanted, source_rounding) / 2 : 0;
     const double noise = spread.noise(i) + expected.own_error(i) / kNoiseLimit + own_rounding;
     const double ratio = times_over(expected.distance_to(i, value), target.is_discrete() ? spread.noise(i) : noise);

@@ -1,6 +1,6 @@
 #include "golden/parity.h"
 
-#include "golden/diagnosis.h"
+#include "golden/locate/diagnosis.h"
 #include "golden/op_check.h"
 #include "golden/trials.h"
 #include "golden/verdict.h"

@@ -71,7 +71,10 @@ Json op_json(const OpReport& op) {
 }
 
 Json source_op_json(const SourceOp& op) {
-  return {{"name", op.name}, {"file", text_or_null(op.file)}, {"line", op.line > 0 ? Json(op.line) : Json()}};
+  return {{"name", op.name},
+          {"module", text_or_null(op.module)},
+          {"file", text_or_null(op.file)},
+          {"line", op.line > 0 ? Json(op.line) : Json()}};
 }
 
 Json kernels_json(const KernelReport& kernels) {

@@ -198,7 +198,7 @@ class Judge {
     const OutputReport& wrong = first_wrong(sameness.outputs);
     const double ratio = wrong.noise_ratio.value_or(INFINITY);
     fail(Kind::kLogic, str(named(wrong), " is wrong even in exact arithmetic",
-                           std::isfinite(ratio) ? str(", by ", rounded(ratio), " times its rounding noise") : "",
+                           ratio < 1e5 ? str(", by ", rounded(ratio), " times its rounding noise") : "",
                            result_.compression ? ", and by more than compression explains" : ""));
     return false;
   }

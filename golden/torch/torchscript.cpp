@@ -112,6 +112,11 @@ Features flatten(const IValue& result) {
   return outputs;
 }
 
+// A verdict runs the source many times, and what libtorch has to say about its ops is not about the conversion.
+struct NoWarnings : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
 class TorchScript : public SourceModel {
  public:
   explicit TorchScript(const std::filesystem::path& file)
@@ -185,6 +190,8 @@ class TorchScript : public SourceModel {
   template <class Forward>
   Steps run_steps(const Steps& inputs, const Forward& forward) const {
     const at::NoGradGuard no_gradients;
+    NoWarnings silence;
+    const c10::WarningUtils::WarningHandlerGuard no_warnings(&silence);
     const jit::GraphOptimizerEnabledGuard no_fusion(false);
     Steps outputs;
     for (const Features& step : inputs) outputs.push_back(flatten(forward(arguments(step))));

@@ -1,0 +1,69 @@
+#include "golden/locate/damage.h"
+
+#include <cmath>
+
+#include "golden/wording.h"
+
+namespace milrun::golden {
+
+Damage::Damage(const ProgramTrace& trace)
+    : trace_(trace), errors_(trace.size()), overflowed_(trace.size()), peaks_(trace.size()) {
+  trace.replay("measuring each op's error", trace.subject().options().plan.precision,
+               [&](int node, const Tensor& value) {
+                 const Sketch sketch(value);
+                 errors_[node] = relative_gap(sketch, trace[node].exact);
+                 overflowed_[node] = sketch.non_finite > trace[node].exact.non_finite;
+                 peaks_[node] = sketch.peak;
+               });
+}
+
+bool Damage::is_over_budget(int node) const { return errors_[node] > trace_.subject().options().budget; }
+
+bool Damage::changes_whole_numbers(int node) const {
+  return trace_[node].exact.is_whole && errors_[node] > 0 && trace_[node].exact.peak < 0x1p31;
+}
+
+std::optional<Damage::Entry> Damage::entry() const {
+  const std::vector<int> ends = trace_.wrong_outputs();
+  if (ends.empty()) return std::nullopt;
+  // Damage that a later op hides, as a softmax does that of its mask, is not the cause.
+  const auto is_damaged = [&](int node) { return is_over_budget(node) || changes_whole_numbers(node); };
+  const std::vector<int> chain = reach_back(trace_, ends, is_damaged);
+  int node = chain.front();
+
+  const std::vector<int> upstream = reach_back(trace_, {node}, [&](int n) { return errors_[n] > 0; });
+  const auto step_up_to = [&](const std::vector<int>& nodes, const auto& is_cause) {
+    if (const auto found = std::ranges::find_if(nodes, is_cause); found != nodes.end()) node = *found;
+  };
+  if (trace_.judgement().kind == Kind::kOverflow &&
+      std::ranges::none_of(chain, [&](int n) { return overflowed_[n]; })) {
+    step_up_to(upstream, [&](int n) { return overflowed_[n]; });
+  } else if (!overflowed_[node]) {
+    step_up_to(upstream, [&](int n) { return changes_whole_numbers(n); });
+  }
+  return trace_[node].op != nullptr ? std::optional(Entry{node, explain(node)}) : std::nullopt;
+}
+
+std::string Damage::explain(int node) const {
+  const Sketch& exact = trace_[node].exact;
+  const DType dtype = trace_.function()[trace_[node].id].type.dtype;
+  if (overflowed_[node]) {
+    if (exact.peak < highest_value(dtype)) return "an infinity or NaN arises here that fp64 does not have";
+    return str("its result reaches ", rounded(exact.peak), ", and ", dtype, " ends at ", rounded(highest_value(dtype)));
+  }
+  if (is_float(dtype) && changes_whole_numbers(node) && ulp(exact.peak, dtype) > 1) {
+    return str("it holds whole numbers up to ", precise(exact.peak), ", and ", dtype, " has every one only up to ",
+               precise(2 / ulp(1, dtype)));
+  }
+  if (!is_float(dtype)) return "rounding upstream changes an integer or a decision here";
+  if (exact.peak < ulp(0, dtype) / ulp(1, dtype)) {
+    return str("its result, at most ", rounded(exact.peak), ", underflows ", dtype,
+               peaks_[node] == 0 ? " to zero" : "");
+  }
+  double inherited = 0;
+  for (const int argument : trace_[node].arguments) inherited = std::max(inherited, errors_[argument]);
+  return str("the error grows here from ", percent(inherited), " to ", percent(errors_[node]),
+             " of the largest magnitude");
+}
+
+}  // namespace milrun::golden

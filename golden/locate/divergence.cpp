@@ -1,0 +1,216 @@
+#include "golden/locate/divergence.h"
+
+#include <cmath>
+#include <set>
+
+namespace milrun::golden {
+namespace {
+
+// Bounds on the search, which costs a run per guess.
+constexpr size_t kMostSourceValues = 24;
+constexpr size_t kNearestProgramValues = 32;
+constexpr int kMostGuesses = 160;
+constexpr int kOpsToConfirmIn = 96;
+
+bool contains(const std::vector<int>& sorted, int node) { return std::ranges::binary_search(sorted, node); }
+
+double similarity(const Sketch& a, const Sketch& b) {
+  double shared = 0;
+  double a_squares = 0;
+  double b_squares = 0;
+  for (size_t i = 0; i < std::min(a.sums.size(), b.sums.size()); ++i) {
+    if (!std::isfinite(a.sums[i] * b.sums[i])) continue;
+    shared += a.sums[i] * b.sums[i];
+    a_squares += a.sums[i] * a.sums[i];
+    b_squares += b.sums[i] * b.sums[i];
+  }
+  return shared == 0 ? 0 : std::abs(shared) / std::sqrt(a_squares * b_squares);
+}
+
+class Search {
+ public:
+  Search(const ProgramTrace& program, const SourceTrace& source)
+      : program_(program),
+        source_(source),
+        ours_(reach_back(program, program.wrong_outputs(),
+                         [&](int node) { return program[node].op != nullptr && source.twin_of(node) < 0; })),
+        theirs_(reach_back(source, source.wrong_outputs(), [&](int node) {
+          return source[node].op && !source[node].is_static && source[node].twins.empty();
+        })) {}
+
+  std::optional<Divergence> find() {
+    const std::vector<int> early(theirs_.begin(), theirs_.begin() + std::min(theirs_.size(), kMostSourceValues));
+    for (size_t i = 0; i < early.size() && source_.has_inside() && guesses_ < kMostGuesses; ++i) {
+      // A few at a time: each capture costs a run of the source, and each tensor memory.
+      if (!values_.contains(early[i]))
+        values_ = source_.capture({early.begin() + i, early.begin() + std::min(i + 6, early.size())});
+      for (const int ours : candidates(early[i])) {
+        if (confirm(early[i], ours)) return describe(early[i], ours);
+      }
+    }
+    // Outputs stand for each other in any case.
+    const Judgement& judgement = program_.judgement();
+    for (size_t t = 0; t < judgement.outputs.size(); ++t) {
+      const int ours = program_.node_of(judgement.targets[t]);
+      const int theirs = source_.node_of(judgement.targets[t]);
+      if (judgement.outputs[t].ok || ours < 0 || program_[ours].op == nullptr) continue;
+      return Divergence{our_region(ours), theirs >= 0 ? their_region(theirs) : std::vector<int>(), false,
+                        judgement.targets[t].expected};
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::vector<int> our_region(int node) const {
+    return reach_back(program_, {node}, [&](int n) { return contains(ours_, n); });
+  }
+  std::vector<int> their_region(int node) const {
+    return reach_back(source_, {node}, [&](int n) { return contains(theirs_, n); });
+  }
+
+  // The program's right values from which the source's `node` is computed.
+  std::set<int> origins(int node) const {
+    std::set<int> found;
+    for (const int member : their_region(node)) {
+      for (const int argument : source_[member].arguments) {
+        if (!contains(theirs_, argument)) found.insert(source_[argument].twins.begin(), source_[argument].twins.end());
+      }
+    }
+    return found;
+  }
+
+  // The program's values that may stand for the source's `node`, the likeliest first. A right one among them would mean
+  // that the program lacks an op.
+  std::vector<int> candidates(int node) const {
+    const Sketch& wanted = source_[node].sketch;
+    const bool any_size = program_.judgement().kind == Kind::kShape;
+    const auto fits = [&](int ours) {
+      return program_[ours].exact.defined && (any_size || program_[ours].exact.shape.count() == wanted.shape.count());
+    };
+
+    std::set<int> related = origins(node);
+    const bool has_origins = !related.empty();
+    std::vector<int> nearest;
+    std::set<int> skipped;
+    for (const int ours : ours_) {
+      bool follows = !has_origins || program_[ours].arguments.empty();
+      for (const int argument : program_[ours].arguments) {
+        if (!related.contains(argument)) continue;
+        follows = true;
+        if (!contains(ours_, argument) && fits(argument)) skipped.insert(argument);
+      }
+      if (!follows) continue;
+      related.insert(ours);
+      if (fits(ours) && nearest.size() < kNearestProgramValues) nearest.push_back(ours);
+    }
+
+    std::vector<int> alike = nearest;
+    std::ranges::stable_sort(alike, std::greater(), [&](int ours) { return similarity(program_[ours].exact, wanted); });
+    std::vector<int> chosen;
+    for (size_t i = 0; i < nearest.size(); ++i) {
+      const std::string& name = program_.name(nearest[i]);
+      const bool same_name = name == source_[node].name || name == source_[node].name + "_cast_fp16";
+      if (same_name || i < 8 || std::ranges::find(alike, nearest[i]) - alike.begin() < 3) chosen.push_back(nearest[i]);
+    }
+    chosen.insert(chosen.end(), skipped.begin(), skipped.end());
+    return chosen;
+  }
+
+  // Puts the source's value in the place of ours. True if a later one of ours then equals one of the source's.
+  bool confirm(int theirs, int ours) {
+    struct Decided {
+      bool is_confirmed;
+    };
+    ++guesses_;
+    const std::vector<int> our_outputs = program_.wrong_outputs();
+    const std::vector<int> their_outputs = source_.wrong_outputs();
+    std::set<int> later{theirs};
+    for (const int node : theirs_) {
+      if (std::ranges::any_of(source_[node].arguments, [&](int argument) { return later.contains(argument); }))
+        later.insert(node);
+    }
+    int visited = 0;
+    const auto visit = [&](int node, Tensor& value) {
+      if (node == ours) {
+        const Tensor& wanted = values_.at(theirs);
+        const bool keeps_shape =
+            program_.judgement().kind != Kind::kShape || (value.count() == 1 && wanted.count() == 1);
+        value = wanted.as(is_float(wanted.dtype()) ? kFp64 : value.dtype())
+                    .reshaped(keeps_shape ? value.shape() : wanted.shape());
+      }
+      if (node < ours || !contains(ours_, node)) return;
+      const bool is_output = std::ranges::count(our_outputs, node) > 0;
+      // A copy of the value that was put in proves nothing.
+      if (is_output || (node != ours && program_.computes(node))) {
+        const Sketch sketch(value);
+        for (const int candidate : later) {
+          const bool counts = is_output && std::ranges::count(their_outputs, candidate) > 0;
+          const bool is_telling =
+              candidate != theirs && (!sketch.is_uniform || sketch.shape.count() == 1) && node != ours;
+          if ((counts || is_telling) && is_mended(node, sketch, candidate)) throw Decided{true};
+        }
+      }
+      if (++visited > kOpsToConfirmIn) throw Decided{false};
+    };
+    try {
+      program_.replay("confirming where it goes wrong", Precision::kFp64, visit);
+    } catch (const Decided& decided) {
+      return decided.is_confirmed;
+    } catch (const Error&) {
+      return false;  // The later ops do not take that value.
+    }
+    return false;
+  }
+
+  // The noise was measured around the wrong values, and means little if they were far off.
+  bool is_mended(int node, const Sketch& now, int theirs) const {
+    const Sketch& wanted = source_[theirs].sketch;
+    if (program_.judgement().kind == Kind::kShape && !same_shape(now.shape, wanted.shape)) return false;
+    if (source_.is_twin(node, now, theirs)) return true;
+    const double gap = relative_gap(now, wanted);
+    return gap < 0.01 && gap < 0.02 * relative_gap(program_[node].exact, wanted);
+  }
+
+  Divergence describe(int theirs, int ours) const {
+    if (contains(ours_, ours)) return {our_region(ours), their_region(theirs), false, values_.at(theirs)};
+    const int reader =
+        *std::ranges::find_if(ours_, [&](int node) { return std::ranges::count(program_[node].arguments, ours) > 0; });
+    Divergence divergence{our_region(reader), their_region(theirs), true};
+    const Tensor& wanted = values_.at(theirs);
+    program_.replay("capturing values", Precision::kFp64, [&](int node, Tensor& value) {
+      if (node == ours) value = wanted.count() == value.count() ? wanted.reshaped(value.shape()) : wanted;
+      if (node == reader) divergence.expected = value;
+    });
+    return divergence;
+  }
+
+  const ProgramTrace& program_;
+  const SourceTrace& source_;
+  // On each side, the values that have no twin and lead to a wrong output through others that have none.
+  std::vector<int> ours_;
+  std::vector<int> theirs_;
+  std::map<int, Tensor> values_;
+  int guesses_ = 0;
+};
+
+}  // namespace
+
+std::optional<Divergence> find_divergence(const ProgramTrace& program, const SourceTrace& source) {
+  return Search(program, source).find();
+}
+
+Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence) {
+  const std::vector<int> read = nodes_read_by(program, divergence.program_nodes);
+  std::map<int, Tensor> values = program.capture(read);
+  std::vector<int> twins;
+  for (const int node : read) {
+    if (source.twin_of(node) >= 0) twins.push_back(source.twin_of(node));
+  }
+  const std::map<int, Tensor> theirs = source.capture(twins);
+  for (auto& [node, value] : values) {
+    if (source.twin_of(node) >= 0) value = theirs.at(source.twin_of(node)).reshaped(value.shape());
+  }
+  return cut_slice(program, divergence.program_nodes, values);
+}
+
+}  // namespace milrun::golden

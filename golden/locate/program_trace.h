@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "golden/locate/sketch.h"
+#include "golden/verdict.h"
+
+namespace milrun::golden {
+
+// The values of the program's run at fp64, as a graph in the order of the run. An op with blocks counts as one, and a
+// `read_state` follows from the write before it.
+class ProgramTrace {
+ public:
+  struct Node {
+    ValueId id;
+    int step;
+    const Operation* op;         // Null for an input.
+    std::vector<int> arguments;  // Earlier nodes. Constants are not nodes.
+    Sketch exact;
+    std::vector<double> noise;  // By sum of the sketch.
+  };
+  // May replace the tensor.
+  using Visit = std::function<void(int node, Tensor& value)>;
+
+  // Where compression moved the outputs, every fp64 run here undoes it.
+  ProgramTrace(Subject& subject, const Judgement& judgement);
+
+  Subject& subject() const { return subject_; }
+  const Function& function() const { return subject_.function(); }
+  const Judgement& judgement() const { return judgement_; }
+  int size() const { return static_cast<int>(nodes_.size()); }
+  const Node& operator[](int node) const { return nodes_[node]; }
+  const std::string& name(int node) const { return function()[nodes_[node].id].name; }
+  // -1 for an output that is a constant.
+  int node_of(const Target& target) const { return find(target.step, function().body.outputs[target.output]); }
+  // The nodes of the outputs that failed.
+  std::vector<int> wrong_outputs() const;
+
+  // Runs again, and hands `visit` each node that is a tensor. `extra` sees the ops first.
+  void replay(std::string_view purpose, Precision precision, const Visit& visit, const Watchers& extra = {}) const;
+  // The whole tensors of some nodes, at fp64.
+  std::map<int, Tensor> capture(const std::vector<int>& nodes) const;
+
+  // How far a sketch, `value`, is from `other` in units of the node's noise. It may stop early once above `enough`.
+  double noise_ratio(int node, const Sketch& value, const Sketch& other, double enough) const;
+  // False for a view, a cast and the like, which are seldom at fault.
+  bool computes(int node) const;
+
+ private:
+  int find(int step, ValueId id) const;
+  void record();
+  void measure_noise();
+
+  Subject& subject_;
+  const Judgement& judgement_;
+  std::vector<Node> nodes_;
+  std::map<std::pair<int, ValueId>, int> by_value_;
+};
+
+// The nodes from which one of `ends` can be reached through nodes that `passes`, those ends included, in order.
+template <class Trace, class Passes>
+std::vector<int> reach_back(const Trace& trace, const std::vector<int>& ends, const Passes& passes) {
+  std::vector<bool> reached(trace.size());
+  for (const int end : ends) reached[end] = true;
+  std::vector<int> found;
+  for (int node = trace.size() - 1; node >= 0; --node) {
+    if (!reached[node]) continue;
+    found.push_back(node);
+    for (const int argument : trace[node].arguments) reached[argument] = reached[argument] || passes(argument);
+  }
+  return {found.rbegin(), found.rend()};
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,191 @@
+#include "golden/locate/repair.h"
+
+#include <cmath>
+
+#include "golden/wording.h"
+
+namespace milrun::golden {
+namespace {
+
+// Each try runs the whole region.
+constexpr size_t kMostOps = 48;
+
+// Changes the arguments of the op that gives one value.
+class Edit : public Watcher {
+ public:
+  Edit(ValueId result, std::function<void(std::span<Datum>)> change) : result_(result), change_(std::move(change)) {}
+  void before(const Operation& op, std::span<Datum> arguments) override {
+    if (std::ranges::count(op.results, result_) > 0) change_(arguments);
+  }
+
+ private:
+  ValueId result_;
+  std::function<void(std::span<Datum>)> change_;
+};
+
+class Workshop {
+ public:
+  Workshop(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence)
+      : program_(program),
+        source_(source),
+        divergence_(divergence),
+        slice_(cut_divergence(program, source, divergence)),
+        subject_(slice_.program, {.plan = {.kernels = program.subject().options().plan.kernels},
+                                  .threads = program.subject().options().threads}),
+        wanted_(divergence.expected.to_vector()),
+        wanted_sketch_(divergence.expected) {
+    std::vector<int> statics;
+    for (const int node : divergence.source_nodes) {
+      for (const int argument : source[node].arguments) {
+        if (source[argument].is_static && source[argument].sketch.shape.count() > 1) statics.push_back(argument);
+      }
+    }
+    source_constants_ = source.capture(statics);
+  }
+
+  std::optional<Repair> find() {
+    // Few numbers can be met by chance, and so can those that the unchanged ops nearly give.
+    if (wanted_.size() < 3 || is_right(run(divergence_.program_nodes.back(), [](std::span<Datum>) {})))
+      return std::nullopt;
+    for (const auto attempt :
+         {&Workshop::swap_operands, &Workshop::move_axis, &Workshop::restore_constant, &Workshop::fit_scalar}) {
+      for (const int node : divergence_.program_nodes) {
+        const Operation* op = program_[node].op;
+        for (int position = 0; op != nullptr && position < std::ssize(op->arguments); ++position) {
+          const std::string explanation = (this->*attempt)(node, position);
+          if (!explanation.empty()) return Repair{node, explanation, folded_};
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  const Argument& argument(int node, int position) const { return program_[node].op->arguments[position]; }
+  const Value& value(int node, int position) const { return program_.function()[argument(node, position).value]; }
+
+  Tensor run(int node, std::function<void(std::span<Datum>)> change) {
+    Edit edit(program_[node].id, std::move(change));
+    try {
+      return subject_.run("", Precision::kFp64, {slice_.inputs}, {program_.judgement().compression.get(), &edit})[0][0]
+          .tensor();
+    } catch (const Error&) {
+      return {};
+    }
+  }
+  Tensor run_with(int node, int position, const Tensor& replacement) {
+    return run(node, [&](std::span<Datum> arguments) { arguments[position] = replacement; });
+  }
+
+  bool is_right(const Tensor& result) const {
+    if (!result.defined() || result.count() != std::ssize(wanted_)) return false;
+    if (program_.judgement().kind == Kind::kShape && !same_shape(result.shape(), divergence_.expected.shape()))
+      return false;
+    const int end = divergence_.program_nodes.back();
+    const Sketch sketch(result);
+    const double gap = relative_gap(sketch, wanted_sketch_);
+    return program_.noise_ratio(end, sketch, wanted_sketch_, 1) <= 1 ||
+           gap < std::min(0.002, 0.01 * relative_gap(program_[end].exact, wanted_sketch_));
+  }
+
+  std::string swap_operands(int node, int position) {
+    const Operation& op = *program_[node].op;
+    const std::string& name = argument(node, position).name;
+    const int other = op.find_argument(name == "x" ? "y" : name == "a" ? "b" : "");
+    if (other < 0 ||
+        !is_right(run(node, [&](std::span<Datum> arguments) { std::swap(arguments[position], arguments[other]); })))
+      return {};
+    return str("with ", name, " and ", op.arguments[other].name, " swapped, it gives the source's result");
+  }
+
+  std::string move_axis(int node, int position) {
+    const Tensor& given = value(node, position).constant;
+    const std::string& name = argument(node, position).name;
+    if ((name != "axis" && name != "axes") || !given.defined() || given.count() != 1) return {};
+    for (int axis = 0; axis < 5; ++axis) {
+      if (!is_right(run_with(node, position, Tensor::full(kInt32, given.shape(), axis)))) continue;
+      return str(name, " is ", given.at(0), "; with ", axis, ", it gives the source's result");
+    }
+    return {};
+  }
+
+  std::string restore_constant(int node, int position) {
+    const Value& stored = value(node, position);
+    if (!program_.subject().is_constant(argument(node, position).value) || !stored.type.has_static_shape()) return {};
+    for (const auto& [origin, theirs] : source_constants_) {
+      if (theirs.count() != stored.type.shape->count() ||
+          !is_right(run_with(node, position, theirs.reshaped(*stored.type.shape))))
+        continue;
+      if (source_[origin].op) folded_ = origin;
+      const std::string name = folded_ ? "result" : str("'", source_[origin].name, "'");
+      return str("the damage is in a stored constant, which only a reconversion mends:\nwith the source's ", name,
+                 " in place of '", stored.name, "', it gives the source's result");
+    }
+    return {};
+  }
+
+  // Gauss-Newton on one unknown.
+  std::string fit_scalar(int node, int position) {
+    const Tensor& given = value(node, position).constant;
+    if (!given.defined() || given.count() != 1 || !is_float(given.dtype())) return {};
+    const auto with = [&](double number) {
+      return run_with(node, position, Tensor::full(kFp64, given.shape(), number));
+    };
+    double number = std::isinf(given.at(0)) ? std::copysign(highest_value(kFp32), given.at(0)) : given.at(0);
+    for (int round = 0; round < 12 && std::isfinite(number); ++round) {
+      const Tensor here = with(number);
+      const double nudge = number != 0 ? 1e-4 * std::abs(number) : 1e-14;
+      const Tensor near = with(number + nudge);
+      if (!here.defined() || !near.defined() || here.count() != std::ssize(wanted_) || near.count() != here.count())
+        return {};
+      double along = 0;
+      double slope_squares = 0;
+      for (int64_t i = 0; i < here.count(); ++i) {
+        const double slope = (near.at(i) - here.at(i)) / nudge;
+        if (!std::isfinite(slope * wanted_[i])) continue;
+        along += slope * (wanted_[i] - here.at(i));
+        slope_squares += slope * slope;
+      }
+      const double step = slope_squares > 0 ? along / slope_squares : 0;
+      number += step;
+      if (std::abs(step) <= 1e-6 * std::abs(number)) break;
+    }
+    if (!is_right(with(number))) return {};
+    if (std::abs(number) < 1e-3 * std::abs(given.at(0)) && is_right(with(0))) number = 0;
+    const bool unstorable = round_to(number, given.dtype()) == given.at(0);
+    return str(argument(node, position).name, " is ", std::setprecision(5), given.at(0), "; with ", number,
+               ", it gives the source's result",
+               unstorable
+                   ? str(". ", given.dtype(),
+                         " cannot hold that: the damage is in a stored constant, which only a reconversion mends")
+                   : "");
+  }
+
+  const ProgramTrace& program_;
+  const SourceTrace& source_;
+  const Divergence& divergence_;
+  Slice slice_;
+  Subject subject_;
+  std::vector<double> wanted_;
+  Sketch wanted_sketch_;
+  std::map<int, Tensor> source_constants_;
+  std::optional<int> folded_;
+};
+
+}  // namespace
+
+std::optional<Repair> find_repair(const ProgramTrace& program, const SourceTrace& source,
+                                  const Divergence& divergence) {
+  if (divergence.is_dropped || !divergence.expected.defined() || divergence.expected.dtype() == kString ||
+      divergence.program_nodes.size() > kMostOps) {
+    return std::nullopt;
+  }
+  program.subject().announce("looking for a repair");
+  try {
+    return Workshop(program, source, divergence).find();
+  } catch (const Error&) {
+    return std::nullopt;  // These ops cannot stand alone.
+  }
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "golden/locate/divergence.h"
+
+namespace milrun::golden {
+
+// One change to one op that makes the diverging ops give the source's value.
+struct Repair {
+  int node;
+  std::string explanation;
+  std::optional<int> source_node;  // The source's op that was folded into a damaged constant.
+};
+
+// Tries swapped operands, another axis, the source's own constant, and another value for each scalar. This picks the
+// op at fault among the several that stand for one of the source's, and says what is wrong with it.
+std::optional<Repair> find_repair(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence);
+
+}  // namespace milrun::golden
