@@ -92,7 +92,8 @@ Difference compare_result(const Call& call, int result, Expectation expected) {
   const Nature nature = call.op().def->nature;
   if (nature != Nature::kArithmetic && nature != Nature::kWeight) expected.slack = {};
   const DType declared = call.result_dtype(result);
-  const DType rounding = nature == Nature::kWeight ? declared : call.context().rounding_dtype(declared);
+  DType rounding = call.context().rounding_dtype(declared);
+  if (nature == Nature::kWeight && rounding == kFp64) rounding = kFp32;
   Difference found = compare(call.results()[result], expected, rounding);
   if (found) found->result = call.function()[call.op().results[result]].name;
   return found;

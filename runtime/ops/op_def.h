@@ -117,7 +117,7 @@ struct OpDef {
     kArithmetic,  // Computed, then rounded to the declared dtype.
     kExact,       // Elements are copied, selected or otherwise free of rounding.
     kView,        // The first parameter's elements in another shape. No kernel is needed.
-    kWeight,      // A `constexpr_*` op: evaluated once, and rounded to its declared dtype at every precision.
+    kWeight,      // A `constexpr_*` op: evaluated once, and held no wider than it must be, at every precision.
     kRandom,
     kControl,  // Runs blocks, or works on lists, dictionaries or state, through `execute`.
   };
@@ -129,8 +129,8 @@ struct OpDef {
   Nature nature = Nature::kArithmetic;
   DTypeRule dtypes = dtype_of("x");
   ShapeRule shapes = shape_of("x");
-  // Reads `Call::in` and fills every element of `Call::out`. For `kWeight` it sets `Call::results` instead, in their
-  // declared dtypes, so that no weight is ever held as doubles.
+  // Reads `Call::in` and fills every element of `Call::out`. For `kWeight` it sets `Call::results` instead, in narrow
+  // dtypes, so that no weight is ever held as doubles.
   std::function<void(Call&)> reference;
   // Optional. Runs when the arguments' shapes change; an empty result selects the reference kernel.
   std::function<Kernel(Call&)> tuned;

@@ -9,12 +9,22 @@ constexpr DTypeSet kPaletteValues = kInt8 | kUint8 | kFloats;
 constexpr DTypeSet kQuantized = kInt4 | kUint4 | kPaletteValues;
 constexpr DTypeSet kPaletteIndices = kUint1 | kUint2 | kUint3 | kUint4 | kUint6 | kUint8;
 
-// Appends the next result, in its declared dtype. It starts as zeros so that spare bits are defined.
-ref::StoredOut add_result(Call& c) {
-  const auto position = static_cast<int>(c.results().size());
-  Tensor result = Tensor::zeros(c.result_dtype(position), c.result_shape(position));
+// Appends the next result. It starts as zeros so that spare bits are defined.
+ref::StoredOut add_result(Call& c, DType held) {
+  Tensor result = Tensor::zeros(held, c.result_shape(static_cast<int>(c.results().size())));
   c.results().emplace_back(result);
   return {result.mutable_data(), result.dtype()};
+}
+
+// Only the declared precision rounds a product to fp16. Even an fp64 run holds it as fp32, which is enough for the
+// product of an fp16 scale and an 8-bit integer.
+ref::StoredOut add_scaled_result(Call& c) {
+  return add_result(c, c.context().rounding_dtype(c.dtype("scale")) == kFp16 ? kFp16 : kFp32);
+}
+
+// Floats stay as they are held, which is wider than declared if they are such a product.
+ref::StoredOut add_copied_result(Call& c, std::string_view source) {
+  return add_result(c, is_float(c.dtype(source)) ? c.tensor(source).dtype() : c.dtype(source));
 }
 
 // A constant is held that way already; a computed value is not.
@@ -89,7 +99,7 @@ void run_lut_to_dense(Call& c) {
   palette.tables = stored(c.tensor("lut"));
   const Tensor indices =
       c.opset() >= kIos18 ? as_declared(c, "indices") : unpacked(c, "indices", packed_index_dtype(c));
-  ref::look_up(palette, std::nullopt, stored(indices), add_result(c));
+  ref::look_up(palette, std::nullopt, stored(indices), add_copied_result(c, "lut"));
 }
 
 ref::Palette sparse_palette_layout(const Call& c) {
@@ -109,27 +119,27 @@ void run_lut_to_sparse(Call& c) {
   if (palette.vector_size == 1) {
     c.results().emplace_back(mask);
   } else {
-    ref::widen_mask(palette, stored(mask), add_result(c));
+    ref::widen_mask(palette, stored(mask), add_result(c, kUint1));
   }
   const ref::StoredIn result_mask = stored(std::get<Tensor>(c.results()[0]));
   const Tensor indices = as_declared(c, "indices_nonzero_data");
-  ref::look_up(palette, result_mask, stored(indices), add_result(c));
+  ref::look_up(palette, result_mask, stored(indices), add_copied_result(c, "lut"));
 }
 
 void run_sparse_to_dense(Call& c) {
   const Tensor mask = c.opset() >= kIos18 ? as_declared(c, "mask") : unpacked(c, "mask", kUint1);
   require_one_value_per_bit(c, mask, "nonzero_data");
-  ref::fill_sparse(stored(mask), stored(c.tensor("nonzero_data")), add_result(c));
+  ref::fill_sparse(stored(mask), stored(c.tensor("nonzero_data")), add_copied_result(c, "nonzero_data"));
 }
 
 void run_affine_dequantize(Call& c) {
   const ref::Affine affine = affine_of(c, channel_blocking(c, "quantized_data"), "zero_point");
-  ref::dequantize(affine, std::nullopt, stored(c.tensor("quantized_data")), add_result(c));
+  ref::dequantize(affine, std::nullopt, stored(c.tensor("quantized_data")), add_scaled_result(c));
 }
 
 void run_shift_scale(Call& c) {
   const ref::Affine affine = affine_of(c, scale_blocking(c, "data", "data"), "offset");
-  ref::dequantize(affine, std::nullopt, stored(c.tensor("data")), add_result(c));
+  ref::dequantize(affine, std::nullopt, stored(c.tensor("data")), add_scaled_result(c));
 }
 
 void run_sparse_shift_scale(Call& c) {
@@ -137,7 +147,7 @@ void run_sparse_shift_scale(Call& c) {
   const Tensor mask = as_declared(c, "data_mask");
   require_one_value_per_bit(c, mask, "nonzero_data");
   c.results().emplace_back(mask);
-  ref::dequantize(affine, stored(mask), stored(c.tensor("nonzero_data")), add_result(c));
+  ref::dequantize(affine, stored(mask), stored(c.tensor("nonzero_data")), add_scaled_result(c));
 }
 
 DTypeRule mask_and_dtype_of(std::string_view name) {
@@ -169,7 +179,8 @@ std::vector<OpDef> weight_ops() {
           .dtypes = dtype_of("scale"),
           .shapes = [](const Call& c) { return std::vector{scale_blocking(c, "data", "data").shape}; },
           .reference = run_shift_scale,
-          .reading = "`scale * (data - offset)` is rounded once, to the dtype of `scale`.",
+          .reading = "`scale * (data - offset)` is rounded once: to the dtype of `scale` at the declared precision, "
+                     "else to fp32.",
       },
       {
           .name = "constexpr_cast",

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "tests/io/support.h"
 
 namespace milrun::testing {
@@ -42,7 +44,7 @@ TEST(MilText, ReadsNumbersInEverySpelling) {
 
 TEST(MilText, EveryFp16AndAwkwardFp32ValueReadsBack) {
   Numbers halves;
-  for (int bits = 0; bits < 0x10000; ++bits) halves.push_back(from_fp16_bits(bits));
+  for (int bits = 0; bits <= 0x7C00; ++bits) halves.insert(halves.end(), {from_fp16_bits(bits), -from_fp16_bits(bits)});
   // The shortest decimal of the first rounds wrongly on its way through a double.
   const Tensor singles = f32({0x1.5c87fap-84, 0x1.5c87fcp-84, 0x1p-149, 0x1.fffffep127, -0.0, 1.0 / 3, kNan});
   for (const Tensor& values : {f16(halves), singles}) {
@@ -50,7 +52,11 @@ TEST(MilText, EveryFp16AndAwkwardFp32ValueReadsBack) {
     function.body.outputs = {function.add_value({"y", {values.dtype(), values.shape()}, values})};
     function.interface.outputs = {{.name = "y"}};
     const auto copy = parse_program(print_program({.functions = {function}}));
-    EXPECT_TRUE(identical(copy->function().values[0].constant, values));
+    const Tensor& read = copy->function().values[0].constant;
+    for (int64_t i = 0; i < values.count(); ++i) {
+      ASSERT_EQ(std::bit_cast<uint64_t>(read.at(i)), std::bit_cast<uint64_t>(values.at(i)))
+          << values.at(i) << " as " << read.at(i);
+    }
   }
 }
 

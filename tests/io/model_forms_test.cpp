@@ -150,6 +150,23 @@ TEST_P(ModelForms, ImageBetweenStagesHas8Bits) {
   EXPECT_THAT(Numbers({y[6], y[17]}), ElementsAre(2 * 16 + 0.25, 2 * 255 + 0.125));
 }
 
+// 2047 * 3 needs 13 bits, and fp16 has 11. The palette passes it on.
+TEST(CompressedWeights, AreRoundedOnlyAtTheDeclaredPrecision) {
+  const auto program = parse_program(program_text("", R"(
+    tensor<fp16, [1, 2, 1]> lut = constexpr_blockwise_shift_scale(data = tensor<int8, [1, 2, 1]>([0, 3]),
+                                                                  scale = tensor<fp16, [1, 1, 1]>([2047]));
+    tensor<fp16, [1]> y = constexpr_lut_to_dense(indices = tensor<uint1, [1]>([1]), lut = lut);)"));
+  const auto at = [&](Precision precision) {
+    return Session(std::make_shared<const Plan>(program, PlanOptions{.precision = precision}))
+        .run({})[0]
+        .tensor()
+        .at(0);
+  };
+  EXPECT_EQ(at(Precision::kDeclared), 6140);
+  EXPECT_EQ(at(Precision::kFp32), 6141);
+  EXPECT_EQ(at(Precision::kFp64), 6141);
+}
+
 TEST(Images, DamagedFilesAreRefused) {
   const auto decode_half = [](const char* name) {
     const std::string whole = read_file(fixture(name));
