@@ -11,8 +11,23 @@
 namespace milrun::golden {
 namespace {
 
+// Elements in a call's main tensor. The large one is enough for a kernel to use threads.
+constexpr int64_t kSmallBudget = 200;
+constexpr int64_t kMediumBudget = 3000;
+constexpr int64_t kLargeBudget = 200'000;
+
 // From the plainest to the harshest. The first three are moderate.
-enum class Flavour : uint8_t { kWhole, kQuarters, kNormal, kScaled, kOffCentre, kSomeSpecial, kManySpecial, kWide };
+enum class Flavour : uint8_t {
+  kWhole,
+  kQuarters,
+  kNormal,
+  kRectified,
+  kScaled,
+  kOffCentre,
+  kSomeSpecial,
+  kManySpecial,
+  kWide
+};
 
 double special_value(Random& random, DType dtype) {
   const double highest = highest_value(dtype);
@@ -36,6 +51,8 @@ double draw_value(Random& random, DType dtype, Flavour flavour, double scale) {
       return random.integer(-16, 16) / 4.0;
     case Flavour::kNormal:
       return random.normal() * unit;
+    case Flavour::kRectified:
+      return std::max(random.normal() - std::log2(scale) / 4, 0.0) * unit;  // From few zeros to nearly all.
     case Flavour::kScaled:
       return random.normal() * unit * scale;
     case Flavour::kOffCentre:
@@ -64,7 +81,7 @@ void Draw::start() {
   const int64_t first = std::ranges::find(kOpsets, def_.versions.front()) - kOpsets;
   function_.opset = kOpsets[integer(first, std::ssize(kOpsets) - 1)];
   const bool is_medium = chance(0.08);
-  element_budget_ = chance(0.002) ? 150'000 : is_medium ? 3000 : 200;
+  element_budget_ = chance(0.001) ? kLargeBudget : is_medium ? kMediumBudget : kSmallBudget;
 }
 
 int64_t Draw::decide(int64_t highest, int64_t fresh) {
@@ -100,7 +117,7 @@ int64_t Draw::size(int64_t lowest, int64_t highest) {
   lowest = std::max<int64_t>(lowest, 1);
   highest = std::max(highest, lowest);
   int64_t fresh = random_.integer(1, 5);
-  if (random_.chance(element_budget_ > 1000 ? 0.7 : 0.25)) {
+  if (random_.chance(element_budget_ > kSmallBudget ? 0.7 : 0.25)) {
     fresh = random_.pick(kBlockSizes) + random_.integer(-1, 1);
     if (fresh > highest) fresh = random_.integer(1, highest);
   }
@@ -109,11 +126,13 @@ int64_t Draw::size(int64_t lowest, int64_t highest) {
 
 Shape Draw::shape(int lowest_rank, int highest_rank, int64_t lowest_size, int64_t work) {
   Shape sizes = Shape::filled(integer(lowest_rank, highest_rank), 1);
-  int64_t left = std::max<int64_t>(element_budget_ / work, 200);
+  int64_t left = std::max<int64_t>(element_budget_ / work, kSmallBudget);
   for (const int64_t axis : permutation(sizes.rank())) {
     sizes[axis] = size(lowest_size, left);
     left /= std::max<int64_t>(sizes[axis], 1);
   }
+  if (element_budget_ == kLargeBudget && sizes.rank() > 0)
+    sizes[integer(0, sizes.rank() - 1)] *= std::max<int64_t>(left, 1);
   return sizes;
 }
 

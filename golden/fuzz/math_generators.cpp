@@ -89,11 +89,11 @@ struct ProductSizes {
   int64_t rows, inner, columns;
 };
 
-// All three may be large at once, though each operand keeps to the budget.
+// All three may be large at once, though no operand grows far beyond the budget.
 ProductSizes product_sizes(Draw& d, int64_t work, int64_t lowest_size = 0) {
   const Shape left = d.shape(2, 2, lowest_size, work);
-  const int64_t widest = std::max<int64_t>(left.count() > 200 ? 260 : 20, 200 / std::max<int64_t>(left.count(), 1));
-  return {left[0], left[1], d.size(lowest_size, widest)};
+  const int64_t longest = std::max<int64_t>(std::ranges::max(left), 1);
+  return {left[0], left[1], d.size(lowest_size, std::min<int64_t>(20 + left.count() / 2, 400'000 / work / longest))};
 }
 
 Shape batch_shape(Draw& d, int lowest_rank, int highest_rank) {
@@ -212,6 +212,20 @@ Channels give_groups(Draw& d, Shape& x) {
 
 int spatial_axes(Draw& d, int most) { return d.pick({1, 2, 2, most}); }
 
+// The shapes of an image network, for which kernels have methods of their own.
+void network_conv(Draw& d) {
+  const int64_t channels = 16 * d.integer(1, 4);
+  const bool is_depthwise = d.chance(0.25);
+  const int64_t filters = is_depthwise ? channels : 16 * d.integer(1, 5);
+  const int64_t kernel = d.pick({1, 3, 3, 3});
+  d.data("x", {d.pick({1, 1, 2}), channels, d.integer(5, 14), d.integer(5, 14)});
+  d.data("weight", {filters, is_depthwise ? 1 : channels, kernel, kernel}, d.chance(0.3) ? kAny : kModerate);
+  d.optional_data("bias", {filters}, kModerate);
+  d.number("groups", is_depthwise ? channels : 1);
+  d.list("strides", Integers(2, d.chance(0.2) ? 2 : 1));
+  d.word("pad_type", {"valid", "same"});
+}
+
 void conv(Draw& d) {
   const Window window = give_window(d, spatial_axes(d, 3), false, d.since(kIos16));
   Shape x = image_for(d, window, 8);
@@ -230,7 +244,7 @@ void conv(Draw& d) {
 void conv_transpose(Draw& d) {
   const int axes = spatial_axes(d, 3);
   const Window window = give_window(d, axes, false, false);
-  Shape x = d.shape(axes + 1, axes + 1, 1, 32).inserted(0, d.pick({1, 1, 2}));
+  Shape x = d.shape(axes + 1, axes + 1, 1, 64).inserted(0, d.pick({1, 1, 2}));
   const Channels channels = give_groups(d, x);
   Integers output = {x[0], channels.groups * channels.out_per_group};
   for (int i = 0; i < axes; ++i) {
@@ -293,7 +307,7 @@ Generators math_generators() {
       {"avg_pool", pool(3)},
       {"batch_norm", per_channel(3, 5)},
       {"cast", cast},
-      {"conv", conv},
+      {"conv", [](Draw& d) { d.chance(0.04) ? network_conv(d) : conv(d); }},
       {"conv_quantized", conv},
       {"conv_transpose", conv_transpose},
       {"einsum", einsum},

@@ -150,7 +150,7 @@ void crop(Draw& d) {
 
 void pad(Draw& d) {
   const std::string mode = d.word("mode", {"constant", "reflect", "replicate"});
-  const Shape x = give_x(d, 1, 4, mode == "constant" ? 0 : 1, 4);
+  const Shape x = give_x(d, 1, 4, mode == "constant" ? 0 : 1, 16);
   Integers amounts;
   for (int axis = d.integer(0, x.rank() - 1); axis < x.rank(); ++axis) {
     const int64_t most = std::min<int64_t>(mode == "constant" ? 3 : x[axis] - (mode == "reflect" ? 1 : 0), 3);
