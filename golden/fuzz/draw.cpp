@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <utility>
 
 #include "base/error.h"
 #include "runtime/ops/check.h"
@@ -22,6 +21,7 @@ enum class Flavour : uint8_t {
   kQuarters,
   kNormal,
   kRectified,
+  kFlat,
   kScaled,
   kOffCentre,
   kSomeSpecial,
@@ -53,6 +53,8 @@ double draw_value(Random& random, DType dtype, Flavour flavour, double scale) {
       return random.normal() * unit;
     case Flavour::kRectified:
       return std::max(random.normal() - std::log2(scale) / 4, 0.0) * unit;  // From few zeros to nearly all.
+    case Flavour::kFlat:
+      return scale;  // Equal terms round the same way, so their errors add up.
     case Flavour::kScaled:
       return random.normal() * unit * scale;
     case Flavour::kOffCentre:
@@ -251,20 +253,22 @@ ValueId Draw::value(const Tensor& tensor, bool is_constant) {
   return id;
 }
 
+// The values of a variadic parameter must stand together.
+void Draw::refer(Name name, ValueId id) {
+  arguments_.insert(std::ranges::upper_bound(arguments_, name, {}, &Argument::name), {std::string(name), id});
+}
+
 std::vector<ValueId> Draw::emit(Name op, const std::optional<std::vector<Type>>& types, std::vector<Block> blocks) {
-  Operation operation{.type = std::string(op),
-                      .opset = function_.opset,
-                      .arguments = std::exchange(arguments_, {}),
-                      .blocks = std::move(blocks)};
+  Operation operation{
+      .type = std::string(op), .opset = function_.opset, .arguments = arguments_, .blocks = std::move(blocks)};
   for (const Type& type : types ? *types : infer_result_types(function_, operation)) {
     operation.results.push_back(declare(type));
   }
+  arguments_.clear();
   return function_.body.operations.emplace_back(std::move(operation)).results;
 }
 
 OpCall Draw::finish() && {
-  // The values of a variadic parameter must stand together.
-  std::ranges::stable_sort(arguments_, {}, &Argument::name);
   if (function_.body.outputs.empty())
     function_.body.operations.push_back(
         {.type = std::string(def_.name), .opset = function_.opset, .arguments = std::move(arguments_)});

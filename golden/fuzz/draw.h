@@ -91,7 +91,7 @@ class Draw {
   // Appends an op with the arguments given since the last one. Without `types`, those of its results are inferred.
   std::vector<ValueId> emit(Name op, const std::optional<std::vector<Type>>& types = {},
                             std::vector<Block> blocks = {});
-  void refer(Name name, ValueId id) { arguments_.push_back({std::string(name), id}); }
+  void refer(Name name, ValueId id);
 
   // Appends the op, unless the generator has set the function's outputs itself.
   OpCall finish() &&;

@@ -25,6 +25,7 @@ OpCall generate(Draw draw) {
   }();
   require(generators.contains(draw.def().name), "there is no generator for ", draw.def().name);
   generators.at(draw.def().name)(draw);
+  if (draw.def().tuned && draw.chance(0.15)) append_followers(draw);
   return std::move(draw).finish();
 }
 
@@ -72,7 +73,7 @@ bool same_bits(const NamedDatum& a, const NamedDatum& b) {
   return !std::holds_alternative<Tensor>(a.datum) || identical(a.tensor(), b.tensor());
 }
 
-// The second run is not observed, so it also covers whatever the interpreter does only then.
+// The passes apply only where nobody observes, so the oracle sees one run, and the other must equal it.
 std::string problem_in_run(const std::shared_ptr<const Plan>& plan, const Features& inputs, OpOracle& oracle,
                            Observer* tamper) {
   OpCheck check(oracle);
@@ -84,8 +85,11 @@ std::string problem_in_run(const std::shared_ptr<const Plan>& plan, const Featur
     return str(fault.op->type, " differs from libtorch in ", fault.result, ": ", fault.extent, "; ", fault.worst);
   }
   if (plan->options().kernels == KernelSet::kReference) return {};
-  const bool agree = std::ranges::equal(outputs, Session(plan, {.threads = 2}).run(inputs), same_bits);
-  return agree ? "" : "two threads give other bits than one";
+  const auto agrees = [&](int threads) {
+    return std::ranges::equal(outputs, Session(plan, {.threads = threads}).run(inputs), same_bits);
+  };
+  if (agrees(2)) return {};
+  return agrees(1) ? "two threads give other bits than one" : "an unobserved run gives other bits than an observed one";
 }
 
 // Empty if there is none.
@@ -161,14 +165,14 @@ std::string elements_text(const Tensor& tensor) {
 std::string call_text(const OpCall& call) {
   std::string text;
   for_each_operation(call.function.body, [&](const Operation& op) {
-    text += str("  ", op.type, " (", op.opset, ")\n");
+    text += str("  ", op.results.empty() ? "" : call.function.label(op) + " = ", op.type, " (", op.opset, ")\n");
     for (const Argument& argument : op.arguments) {
       const Value& value = call.function[argument.value];
       const NamedDatum* input = find_feature(call.inputs, value.name);
       const Tensor& tensor = input != nullptr ? input->tensor() : value.constant;
       text += str("    ", argument.name, ": ", value.constant.defined() ? "const " : "");
       text += tensor.defined() ? str(Type{tensor.dtype(), tensor.shape()}, " = ", elements_text(tensor), "\n")
-                               : str(value.type, "\n");
+                               : str(value.name, "\n");
     }
   });
   return text;

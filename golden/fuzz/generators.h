@@ -19,6 +19,9 @@ inline Shape give_x(Draw& d, int lowest_rank, int highest_rank = 5, int64_t lowe
   return shape;
 }
 
+// Emits the op whose arguments were given, and a few others behind it.
+void append_followers(Draw& d);
+
 // Each is defined in the file of its name.
 Generators math_generators();
 Generators tensor_generators();

@@ -195,10 +195,16 @@ Estimate Arguments::near(const at::Tensor& value, const at::Tensor& scale) const
   return {value, scale.defined() ? error(value) + error(scale) : error(value)};
 }
 
-// The errors of the additions are as likely up as down, so they grow with the root of their number.
+// Errors that are as likely up as down grow with the root of their number. Those of like terms pile up in a plain loop,
+// which is allowed for only at fp64: an fp32 kernel must add a long row in blocks.
+double Arguments::growth(int64_t terms) const {
+  constexpr double kPiledUp = 1.0 / 16;  // Half of a machine epsilon for every other term.
+  return std::sqrt(std::max<int64_t>(terms, 1)) + (working_ == kFp64 ? terms * kPiledUp : 0);
+}
+
 Estimate Arguments::sum(const at::Tensor& value, const at::Tensor& total, int64_t terms) const {
   if (!value.is_floating_point()) return value;
-  return Estimate(value, error(total) * std::sqrt(std::max<int64_t>(terms, 1))).unless(overflows(total));
+  return Estimate(value, error(total) * growth(terms)).unless(overflows(total));
 }
 
 Estimate Arguments::rising(Unary function, const Estimate& x) const {

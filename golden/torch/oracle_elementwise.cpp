@@ -144,7 +144,7 @@ Estimate softmax(Args a) {
   const int64_t axis = a.integer("axis", -1);
   if (x.numel() == 0) return x;
   const at::Tensor y = x.softmax(axis);
-  return a.near(y, y * (magnitude(x - x.amax(axis, true)) + std::sqrt(x.size(axis))));
+  return a.near(y, y * (magnitude(x - x.amax(axis, true)) + a.growth(x.size(axis))));
 }
 
 Rules activation_rules() {
@@ -202,7 +202,7 @@ Estimate log_sum(Args a, const at::Tensor& rows) {
 }
 
 Estimate log_sum_exp(Args a, const at::Tensor& rows) {
-  return a.near(reals(rows).logsumexp(-1), at::full({}, 1 + std::sqrt(rows.size(-1)), at::kDouble));
+  return a.near(reals(rows).logsumexp(-1), at::full({}, 1 + a.growth(rows.size(-1)), at::kDouble));
 }
 
 Estimate mean(Args a, const at::Tensor& rows) {
@@ -215,7 +215,7 @@ Estimate product(Args a, const at::Tensor& rows) {
   const at::Tensor value = rows.prod(-1);
   if (!rows.is_floating_point()) return value;
   const at::Tensor sizes = magnitude(rows).masked_fill(magnitude(rows) == 0, 1);
-  return a.near(value, value * std::sqrt(rows.size(-1)))
+  return a.near(value, value * a.growth(rows.size(-1)))
       .unless(a.overflows(sizes.clamp_min(1).prod(-1)) | a.underflows(sizes.clamp_max(1).prod(-1)));
 }
 
@@ -259,7 +259,7 @@ Estimate standardized(Args a, const Sizes& axes, const at::Tensor& gamma, const 
   const at::Tensor variance = centred.square().mean(-1, true) + epsilon;
   const at::Tensor unit = at::layer_norm(centred, {length}, {}, {}, epsilon);
   const at::Tensor total = magnitude(rows).sum(-1, true);
-  const at::Tensor scale = (total / length * variance.rsqrt() + unit.abs()) * std::sqrt(length);
+  const at::Tensor scale = (total / length * variance.rsqrt() + unit.abs()) * a.growth(length);
   const at::Tensor open = a.overflows(total) | a.overflows(magnitude(variance) * length) | a.underflows(variance);
   const at::Tensor scaled_unit = restored(unit) * gamma;
   return a.near(scaled_unit + beta, restored(scale) * gamma)
@@ -296,7 +296,7 @@ Estimate batch_norm(Args a) {
 // x / (base + sum)^power, where the sum is of `terms` squares.
 Estimate divided_by_squares(Args a, const at::Tensor& squares, const at::Tensor& base, double power, int64_t terms) {
   const at::Tensor y = a["x"] / base.pow(power);
-  return a.near(y, y * (std::abs(power) * std::sqrt(terms) + 1))
+  return a.near(y, y * (std::abs(power) * a.growth(terms) + 1))
       .unless(a.overflows(magnitude(squares)) | a.overflows(magnitude(base.pow(power))) | a.underflows(base));
 }
 

@@ -67,6 +67,8 @@ class Arguments {
   at::Tensor error(const at::Tensor& scale) const;
   // A value that is as accurate as its own size allows, or that size plus `scale`. Integers stay exact.
   Estimate near(const at::Tensor& value, const at::Tensor& scale = {}) const;
+  // How many times `error` a sum of this many terms may be off.
+  double growth(int64_t terms) const;
   // A sum of `terms` numbers whose magnitudes add up to `total`. It is open where a partial sum may overflow.
   Estimate sum(const at::Tensor& value, const at::Tensor& total, int64_t terms) const;
   // A rising function of an estimate that is not negative.

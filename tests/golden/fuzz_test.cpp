@@ -58,6 +58,7 @@ TEST_P(EveryOp, IsDrawnInEveryOpsetWithEveryParameterAndDType) {
   for (uint64_t seed = 0; seed < 2000 && !missing.empty(); ++seed) {
     const OpCall call = generate_call(def, seed);
     for (const Operation& op : call.function.body.operations) {
+      if (op.type != def.name) continue;
       for (const Argument& argument : op.arguments) {
         missing.erase(key(op.opset, argument.name, call.function[argument.value].type.dtype));
       }

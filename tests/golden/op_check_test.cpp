@@ -107,6 +107,14 @@ TEST(OpCheck, JudgesASumByTheSizeOfItsTerms) {
   EXPECT_FALSE(tolerates(cancelling, to(0), Precision::kFp64));
 }
 
+TEST(OpCheck, AllowsForErrorsThatPileUpInAPlainLoopAtFp64) {
+  constexpr int kTerms = 200'000;
+  const Tensor terms = Tensor::full(kFp32, {kTerms}, 0.1);
+  double total = 0;
+  for (int i = 0; i < kTerms; ++i) total += terms.at(i) * terms.at(i);
+  EXPECT_TRUE(tolerates(op("reduce_sum_square", {{"x", terms}}), to(total), Precision::kFp64));
+}
+
 TEST(OpCheck, WantsNanAndInfinityInTheRightPlaces) {
   EXPECT_FALSE(tolerates(op("exp", {{"x", kNan}}), to(0)));
   EXPECT_FALSE(tolerates(op("exp", {{"x", 1.0}}), to(kNan)));
