@@ -8,6 +8,8 @@
 namespace milrun::golden {
 namespace {
 
+TorchModule* (*replacement)() = nullptr;
+
 TorchModule* load_module() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&load_module), &own);
@@ -21,7 +23,7 @@ TorchModule* load_module() {
 }  // namespace
 
 TorchModule& torch_module() {
-  static TorchModule* const kModule = load_module();
+  static TorchModule* const kModule = replacement != nullptr ? replacement() : load_module();
   return *kModule;
 }
 
@@ -31,8 +33,10 @@ void load_torch_library(const std::filesystem::path& file) {
   throw Error("cannot load the op library: ", dlerror(), "; it must be built for the libtorch that milrun uses");
 }
 
+void replace_torch_module(TorchModule* (*load)()) { replacement = load; }
+
 void use_torch(ParityOptions& options) {
-  options.oracle = &torch_module().oracle();
+  if (replacement == nullptr || options.check_ops) options.oracle = &torch_module().oracle();
   if (options.threads > 0) torch_module().set_threads(options.threads);
 }
 

@@ -25,6 +25,10 @@ TorchModule& torch_module();
 // Loads a shared library that adds ops to libtorch, such as torchvision's. It is code, and runs at once.
 void load_torch_library(const std::filesystem::path& file);
 
+// For a host that brings its own torch, as the Python package does. Its oracle is asked for only where the user wants
+// ops checked, so it may throw for want of one.
+void replace_torch_module(TorchModule* (*load)());
+
 // Gives `options` the oracle, and libtorch their thread count.
 void use_torch(ParityOptions& options);
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/interrupt.h"
 #include "kernels/tuned/convert.h"
 
 namespace milrun {
@@ -63,6 +64,7 @@ const Datum& Executor::datum(ValueId id) const {
 std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
   for (const Operation& op : block.operations) {
+    InterruptCheck::poll();
     if (!plan_.is_folded(op)) run_operation(op);
     for (const ValueId id : plan_.dead_after(op)) slots_[id] = {};
   }
