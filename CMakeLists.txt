@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(milrun VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MILRUN_TORCH "Build the module that runs TorchScript and the ATen oracle" ON)
+option(MILRUN_PYTHON "Build the Python package" ON)
 option(MILRUN_TESTS "Build milrun_tests and milrun_bench" ON)
 option(MILRUN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
@@ -17,9 +18,15 @@ find_package(PNG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 
 # The library: everything but libtorch and the command line.
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS base/*.cpp kernels/*.cpp runtime/*.cpp golden/*.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp kernels/*.cpp runtime/*.cpp golden/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/golden/torch/")
-add_library(milrun SHARED ${library_sources} runtime/io/coreml.proto)
+# A wheel holds one binary, so there the library becomes part of the extension.
+if(SKBUILD)
+  add_library(milrun STATIC)
+else()
+  add_library(milrun SHARED)
+endif()
+target_sources(milrun PRIVATE ${library_sources} runtime/io/coreml.proto)
 protobuf_generate(TARGET milrun)
 include(cmake/pages.cmake)
 target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
@@ -27,13 +34,20 @@ target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(milrun PRIVATE hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
                                      libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite ${CMAKE_DL_LIBS})
 
+# The command line, which the program and the Python package share.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(milrun_cli ${cli_sources})
-set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
-target_compile_definitions(milrun_cli PRIVATE CLI11_COMPILE MILRUN_VERSION="${PROJECT_VERSION}")
+list(FILTER cli_sources EXCLUDE REGEX "/main.cpp$")
+add_library(milrun_commands OBJECT ${cli_sources})
+target_compile_definitions(milrun_commands PRIVATE CLI11_COMPILE PUBLIC MILRUN_VERSION="${PROJECT_VERSION}")
 # Glue that runs once: compiling it costs more than running it.
-target_compile_options(milrun_cli PRIVATE -O0)
-target_link_libraries(milrun_cli PRIVATE milrun CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_options(milrun_commands PRIVATE -O0)
+target_link_libraries(milrun_commands PUBLIC milrun PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+set_target_properties(milrun milrun_commands PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+add_executable(milrun_cli cli/main.cpp)
+set_target_properties(milrun_cli PROPERTIES OUTPUT_NAME milrun)
+target_link_libraries(milrun_cli PRIVATE milrun_commands)
 
 if(MILRUN_TORCH)
   include(cmake/libtorch.cmake)
@@ -46,6 +60,14 @@ if(MILRUN_TORCH)
   set_target_properties(milrun_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${oracle_sources} PROPERTIES UNITY_GROUP oracle)
   target_link_libraries(milrun_torch PRIVATE milrun libtorch)
+endif()
+
+if(MILRUN_PYTHON AND NOT MILRUN_SANITIZE)
+  add_subdirectory(python)
+endif()
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()
 
 if(MILRUN_TESTS)

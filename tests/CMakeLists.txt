@@ -1,9 +1,14 @@
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/tests/python/[^/]*$")
 add_executable(milrun_tests ${test_sources})
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests are many and short, so compiling them costs far more than running them.
 target_compile_options(milrun_tests PRIVATE -O0)
 target_link_libraries(milrun_tests PRIVATE milrun GTest::gmock GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
 add_dependencies(milrun_tests milrun_torch)
+
+# For the Python tests.
+add_library(broken_kernel MODULE python/broken_kernel.cpp)
+target_link_libraries(broken_kernel PRIVATE milrun)

@@ -1,0 +1,22 @@
+"""Runs Core ML programs on any CPU, and checks them against the model that they were converted from."""
+
+from milrun._coremltools import patch_coremltools
+from milrun._errors import Error, ParityError
+from milrun._model import Feature, Model, State, load
+from milrun._native import version as __version__
+from milrun._parity import assert_parity, parity
+from milrun._report import Report
+
+__all__ = [
+    "Error",
+    "Feature",
+    "Model",
+    "ParityError",
+    "Report",
+    "State",
+    "__version__",
+    "assert_parity",
+    "load",
+    "parity",
+    "patch_coremltools",
+]

@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from milrun._report import Report
+
+
+class Error(RuntimeError):
+    """Whatever milrun refuses: a bad file, a wrong input, an op that cannot run."""
+
+    __module__ = "milrun"
+
+
+class ParityError(Error, AssertionError):
+    """Raised by `assert_parity` for any verdict but a pass."""
+
+    __module__ = "milrun"
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(str(report))
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report,)

@@ -1,0 +1,55 @@
+"""The compiled part. Arrays that go in must be aligned and C-contiguous. Failures raise `milrun.Error`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from milrun._source import Source
+
+_Named = Sequence[tuple[str, np.ndarray]]
+_Feature = tuple[str, Literal["array", "image", "scalar", "dictionary"], str, list[int] | None]
+
+version: str
+
+class State: ...
+
+class Report:
+    def render(self, model: str, source: str, /) -> tuple[str, str, str, list[dict[str, np.ndarray]]]:
+        """The JSON, the text, the page and the inputs that were judged."""
+
+class Model:
+    def interface(self) -> tuple[list[str], list[_Feature], list[_Feature], list[_Feature]]:
+        """The names of all functions, then the chosen one's inputs, outputs and states."""
+    def predict(self, inputs: _Named, state: State | None, intermediates: Sequence[str] | None) -> dict[str, Any]:
+        """`None` for `intermediates` asks for all of them."""
+    def read_state(self, state: State, name: str, /) -> np.ndarray: ...
+    def write_state(self, state: State, name: str, value: np.ndarray, /) -> None: ...
+    def parity(
+        self,
+        source: Source | None,
+        inputs: Sequence[_Named],
+        budget: float | None,
+        tolerance: tuple[float, float] | None,
+        modules: dict[str, str],
+    ) -> Report:
+        """`tolerance` is (atol, rtol). `modules` gives the source's submodule by the name of a MIL value."""
+
+class Listener:
+    """`SourceListener` of golden/source.h."""
+
+    def on_input(self, value: np.ndarray, /) -> int: ...
+    def on_weight(self, name: str, value: np.ndarray, /) -> int: ...
+    def on_result(
+        self, op: str, module: str, file: str, line: int, arguments: Sequence[int], name: str, value: np.ndarray, /
+    ) -> int: ...
+    def on_output(self, value_id: int, /) -> None: ...
+
+def load(
+    path: str | os.PathLike[str], function: str, precision: str, kernels: str, threads: int, seed: int, /
+) -> Model:
+    """Reads and checks a model. Planning waits for the first run."""
+
+def error_report(message: str, /) -> Report: ...
+def run_command_line(arguments: Sequence[bytes], /) -> int: ...

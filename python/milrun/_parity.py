@@ -1,0 +1,141 @@
+"""Judging a converted model against its source."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from milrun import _native
+from milrun._arrays import leaves, named_inputs, to_array
+from milrun._errors import Error, ParityError
+from milrun._model import Kernels, Model, ModelLike, Precision, load
+from milrun._report import Report
+from milrun._source import open_source
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Options(TypedDict, total=False):
+    function: str | None
+    precision: Precision
+    kernels: Kernels
+    threads: int | None
+    seed: int
+    budget: float | None
+    atol: float | None
+    rtol: float | None
+
+
+def parity(
+    model: ModelLike,
+    source: Any = None,
+    inputs: Any = None,
+    *,
+    function: str | None = None,
+    precision: Precision = "declared",
+    kernels: Kernels = "tuned",
+    threads: int | None = None,
+    seed: int = 0,
+    budget: float | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Report:
+    """Says whether `model` computes what `source` does and, if not, why and where.
+
+    `source` is an `nn.Module`, TorchScript, an `ExportedProgram`, the path of a `.pt` or `.pt2` file, or any callable.
+    Without one, the model's precision is audited against fp64. `inputs` is one array, a tuple of the source's arguments
+    or a dictionary by the model's input names; a list of tuples or dictionaries is a series of steps on one state.
+    Without inputs, several sets are drawn from `seed`. Neither the source nor the inputs are changed.
+
+    `budget` is the error allowed, as a share of an output's largest magnitude. `atol` and `rtol` replace the automatic
+    verdict with a fixed tolerance. Whatever keeps the model from being judged gives the verdict `error`.
+    """
+    try:
+        for name, value in (("budget", budget), ("atol", atol), ("rtol", rtol)):
+            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+                raise Error(f"{name} must be a number of 0 or more, not {value!r}")
+        loaded = load(model, function=function, precision=precision, kernels=kernels, threads=threads, seed=seed)
+        steps = _steps(inputs)
+        named = [named_inputs(_by_name(step, loaded)) for step in steps]
+        example = _as_arguments(steps[0], loaded) if steps else None
+        judged = loaded._native.parity(
+            None if source is None else open_source(source, example),
+            named,
+            budget,
+            None if atol is None and rtol is None else (atol or 0, rtol or 0),
+            _modules_by_value(model, function),
+        )
+    except Error as error:
+        judged = _native.error_report(_printable(str(error)))
+    return Report(judged, _name_of(model), "" if source is None else _name_of(source))
+
+
+def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **options: Unpack[_Options]) -> Report:
+    """`parity`, which raises a `ParityError` with the report unless the verdict is a pass."""
+    __tracebackhide__ = True  # pytest then shows the caller's line.
+    report = parity(model, source, inputs, **options)
+    if not report:
+        raise ParityError(report)
+    return report
+
+
+def _steps(inputs: Any) -> list[Any]:
+    if inputs is None:
+        return []
+    is_series = isinstance(inputs, list) and inputs and all(isinstance(step, Mapping | tuple) for step in inputs)
+    return inputs if is_series else [inputs]
+
+
+def _by_name(step: Any, model: Model) -> Mapping[str, Any]:
+    if isinstance(step, Mapping):
+        return step
+    values = [value for _, value in leaves(step)]
+    names = [feature.name for feature in model.inputs]
+    if len(values) > len(names):
+        raise Error(f"{len(values)} inputs were given, but the model takes {len(names)}: {', '.join(names)}")
+    return dict(zip(names, values, strict=False))
+
+
+def _as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
+    """A step as the source would be called with it; nothing if it leaves an optional input out."""
+    if isinstance(step, Mapping):
+        step = [step.get(feature.name) for feature in model.inputs]
+        step = [value if not isinstance(value, list | tuple) else to_array(value, "an input") for value in step]
+    arguments = step if isinstance(step, list | tuple) else [step]
+    return arguments if len(list(leaves(arguments))) == len(model.inputs) else None
+
+
+def _printable(text: str) -> str:
+    """A path may hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
+def _name_of(thing: Any) -> str:
+    if isinstance(thing, str | os.PathLike):
+        return _printable(os.fsdecode(thing))
+    return getattr(thing, "original_name", None) or getattr(thing, "__name__", type(thing).__name__)
+
+
+def _modules_by_value(model: Any, function: str | None) -> dict[str, str]:
+    """The submodule that each MIL value came from. Only a model fresh from converting TorchScript knows."""
+    program = getattr(model, "_mil_program", None)
+    if program is None:
+        return {}
+    from coremltools.converters.mil.mil.scope import ScopeSource
+
+    def operations(block: Any) -> Iterator[Any]:
+        for op in block.operations:
+            yield op
+            for nested in op.blocks:
+                yield from operations(nested)
+
+    body = program.functions.get(function or model.function_name or "main")
+    return {
+        # The last scope is the name of the TorchScript value.
+        value.name: ".".join(op.scopes.get(ScopeSource.TORCHSCRIPT_MODULE_NAME, [])[:-1])
+        for op in (() if body is None else operations(body))
+        for value in op.outputs
+    }

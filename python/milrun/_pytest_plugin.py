@@ -1,0 +1,79 @@
+"""`pytest --milrun`. Each worker of pytest-xdist gets the option, and so sets itself up in the same way."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from milrun._coremltools import MACOS_VERSION, ModelProxy, NotAnMLProgramError, patch_coremltools
+from milrun._errors import Error
+
+PREDICTIONS = "milrun_predictions"
+"""The property, in a test's report and in JUnit XML, that counts its calls of `predict`."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--milrun", action="store_true", help="run the predictions of coremltools' models on milrun")
+
+
+# A conftest.py may make models, so this comes before any is read. `addopts` and xdist's workers may set the option too
+# late for that, which `pytest_configure` covers.
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if getattr(early_config.known_args_namespace, "milrun", False):
+        _make_predictions_work()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("milrun"):
+        _make_predictions_work()
+        config.pluginmanager.register(_Tally(), "milrun-tally")
+
+
+def _make_predictions_work() -> None:
+    # coremltools' suites read this to choose the backends that they are parametrized over.
+    os.environ.setdefault("PYMIL_TEST_TARGETS", "mlprogram")
+    try:
+        patch_coremltools()
+    except Error as error:
+        raise pytest.UsageError(f"--milrun: {error}") from error
+
+    # Tests ask these whether they can predict, and otherwise skip or compare nothing. Its test helpers hold copies.
+    answers = {"_IS_MACOS": True, "_is_macos": lambda: True, "_macos_version": lambda: MACOS_VERSION}
+    for name, module in list(sys.modules.items()):
+        is_helper = name.startswith("coremltools.") and ".test" in name
+        if is_helper or name in ("coremltools._deps", "coremltools.models.utils"):
+            vars(module).update({gate: answer for gate, answer in answers.items() if gate in vars(module)})
+
+
+class _Tally:
+    """Says how many tests reached `predict`, so that a suite which compared nothing is not taken for one that passed."""
+
+    def __init__(self) -> None:
+        self._outcomes: list[str] = []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        before = ModelProxy.predictions
+        try:
+            return (yield)
+        except NotAnMLProgramError as error:
+            if not item.path.is_relative_to(os.path.dirname(str(sys.modules["coremltools"].__file__))):
+                raise
+            before = ModelProxy.predictions
+            raise pytest.skip.Exception("milrun runs only ML Programs") from error
+        finally:
+            if ModelProxy.predictions > before:
+                item.user_properties.append((PREDICTIONS, ModelProxy.predictions - before))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and PREDICTIONS in dict(report.user_properties):
+            self._outcomes.append(report.outcome)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        passed, failed = self._outcomes.count("passed"), self._outcomes.count("failed")
+        terminalreporter.write_line(f"milrun: of the tests that reached predict, {passed} passed and {failed} failed")

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+import html
+import json
+from typing import Any, Literal
+
+import numpy as np
+
+from milrun import _native
+
+
+class Report:
+    """The outcome of `parity`. Each field of the JSON report is an attribute. It is true only for a pass."""
+
+    format: int
+    verdict: Literal["pass", "fail", "error"]
+    kind: Literal["shape", "logic", "overflow", "precision", "compression", "kernel"] | None
+    culprit: str | None
+    """The output name of the first wrong MIL op."""
+    module: str | None
+    """The qualified name of the torch submodule that holds the fault."""
+    summary: str
+    model: str | None
+    source: str | None
+    culprit_type: str | None
+    source_op: dict[str, Any] | None
+    mil_ops: list[str]
+    hints: list[str]
+    keep_fp32: list[str]
+    op_selector: str | None
+    warnings: list[dict[str, Any]]
+    trials: int
+    rerun: str | None
+    budget: float
+    kernels: dict[str, int] | None
+    outputs: list[dict[str, Any]]
+    ops: list[dict[str, Any]]
+
+    inputs: list[dict[str, np.ndarray]]
+    """The inputs that failed, or the first that passed, by step. Give them to `parity` to repeat it."""
+
+    def __init__(self, native: _native.Report, model: str, source: str) -> None:
+        self._json, self._text, self._page, self.inputs = native.render(model, source)
+        vars(self).update(json.loads(self._json))
+
+    def to_json(self) -> str:
+        """What `milrun parity --json` writes."""
+        return self._json
+
+    def to_html(self) -> str:
+        """What `milrun parity --html` writes: one self-contained page."""
+        return self._page
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        return self._text.rstrip()
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and scripts apart from the notebook's.
+        style = "width: 100%; height: 42rem; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'

@@ -1,0 +1,203 @@
+"""The models that a conversion is compared with, behind the interface of golden/source.h."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from milrun import _native
+from milrun._arrays import is_instance, is_torch_tensor, leaves, map_leaves, to_array
+from milrun._errors import Error
+
+Inputs: TypeAlias = list[dict[str, np.ndarray]]
+"""By step, in the model's order and dtypes. They must not be written to."""
+Outputs: TypeAlias = list[list[tuple[str, np.ndarray]]]
+"""By step, in the source's order. Only those from a dictionary have names."""
+
+
+class Slot:
+    """Where one of the model's inputs goes among the source's arguments, and what the source wants there."""
+
+    def __init__(self, dtype: np.dtype | None = None, is_scalar: bool = False, number: type | None = None) -> None:
+        self.dtype = dtype
+        self.is_scalar = is_scalar
+        self.number = number
+        """For a Python number in place of an array."""
+
+    @staticmethod
+    def like(example: Any) -> Slot | None:
+        if example is None:
+            return None
+        if is_instance(example, "PIL.Image", "Image"):
+            return Slot()
+        array = to_array(example, "an input")
+        # numpy makes fp64 unless told otherwise, so only a tensor means it.
+        dtype = None if array.dtype == np.float64 and not is_torch_tensor(example) else array.dtype
+        return Slot(dtype, array.ndim == 0, type(example) if type(example) in (bool, int, float) else None)
+
+
+class Source:
+    """Calls a function with the model's inputs. `run` raises `Error` where the function refuses them."""
+
+    def __init__(self, slots: Sequence[Any] | None) -> None:
+        self.slots = slots
+        """The arguments, nested as the source takes them, with a `Slot` for each input. None if they are unknown."""
+
+    def run(self, inputs: Inputs) -> Outputs:
+        raise NotImplementedError
+
+    def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
+        return None
+
+    def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
+        return False
+
+    def weights(self) -> list[tuple[str, np.ndarray]]:
+        return []
+
+    def input_example(self, position: int) -> np.ndarray | None:
+        """An array of the dtype that the source wants for an input, if that is known."""
+        slots = slots_in(self.slots)
+        dtype = slots[position].dtype if position < len(slots) else None
+        return None if dtype is None else np.zeros(1, dtype)
+
+    def deal(self, step: dict[str, np.ndarray], convert: Callable[[np.ndarray, Slot], Any]) -> Any:
+        """Fills the slots with the step's arrays, each converted."""
+        slots = [Slot() for _ in step] if self.slots is None else self.slots
+        wanted = len(slots_in(slots))
+        if wanted != len(step):
+            raise Error(f"the source takes {wanted} inputs, but the model has {len(step)}")
+        arrays = iter(step.values())
+
+        def fill(slot: Any) -> Any:
+            if not isinstance(slot, Slot):
+                return slot
+            array = next(arrays)
+            if slot.number is not None:
+                return slot.number(array.item())
+            return convert(array.reshape(()) if slot.is_scalar and array.size == 1 else array, slot)
+
+        return map_leaves(fill, slots)
+
+
+def slots_in(arguments: Any) -> list[Slot]:
+    return [slot for _, slot in leaves(arguments) if isinstance(slot, Slot)]
+
+
+def call_with(function: Callable[..., Any], names: Sequence[str], arguments: Sequence[Any], signature_of: Any) -> Any:
+    """Calls by keyword where each of the model's inputs is named after a parameter, and otherwise by position."""
+    try:
+        parameters = inspect.signature(signature_of).parameters.values()
+    except (TypeError, ValueError):
+        return function(*arguments)
+    known = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    if len(names) == len(arguments) and set(names) <= set(known):
+        return function(**dict(zip(names, arguments, strict=True)))
+    return function(*arguments)
+
+
+def copy_outputs(outputs: Iterable[tuple[str, Any]]) -> list[tuple[str, np.ndarray]]:
+    """An output may be a buffer that the next step writes to."""
+    return [(key, to_array(value, "an output of the source").copy()) for key, value in outputs]
+
+
+def refusal(error: Exception) -> Error:
+    """TorchScript puts the cause at the end of a long traceback."""
+    lines = [line for line in str(error).splitlines() if line.strip()] or [""]
+    if "TorchScript" in lines[0]:
+        return Error(lines[-1])
+    return Error(lines[0] if isinstance(error, Error) else f"{type(error).__name__}: {lines[0]}")
+
+
+class ArraySource(Source):
+    """A function of numpy arrays, such as a TensorFlow or JAX model."""
+
+    def __init__(self, function: Callable[..., Any], slots: Sequence[Any] | None) -> None:
+        super().__init__(slots)
+        self._function = function
+
+    def run(self, inputs: Inputs) -> Outputs:
+        try:
+            return self._run(inputs, None)
+        except Exception as error:
+            raise refusal(error) from error
+
+    def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
+        try:
+            # Several steps suggest a state, which nothing here could reset.
+            return self._run(inputs, np.float64) if len(inputs) == 1 else None
+        except Exception:
+            return None
+
+    def _run(self, inputs: Inputs, floats: type | None) -> Outputs:
+        def convert(array: np.ndarray, slot: Slot) -> np.ndarray:
+            usual = np.dtype(np.float32) if array.dtype.kind == "f" else array.dtype
+            dtype = usual if slot.dtype is None else slot.dtype
+            return array.astype(floats if floats and dtype.kind == "f" else dtype)
+
+        function = self._function
+        results = (call_with(function, list(step), self.deal(step, convert), function) for step in inputs)
+        return [copy_outputs(leaves(result)) for result in results]
+
+
+class ArrayOrTensorSource(Source):
+    """A function that may want either: it gets numpy arrays, and torch tensors if it refuses those."""
+
+    def __init__(self, function: Callable[..., Any], slots: Sequence[Any] | None) -> None:
+        from milrun._torch_source import EagerSource
+
+        super().__init__(slots)
+        self._candidates: list[Source] = [ArraySource(function, slots), EagerSource(function, slots)]
+
+    def run(self, inputs: Inputs) -> Outputs:
+        refusals = []
+        for candidate in self._candidates:
+            try:
+                outputs = candidate.run(inputs)
+            except Error as error:
+                refusals.append(error)
+            else:
+                self._candidates = [candidate]
+                return outputs
+        raise refusals[0] if len(refusals) == 1 else Error("as arrays: {}; as tensors: {}".format(*refusals))
+
+    def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
+        return self._candidates[0].run_at_fp64(inputs)
+
+    def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
+        return self._candidates[0].trace(inputs, at_fp64, listener)
+
+    def weights(self) -> list[tuple[str, np.ndarray]]:
+        return self._candidates[0].weights()
+
+
+def open_source_file(path: str | os.PathLike[str], slots: Sequence[Any] | None = None) -> Source:
+    if not os.path.isfile(path):
+        raise Error(f"there is no source file {os.fspath(path)}")
+    try:
+        from milrun._torch_source import load_source
+    except ImportError as error:
+        raise Error(f"reading {os.fspath(path)} needs torch, which could not be imported: {error}") from error
+    return load_source(os.fspath(path), slots)
+
+
+def open_source(source: Any, example: Sequence[Any] | None) -> Source:
+    """`example` holds arguments as the user gave them, whose dtypes, ranks and nesting the source gets too."""
+    slots = None if example is None else map_leaves(Slot.like, example)
+    if isinstance(source, str | os.PathLike):
+        return open_source_file(source, slots)
+    if "torch" in sys.modules:
+        from milrun._torch_source import torch_source
+
+        wants_tensors = any(is_torch_tensor(value) for _, value in leaves(example))
+        if known := torch_source(source, slots, wants_tensors):
+            return known
+    if not callable(source):
+        kinds = "an nn.Module, TorchScript, an ExportedProgram, the path of a .pt or .pt2 file, or a function"
+        raise Error(f"the source must be {kinds}, not a {type(source).__name__}")
+    return (ArrayOrTensorSource if "torch" in sys.modules else ArraySource)(source, slots)

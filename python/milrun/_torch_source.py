@@ -1,0 +1,249 @@
+"""torch models as sources: modules and functions, TorchScript, and exported programs."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from milrun import _native
+from milrun._arrays import is_instance, map_leaves, to_array
+from milrun._errors import Error
+from milrun._source import Inputs, Outputs, Slot, Source, call_with, copy_outputs, refusal
+from milrun._torch_mode import Place, Sandbox, Tracer, view_key
+from milrun._torch_places import GraphRunner, MarkedScript, eager_place
+
+
+def _slot_for(dtype: torch.dtype | None, rank: int | None) -> Slot:
+    is_known = dtype is not None and dtype != torch.bfloat16
+    return Slot(to_array(torch.empty(0, dtype=dtype), "an input").dtype if is_known else None, rank == 0)
+
+
+def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
+    """Puts modules in evaluation mode, and sees to it that whatever they assign to themselves is taken back."""
+    for module in root.modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            for name, value in [*module.named_buffers(recurse=False), ("training", getattr(module, "training", None))]:
+                if value is not None:
+                    undo.callback(setattr, module, name, value)
+            if module._c.hasattr("training"):
+                module.training = False
+            continue
+        members = vars(module)
+        for table in [members, *(value for value in members.values() if isinstance(value, dict | list))]:
+            undo.callback(table.update if isinstance(table, dict) else table.extend, copy.copy(table))
+            undo.callback(table.clear)
+        members["training"] = False
+
+
+class TorchSource(Source):
+    """Every run is in a `Sandbox`, so it starts from the same state and leaves no trace in the model."""
+
+    def __init__(self, root: Any, slots: Sequence[Any] | None) -> None:
+        super().__init__(slots)
+        self._roots: list[torch.nn.Module] = []
+        self._module_names: dict[int, str] = {}
+        self._weight_names: dict[Any, str] = {}
+        self._dtypes_are_sure = False
+        self._guess = 0
+        if isinstance(root, torch.nn.Module):
+            self._add_root(root)
+
+    def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
+        raise NotImplementedError
+
+    def _place(self) -> Place:
+        raise NotImplementedError
+
+    def run(self, inputs: Inputs) -> Outputs:
+        """Core ML has no int64 or bool inputs. Where the source's are unknown, it gets those if it refuses the rest."""
+        first_guess, refusals = self._guess, []
+        for self._guess in range(first_guess, 1 if self._dtypes_are_sure else 3):
+            try:
+                return self._run(inputs, False, None)
+            except Exception as error:
+                refusals.append(error)
+        self._guess = first_guess
+        raise refusal(refusals[0]) from refusals[0]
+
+    def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
+        try:
+            return self._run(inputs, True, None)
+        except Exception:
+            return None  # Some ops have no fp64 kernel. The verdict does without.
+
+    def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
+        try:
+            self._run(inputs, at_fp64, Tracer(listener, self._weight_names, self._place))
+        except Exception:
+            return False
+        return True
+
+    def weights(self) -> list[tuple[str, np.ndarray]]:
+        tensors = chain.from_iterable(self._tensors_of(root) for root in self._roots)
+        return [(name, to_array(tensor, name)) for name, tensor in tensors if tensor.is_floating_point()]
+
+    @staticmethod
+    def _tensors_of(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+        tensors = chain(root.named_parameters(), root.named_buffers())
+        return (named for named in tensors if named[1].layout == torch.strided)
+
+    def _add_root(self, root: torch.nn.Module) -> None:
+        self._roots.append(root)
+        self._module_names.update({id(module): name for name, module in root.named_modules()})
+        with torch.utils._python_dispatch._disable_current_modes():
+            self._weight_names.update({view_key(tensor): name for name, tensor in self._tensors_of(root)})
+
+    def _tensor_for(self, array: np.ndarray, slot: Slot) -> torch.Tensor:
+        tensor = torch.from_numpy(array.astype(array.dtype if slot.dtype is None else slot.dtype))
+        if self._guess >= 1 and tensor.dtype == torch.int32:
+            return tensor.long()
+        if self._guess >= 2 and tensor.is_floating_point() and np.isin(array, (0, 1)).all():
+            return tensor.bool()
+        # The model's floats may be fp16 only because the converter was asked for that.
+        if tensor.is_floating_point() and (slot.dtype is None or not self._dtypes_are_sure):
+            weights = (each.dtype for root in self._roots for each in root.parameters() if each.is_floating_point())
+            return tensor.to(next(weights, torch.float64 if slot.dtype == np.float64 else torch.float32))
+        return tensor
+
+    @contextmanager
+    def _as_converted(self, undo: ExitStack) -> Iterator[None]:
+        # Fused kernels would hide the ops that were converted, and attention's treats padding in its own way.
+        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        for root in self._roots:
+            _undo_later(undo, root)
+        with torch.jit.optimized_execution(False):
+            yield
+
+    def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None) -> Outputs:
+        sandbox = Sandbox(at_fp64, tracer)
+        outputs = []
+        with ExitStack() as undo, self._as_converted(undo):
+            for step in inputs:
+                arguments = self.deal(step, lambda array, slot: sandbox.take_input(self._tensor_for(array, slot)))
+                with sandbox.running():
+                    result = self._call(list(step), arguments, tracer is not None)
+                outputs.append(copy_outputs(sandbox.take_outputs(result)))
+        return outputs
+
+
+class EagerSource(TorchSource):
+    """An `nn.Module`, or a function of tensors, whose modules become known as it calls them."""
+
+    def __init__(self, function: Callable[..., Any], slots: Sequence[Any] | None) -> None:
+        super().__init__(getattr(function, "__self__", function), slots)
+        self._function = function
+
+    def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
+        function = self._function
+        return call_with(function, names, arguments, getattr(function, "forward", function))
+
+    def _place(self) -> Place:
+        return eager_place(self._module_names)
+
+    @contextmanager
+    def _as_converted(self, undo: ExitStack) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def meet(module: torch.nn.Module, arguments: Any) -> None:
+            if id(module) not in self._module_names and threading.get_ident() == thread:
+                self._add_root(module)
+                _undo_later(undo, module)
+
+        with super()._as_converted(undo), torch.nn.modules.module.register_module_forward_pre_hook(meet):
+            yield
+
+
+class ScriptSource(TorchSource):
+    def __init__(self, script: Any, slots: Sequence[Any] | None) -> None:
+        super().__init__(script, slots)
+        self._script = script
+        self._marked: MarkedScript | None = None
+        is_module = isinstance(script, torch.jit.ScriptModule)
+        if is_module and not script._c._has_method("forward"):
+            raise Error("the source has no forward method")
+        formals = [self._slots_for(value.type()) for value in script.graph.inputs()][is_module:]
+        # Tracing records the dtypes and ranks that it saw.
+        if formals and None not in _pytree.tree_leaves(formals):
+            self.slots, self._dtypes_are_sure = formals, True
+
+    def _slots_for(self, formal: Any) -> Any:
+        if formal.kind() == "TupleType":
+            return tuple(self._slots_for(element) for element in formal.elements())
+        is_known = formal.kind() == "TensorType" and formal.dtype() is not None
+        return _slot_for(formal.dtype(), formal.dim()) if is_known else None
+
+    def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
+        schema = getattr(self._script, "forward", self._script).schema
+        formals = schema.arguments[isinstance(self._script, torch.jit.ScriptModule) :]
+        numbers = {"IntType": int, "FloatType": float, "BoolType": bool}
+        arguments = [
+            *(numbers.get(each.type.kind(), lambda same: same)(given) for each, given in zip(formals, arguments)),  # noqa: B905
+            *arguments[len(formals) :],
+            *(each.default_value for each in formals[len(arguments) :] if each.has_default_value()),
+        ]
+        if not is_traced:
+            return self._script(*arguments)
+        self._marked = self._marked or MarkedScript(self._script)
+        return self._marked(*arguments)
+
+    def _place(self) -> Place:
+        return self._marked.place() if self._marked else Place()
+
+
+class ExportedSource(TorchSource):
+    def __init__(self, program: Any) -> None:
+        self._module = program.module()
+        self._runner = GraphRunner(self._module)
+        self._signature = program.call_spec
+        examples = [node.meta.get("val") for node in self._module.graph.find_nodes(op="placeholder")]
+        super().__init__(self._module, map_leaves(self._slot_for_example, examples))
+        self._dtypes_are_sure = True
+
+    @staticmethod
+    def _slot_for_example(example: Any) -> Any:
+        """An argument that is not a tensor was fixed by the export, and the model has no input for it."""
+        return _slot_for(example.dtype, example.dim()) if isinstance(example, torch.Tensor) else example
+
+    def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
+        if is_traced:
+            return self._runner.run(*arguments, enable_io_processing=False)
+        positional, keywords = _pytree.tree_unflatten(arguments, self._signature.in_spec)
+        return self._module(*positional, **keywords)
+
+    def _place(self) -> Place:
+        return self._runner.place
+
+
+def torch_source(source: Any, slots: Sequence[Any] | None, wants_tensors: bool) -> Source | None:
+    """None for a callable that need not be torch's."""
+    if isinstance(source, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return ScriptSource(source, slots)
+    if is_instance(source, "torch.export", "ExportedProgram"):
+        return ExportedSource(source)
+    if callable(source) and (wants_tensors or isinstance(getattr(source, "__self__", source), torch.nn.Module)):
+        return EagerSource(source, slots)
+    return None
+
+
+def load_source(path: str, slots: Sequence[Any] | None) -> Source:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.partition("/")[2] for name in archive.namelist()]
+        if "constants.pkl" in names:
+            return ScriptSource(torch.jit.load(path, "cpu", _restore_shapes="traced_inputs.pkl" in names), slots)
+        if "data.pkl" in names:
+            raise Error("it was written by torch.save, which keeps no graph")
+        return ExportedSource(torch.export.load(path))
+    except Exception as error:
+        forms = "TorchScript from torch.jit.save nor a program from torch.export.save"
+        raise Error(f"{path} is neither {forms}: {refusal(error)}") from error

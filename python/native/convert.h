@@ -1,0 +1,39 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+#include "base/interrupt.h"
+#include "golden/source.h"
+
+// Values as they cross into Python and back. All of this needs the GIL.
+namespace milrun::python {
+
+namespace nb = nanobind;
+
+// Text from a model need not be valid UTF-8.
+nb::str to_python(std::string_view text);
+// A numpy array over the same memory, or a list of strings. It may be written to only if nothing else holds the tensor.
+nb::object to_python(const Tensor& tensor);
+// By name. A MIL list becomes a list of arrays, and a dictionary a dictionary.
+nb::dict to_python(const Features& features);
+nb::list to_python(const golden::Steps& steps);
+
+// Shares the memory of an aligned C-contiguous array, and keeps it alive. The tensor may be dropped without the GIL.
+Tensor tensor_from(nb::handle array);
+// From pairs of name and array.
+Features features_from(nb::handle pairs);
+golden::Steps steps_from(nb::handle steps);
+
+// Releases the GIL for a scope, in which Ctrl-C ends the work.
+class WithoutGil {
+ public:
+  WithoutGil();
+
+ private:
+  InterruptCheck signals_;
+  nb::gil_scoped_release released_;
+};
+
+}  // namespace milrun::python

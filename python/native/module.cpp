@@ -1,0 +1,175 @@
+// milrun._native. Its contract is python/milrun/_native.pyi.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unordered_map.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/choice.h"
+#include "cli/app.h"
+#include "golden/parity.h"
+#include "python/native/predictor.h"
+#include "python/native/python_source.h"
+#include "runtime/io/model.h"
+
+namespace milrun::python {
+namespace {
+
+using namespace nb::literals;
+using ModulesByValue = std::unordered_map<std::string, std::string>;
+
+// A model's file, with the choices that `load` and `parity` share.
+struct Loaded {
+  std::shared_ptr<const Program> program;
+  PlanOptions plan;
+  SessionOptions session;
+  std::unique_ptr<Predictor> predictor;
+};
+
+Loaded* load(const std::filesystem::path& path, const std::string& function, const std::string& precision,
+             const std::string& kernels, int threads, uint64_t seed) {
+  const WithoutGil unlocked;
+  const PlanOptions plan{
+      .function = function,
+      .precision = choice_named("precision", precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64}),
+      .kernels = choice_named("kernels", kernels, {KernelSet::kTuned, KernelSet::kReference})};
+  const SessionOptions session{.threads = threads, .seed = seed};
+  const std::shared_ptr<const Program> program = load_model(path);
+  return new Loaded{program, plan, session, std::make_unique<Predictor>(program, plan, session)};
+}
+
+nb::list describe(const std::vector<Feature>& features) {
+  constexpr const char* kKinds[] = {"array", "image", "scalar", "dictionary"};
+  nb::list rows;
+  for (const Feature& feature : features) {
+    std::optional<std::vector<int64_t>> sizes;
+    if (feature.shape) sizes.emplace(feature.shape->begin(), feature.shape->end());
+    rows.append(nb::make_tuple(to_python(feature.name), kKinds[static_cast<int>(feature.kind)],
+                               to_python(name_of(feature.dtype)), sizes));
+  }
+  return rows;
+}
+
+nb::tuple interface(const Loaded& model) {
+  nb::list functions;
+  for (const Function& function : model.program->functions) functions.append(to_python(function.name));
+  const Interface& features = model.predictor->function().interface;
+  return nb::make_tuple(functions, describe(features.inputs), describe(features.outputs), describe(features.states));
+}
+
+nb::dict predict(Loaded& model, nb::handle inputs, SharedState* state,
+                 const std::optional<std::vector<std::string>>& intermediates) {
+  Features features = features_from(inputs);
+  {
+    const WithoutGil unlocked;
+    features = model.predictor->predict(std::move(features), state, intermediates);
+  }
+  return to_python(features);
+}
+
+nb::object read_state(const Loaded& model, SharedState& state, const std::string& name) {
+  Tensor contents;
+  {
+    const WithoutGil unlocked;
+    contents = model.predictor->read_state(state, name);
+  }
+  return to_python(contents);
+}
+
+void write_state(const Loaded& model, SharedState& state, const std::string& name, nb::handle value) {
+  const Tensor contents = tensor_from(value);
+  const WithoutGil unlocked;
+  model.predictor->write_state(state, name, contents);
+}
+
+// The converter's own record stands in where the source's trace could not tell the module.
+void add_modules(golden::Report& report, const ModulesByValue& modules) {
+  const auto fill = [&](std::string& module, const std::string& value) {
+    if (const auto found = modules.find(value); module.empty() && found != modules.end()) module = found->second;
+  };
+  if (!report.source_op) fill(report.module, report.culprit);
+  for (golden::OpReport& op : report.ops) fill(op.module, op.name);
+}
+
+golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, std::optional<double> budget,
+                      std::optional<std::pair<double, double>> tolerance, const ModulesByValue& modules) {
+  golden::ParityOptions options{.plan = model.plan, .threads = model.session.threads, .seed = model.session.seed};
+  options.budget = budget.value_or(options.budget);
+  if (tolerance) options.tolerance = {tolerance->first, tolerance->second};
+  const golden::Steps steps = steps_from(inputs);
+  PythonSource adapted(source);
+  const WithoutGil unlocked;
+  golden::Report report = golden::check_parity(model.program, source.is_none() ? nullptr : &adapted, steps, options);
+  add_modules(report, modules);
+  return report;
+}
+
+nb::tuple render(golden::Report& report, const std::string& model, const std::string& source) {
+  report.model = model;
+  report.source = source;
+  for (Features& step : report.inputs) {
+    for (NamedDatum& input : step) input.datum = input.tensor().clone();
+  }
+  return nb::make_tuple(to_python(to_json(report)), to_python(to_text(report)), to_python(to_html(report)),
+                        to_python(report.inputs));
+}
+
+// Keeps the GIL throughout, since `milrun test` forks.
+int run_command_line(const std::vector<nb::bytes>& arguments) {
+  std::vector<const char*> words{"milrun"};
+  for (const nb::bytes& argument : arguments) words.push_back(argument.c_str());
+  golden::replace_torch_module(load_python_torch);
+  return cli::run(static_cast<int>(words.size()), words.data());
+}
+
+void raise_as_own_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  const auto raise = [](std::string_view message) {
+    PyErr_SetObject(nb::module_::import_("milrun").attr("Error").ptr(), to_python(message).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::bad_alloc&) {
+    raise("out of memory");
+  } catch (const std::exception& error) {
+    raise(error.what());
+  }
+}
+
+void bind_listener(const nb::module_& module) {
+  using Listener = golden::SourceListener;
+  const auto on_result = [](Listener& self, const std::string& op, const std::string& place, const std::string& file,
+                            int line, const std::vector<Listener::Id>& arguments, const std::string& name,
+                            nb::handle value) {
+    return self.on_result({op, place, file, line}, arguments, name, tensor_from(value));
+  };
+  nb::class_<Listener>(module, "Listener")
+      .def("on_input", [](Listener& self, nb::handle value) { return self.on_input(tensor_from(value)); })
+      .def("on_weight", [](Listener& self, const std::string& name,
+                           nb::handle value) { return self.on_weight(name, tensor_from(value)); })
+      .def("on_result", on_result)
+      .def("on_output", &Listener::on_output);
+}
+
+void bind(nb::module_& module) {
+  nb::set_leak_warnings(false);  // A model that a daemon thread or a cache still holds at exit is no leak.
+  nb::register_exception_translator(raise_as_own_error);
+  module.attr("version") = MILRUN_VERSION;
+  module.def("load", load, nb::rv_policy::take_ownership);
+  module.def("error_report", golden::error_report);
+  module.def("run_command_line", run_command_line);
+  nb::class_<SharedState>(module, "State").def(nb::init<>());
+  nb::class_<golden::Report>(module, "Report").def("render", render);
+  nb::class_<Loaded>(module, "Model")
+      .def("interface", interface)
+      .def("predict", predict, "inputs"_a, "state"_a.none(), "intermediates"_a.none())
+      .def("read_state", read_state)
+      .def("write_state", write_state)
+      .def("parity", parity, "source"_a.none(), "inputs"_a, "budget"_a.none(), "tolerance"_a.none(), "modules"_a);
+  bind_listener(module);
+}
+
+}  // namespace
+}  // namespace milrun::python
+
+NB_MODULE(_native, module) { milrun::python::bind(module); }  // NOLINT(performance-unnecessary-value-param)

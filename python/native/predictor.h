@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/exec/session.h"
+
+namespace milrun::python {
+
+// A state that threads may share: runs on it take turns.
+struct SharedState {
+  State contents;
+  std::mutex mutex;
+};
+
+// Runs one function from any number of threads. It plans on first use, and keeps a session for each concurrent run.
+class Predictor {
+ public:
+  Predictor(std::shared_ptr<const Program> program, PlanOptions plan, SessionOptions session);
+
+  const Function& function() const { return function_; }
+
+  // The outputs, then the `intermediates` (all of them if absent). They share no memory with anything else.
+  Features predict(Features inputs, SharedState* state, const std::optional<std::vector<std::string>>& intermediates);
+
+  Tensor read_state(SharedState& state, const std::string& name) const;
+  void write_state(SharedState& state, const std::string& name, const Tensor& value) const;
+
+ private:
+  std::list<Session> take_session();
+  const Type& state_type(const std::string& name) const;
+  DType rounding_dtype(DType declared) const;
+
+  std::shared_ptr<const Program> program_;
+  const Function& function_;
+  PlanOptions plan_options_;
+  SessionOptions session_options_;
+  std::mutex mutex_;
+  std::shared_ptr<const Plan> plan_;
+  std::list<Session> idle_;
+};
+
+}  // namespace milrun::python

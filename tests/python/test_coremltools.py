@@ -1,0 +1,92 @@
+import copy
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import coremltools as ct
+import numpy as np
+import pytest
+from conversions import accumulator, from_mil, image_inverter, two_functions
+from coremltools.converters.mil import Builder as mb
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import milrun
+
+
+@pytest.fixture(autouse=True)
+def patched():
+    modules = [vars(ct.models.model), vars(ct.models._compiled_model)]
+    before = [dict(members) for members in modules]
+    milrun.patch_coremltools()
+    yield
+    for members, saved in zip(modules, before, strict=True):
+        members.update(saved)
+
+
+def test_predicts_one_input_or_a_batch_after_the_package_is_gone(tmp_path):
+    from_mil(lambda x: mb.relu(x=x, name="y"), (2,)).save(path := str(tmp_path / "m.mlpackage"))
+    model = copy.deepcopy(ct.models.MLModel(path))
+    shutil.rmtree(path)
+    assert_array_equal(model.predict({"x": np.array([-1, 2])})["y"], np.float32([0, 2]), strict=True)
+    assert [each["y"].tolist() for each in model.predict([{"x": [1, -1]}, {"x": [-3, 3]}])] == [[1, 0], [0, 3]]
+    with pytest.raises(RuntimeError, match="shape"):
+        model.predict({"x": [1, 2, 3]})
+
+
+def test_other_code_sees_no_mac():
+    assert (sys.platform, platform.system()) == ("linux", "Linux")
+    assert (ct.utils._is_macos(), ct.utils._macos_version()) == (False, ())
+
+
+def test_state_and_fp16_come_back_as_fp32():
+    model = accumulator()
+    state = model.make_state()
+    state.write_state("total", np.float32([1, 2]))
+    assert_array_equal(model.predict({"x": np.float16([1, 1])}, state)["y"], np.float32([2, 3]), strict=True)
+    assert_array_equal(state.read_state("total"), np.float32([2, 3]), strict=True)
+    with pytest.raises(RuntimeError, match="make_state"):
+        model.predict({"x": [1, 1]})
+
+
+def test_runs_the_chosen_function(tmp_path):
+    path = two_functions(tmp_path)
+    assert_array_equal(ct.models.MLModel(path).predict({"x": [3, 4]})["y"], [9, 16])
+    assert_array_equal(ct.models.MLModel(path, function_name="double").predict({"x": [3, 4]})["y"], [6, 8])
+
+
+@pytest.mark.parametrize(("layout", "given", "returned"), [("BGR", "RGB", "RGBA"), ("GRAYSCALE", "L", "L")])
+def test_images_come_back_as_images(layout, given, returned):
+    image = Image.fromarray(np.arange(18, dtype=np.uint8).reshape(2, 3, 3)).convert(given)
+    negative = image_inverter(ct.colorlayout[layout]).predict({"x": image})["y"]
+    assert negative.mode == returned
+    assert_array_equal(negative.convert(given), 255 - np.asarray(image))
+
+
+@pytest.mark.parametrize("labels", [["cat", "dog"], [10, 20]])
+def test_a_classifier_gives_a_label_and_scores(labels):
+    model = from_mil(lambda x: mb.relu(x=x), (1, 2), classifier_config=ct.ClassifierConfig(labels))
+    outputs = model.predict({"x": [[0.25, 0.75]]})
+    assert outputs == {"classLabel": labels[1], "classLabel_probs": {labels[0]: 0.25, labels[1]: 0.75}}
+    assert type(outputs["classLabel"]) is type(labels[1])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_legacy_model_converts_quietly_and_is_refused_at_predict():
+    model = ct.convert(mb.program([mb.TensorSpec((2,))])(lambda x: mb.relu(x=x)), convert_to="neuralnetwork")
+    with pytest.raises(milrun.Error, match="not an ML Program"):
+        model.predict({"x": [1, 2]})
+
+
+def test_a_broken_kernel_fails_coremltools_own_test_under_xdist(tmp_path):
+    library = Path(milrun._native.__file__).parents[2] / "libbroken_kernel.so"
+    (tmp_path / "breaker.py").write_text(f"import ctypes; ctypes.CDLL({str(library)!r}).break_maximum()")
+    test = "coremltools.converters.mil.mil.ops.tests.iOS14.test_elementwise_binary"
+    options = ["--milrun", "-n1", "-pbreaker", "-pno:cacheprovider", "-rf", "-k", "smoke and (maximum or minimum)"]
+    command = [sys.executable, "-m", "pytest", *options, "--pyargs", test]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "of the tests that reached predict, 1 passed and 1 failed" in output
+    assert "maximum" in output.splitlines()[-2]
+    assert "Not equal to tolerance" in output
