@@ -11,6 +11,7 @@ constexpr size_t kMostSourceValues = 24;
 constexpr size_t kNearestProgramValues = 32;
 constexpr int kMostGuesses = 160;
 constexpr int kOpsToConfirmIn = 96;
+constexpr size_t kConvincing = 12;  // Mended values that leave no doubt.
 
 bool contains(const std::vector<int>& sorted, int node) { return std::ranges::binary_search(sorted, node); }
 
@@ -44,9 +45,15 @@ class Search {
       // A few at a time: each capture costs a run of the source, and each tensor memory.
       if (!values_.contains(early[i]))
         values_ = source_.capture({early.begin() + i, early.begin() + std::min(i + 6, early.size())});
+      // A repeated layer without weights mends a few values under a wrong guess too, so the best guess is taken.
+      int best = -1;
+      size_t most_mended = 0;
       for (const int ours : candidates(early[i])) {
-        if (confirm(early[i], ours)) return describe(early[i], ours);
+        const size_t mended = most_mended < kConvincing ? count_mended(early[i], ours) : 0;
+        if (mended > most_mended) best = ours;
+        most_mended = std::max(most_mended, mended);
       }
+      if (best >= 0) return describe(early[i], best);
     }
     // Outputs stand for each other in any case.
     const Judgement& judgement = program_.judgement();
@@ -116,11 +123,9 @@ class Search {
     return chosen;
   }
 
-  // Puts the source's value in the place of ours. True if a later one of ours then equals one of the source's.
-  bool confirm(int theirs, int ours) {
-    struct Decided {
-      bool is_confirmed;
-    };
+  // Puts the source's value in the place of ours, and counts the source's values that later ones of ours then equal.
+  size_t count_mended(int theirs, int ours) {
+    struct SeenEnough {};
     ++guesses_;
     const std::vector<int> our_outputs = program_.wrong_outputs();
     const std::vector<int> their_outputs = source_.wrong_outputs();
@@ -129,6 +134,7 @@ class Search {
       if (std::ranges::any_of(source_[node].arguments, [&](int argument) { return later.contains(argument); }))
         later.insert(node);
     }
+    std::set<int> mended;
     int visited = 0;
     const auto visit = [&](int node, Tensor& value) {
       if (node == ours) {
@@ -147,19 +153,19 @@ class Search {
           const bool counts = is_output && std::ranges::count(their_outputs, candidate) > 0;
           const bool is_telling =
               candidate != theirs && (!sketch.is_uniform || sketch.shape.count() == 1) && node != ours;
-          if ((counts || is_telling) && is_mended(node, sketch, candidate)) throw Decided{true};
+          if ((counts || is_telling) && is_mended(node, sketch, candidate)) mended.insert(candidate);
         }
       }
-      if (++visited > kOpsToConfirmIn) throw Decided{false};
+      if (++visited > kOpsToConfirmIn || mended.size() >= kConvincing) throw SeenEnough{};
     };
     try {
       program_.replay("confirming where it goes wrong", Precision::kFp64, visit);
-    } catch (const Decided& decided) {
-      return decided.is_confirmed;
+    } catch (const SeenEnough&) {
+      return mended.size();
     } catch (const Error&) {
-      return false;  // The later ops do not take that value.
+      return 0;  // The later ops do not take that value.
     }
-    return false;
+    return mended.size();
   }
 
   // The noise was measured around the wrong values, and means little if they were far off.

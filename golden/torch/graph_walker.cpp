@@ -33,9 +33,12 @@ void find_origin(const jit::Node& node, SourceOp& op) {
     const size_t close = frame.rfind("): ");
     const size_t open = frame.rfind('(', close);
     if (close == std::string::npos || open == std::string::npos) continue;
-    op.file = frame.substr(0, open);
-    op.line = static_cast<int>(std::strtol(frame.c_str() + open + 1, nullptr, 10));
-    if (!op.file.ends_with("functional.py") && !op.file.ends_with("_tensor.py")) return;
+    const bool is_users = frame.find("/torch/") == std::string::npos;
+    if (op.file.empty() || is_users) {
+      op.file = frame.substr(0, open);
+      op.line = static_cast<int>(std::strtol(frame.c_str() + open + 1, nullptr, 10));
+    }
+    if (is_users) return;
   }
 }
 
@@ -72,6 +75,9 @@ class GraphWalker::Walk {
   Walk(const jit::Module& module, bool at_fp64, SourceListener* listener)
       : root_(module), at_fp64_(at_fp64), listener_(listener) {
     for (const auto& named : module.named_modules()) paths_.try_emplace(named.value._ivalue().get(), named.name);
+    const auto nodes = module.get_method("forward").graph()->nodes();
+    is_inlined_ = std::none_of(nodes.begin(), nodes.end(),
+                               [](const jit::Node* node) { return node->kind() == prim::CallMethod; });
   }
 
   IValue forward(jit::Stack arguments) {
@@ -189,8 +195,11 @@ class GraphWalker::Walk {
   }
 
   IValue announced(IValue weight, const std::string& name) {
-    for_each_tensor(
-        weight, [&](const at::Tensor& tensor) { remember(tensor, listener_->on_weight(name, from_torch(tensor))); });
+    for_each_tensor(weight, [&](const at::Tensor& tensor) {
+      const SourceListener::Id id = listener_->on_weight(name, from_torch(tensor));
+      remember(tensor, id);
+      if (is_inlined_ && name.find('.') != std::string::npos) owners_[id] = name.substr(0, name.rfind('.'));
+    });
     return weight;
   }
 
@@ -224,6 +233,9 @@ class GraphWalker::Walk {
               const std::vector<at::Tensor>& written, const jit::Stack& results) {
     SourceOp op{node.kind().toQualString(), frame.module};
     find_origin(node, op);
+    for (const SourceListener::Id id : arguments) {
+      if (op.module.empty() && owners_.contains(id)) op.module = owners_[id];
+    }
     const auto announce = [&](const at::Tensor& tensor, const std::string& name,
                               std::optional<SourceListener::Id> earlier) {
       std::vector<SourceListener::Id> causes = arguments;
@@ -283,6 +295,9 @@ class GraphWalker::Walk {
   const jit::Module& root_;
   bool at_fp64_;
   SourceListener* listener_;
+  // `ct.convert` inlines the calls of the module that it is given. Then only an op's weights tell where it belongs.
+  bool is_inlined_;
+  std::unordered_map<SourceListener::Id, std::string> owners_;
   std::unordered_map<const c10::ivalue::Object*, std::string> paths_;
   std::map<std::pair<const c10::ivalue::Object*, std::string>, IValue> attributes_;  // Stand in for the module's own.
   std::unordered_map<const c10::TensorImpl*, Known> known_;
