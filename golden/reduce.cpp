@@ -33,12 +33,10 @@ class Reducer {
     const bool reshape = kind == Kind::kLogic && ours.count() == divergence->expected.count();
     const Tensor expected = reshape ? divergence->expected.reshaped(ours) : divergence->expected;
     try {
-      if (fails_alike(cut_divergence(*trace_, source, *divergence), expected))
-        return shorten(divergence->program_nodes, expected);
+      return fails_alike(cut_divergence(*trace_, source, *divergence), expected);
     } catch (const Error&) {
-      return false;
+      return false;  // These ops cannot stand alone.
     }
-    return false;
   }
 
   Steps whole_expected() {
@@ -59,17 +57,6 @@ class Reducer {
     Report report = check_parity(slice.program, &saved, {slice.inputs}, options);
     if (report.kind != result_.original.kind) return false;
     result_ = {std::move(result_.original), slice.program, {slice.inputs}, outputs, std::move(report)};
-    return true;
-  }
-
-  // A long region keeps only its ops from the culprit on, or else its last ones.
-  bool shorten(const std::vector<int>& region, const Tensor& expected) {
-    if (region.size() <= kReach - 2) return true;
-    const auto culprit =
-        std::ranges::find(region, result_.original.culprit, [&](int node) { return trace_->name(node); });
-    if (culprit == region.end() || culprit == region.begin() || result_.original.source_op) return true;
-    const std::vector<int> tail(culprit, region.end());
-    fails_alike(cut_slice(*trace_, tail, trace_->capture(nodes_read_by(*trace_, tail))), expected);
     return true;
   }
 
