@@ -112,7 +112,9 @@ Report check_parity(std::shared_ptr<const Program> program, SourceModel* source,
                     const ParityOptions& options) try {
   require(!options.check_ops || options.oracle != nullptr, "checking each op needs libtorch");
   Subject subject(std::move(program), options);
-  Report report{.source = source != nullptr ? "source" : "", .budget = options.budget};
+  Report report{.source = source != nullptr ? "source" : "",
+                .budget = options.budget,
+                .by_tolerance = options.tolerance.has_value()};
   if (source == nullptr && options.check_ops) {
     check_kernels_only(subject, inputs, report);
   } else {

@@ -104,6 +104,7 @@ struct Report {
   std::string rerun;  // The command that repeats a failure.
 
   double budget = 0;
+  bool by_tolerance = false;  // A tolerance decided, and the budget played no part.
   std::vector<OutputReport> outputs;
   std::vector<OpReport> ops;  // For a failure, an audit, or on request.
   std::optional<KernelReport> kernels;

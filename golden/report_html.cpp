@@ -46,6 +46,7 @@ Json map_json(const ErrorMap& map) {
 std::string to_html(const Report& report) {
   Json data = Json::parse(to_json(report));
   data["noise_limit"] = kNoiseLimit;
+  if (report.by_tolerance) data["budget"] = nullptr;
   for (size_t i = 0; i < report.outputs.size(); ++i) {
     data["outputs"][i]["histogram"] = report.outputs[i].histogram;
     data["outputs"][i]["map"] = map_json(report.outputs[i].map);

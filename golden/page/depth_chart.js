@@ -161,6 +161,7 @@ class DepthChart {
     return [
       band("limit", this.network.noiseLimit),
       band("noise", 1),
+      this.network.isWrongFunction && svg("polyline", { class: "trend", points: points("source").join(" ") }),
       svg("polyline", { class: "line", points: points("error").join(" ") }),
       dots("source", "source", clamp(this.pitch, 3, 7)),
       dots("declared", "error", clamp(this.pitch / 3, 1.6, 4.5)),
@@ -182,7 +183,7 @@ class DepthChart {
         svg("path", { class: "budget", d: `M${left},${this.y(budget)}H${this.width}` }),
         svg("text", { class: "halo", x: left + 6, y: this.y(budget) - 5 }, `budget for outputs, ${percent(budget)}`),
       ],
-      selected !== culprit && mark(selected),
+      selected !== culprit && mark(selected, null, !culprit && `${selected.type} ${selected.name}`),
       culprit && mark(culprit, "fail", `culprit: ${culprit.type} ${culprit.name}`),
     ];
   }

@@ -82,13 +82,15 @@ function drawGraph(network) {
 
 // `start` is for when the element is in the document, where it can scroll.
 function graphView(network) {
-  const caption = muted();
+  const caption = muted(
+    `with each op's error against ${network.isWrongFunction ? "the source" : "fp64"}`,
+    network.sourceOp && network.kin.size > 1 && ["; the shaded ops stand for ", code(network.sourceOp.name)],
+  );
   const back = control("Back to the culprit", () => network.select(network.culprit));
   const view = html("div", { class: "scroller" });
   const readout = html("p", { class: "readout" });
   const draw = () => {
     const hadFocus = view.contains(document.activeElement);
-    fill(caption, `with each op's error against ${network.isWrongFunction ? "the source" : "fp64"}`);
     back.hidden = !network.culprit || network.selected === network.culprit;
     fill(view, drawGraph(network));
     fill(readout, describeOp(network.selected));

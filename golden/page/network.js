@@ -15,9 +15,10 @@ class Network {
     }
     this.byName = new Map(this.ops.map((op) => [op.name, op]));
     this.culprit = this.byName.get(report.culprit);
-    this.kin = new Set(report.mil_ops.map((name) => this.byName.get(name)));
+    this.sourceOp = report.source_op;
+    this.kin = new Set(report.mil_ops.map((name) => this.byName.get(name))); // The ops that stand for `sourceOp`.
     this.hasSourceErrors = this.ops.some((op) => op.source_error !== null);
-    this.budget = report.budget;
+    this.budget = report.budget; // Null where a tolerance decided instead.
     this.noiseLimit = report.noise_limit;
     // A wrong function shows against the source, and every other failure against the run at fp64.
     this.isWrongFunction = ["logic", "shape", "compression"].includes(report.kind) && this.hasSourceErrors;
@@ -35,7 +36,7 @@ class Network {
   }
 
   isOverBudget(op) {
-    return op.error > this.budget;
+    return op.error > (this.budget ?? Number.MAX_VALUE);
   }
 
   leavesSource(op) {
@@ -43,7 +44,7 @@ class Network {
   }
 }
 
-const typeText = (op) => op.dtype + (op.shape ? shapeText(op.shape) : "");
+const typeText = (op) => op.dtype + (op.shape ? shapeText(op.shape).replaceAll(" ", "") : "");
 
 function headroomTone(op) {
   if (op.headroom === null || op.headroom >= 4) return null;

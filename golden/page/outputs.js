@@ -48,9 +48,12 @@ function histogram(counts, budget) {
 
 function errorMap({ map, shape, worst }) {
   const { width, bottom } = FIGURE;
-  const [left, top, levels, decades] = [44, 4, 9, 3];
+  const [left, top, levels] = [44, 4, 9];
   const cells = map.cells.map(magnitude);
-  const largest = cells.reduce((most, cell) => (cell < Infinity ? Math.max(most, cell) : most), 0);
+  const finite = cells.filter((cell) => cell > 0 && cell < Infinity).sort((a, b) => a - b);
+  const largest = finite.at(-1) ?? 0;
+  // The shades span nine cells in ten, or a few lucky elements would leave all the others equally dark.
+  const decades = clamp(Math.ceil(Math.log10(largest / finite[Math.floor(finite.length / 10)])), 1, 3);
   const [cellWidth, cellHeight] = [(width - left - 2) / map.columns, (bottom - top) / map.rows];
   const corner = (row, column) => [left + column * cellWidth, top + row * cellHeight];
 

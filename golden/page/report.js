@@ -1,12 +1,11 @@
 // The page of `milrun parity`: the cause, where it lies and what to do, then the evidence.
 
+// What a kind of failure means, where its summary does not say.
 const MEANING_OF_KIND = {
-  shape: "The number, rank or shape of the outputs differs.",
-  logic: "Wrong even in exact arithmetic: no choice of precision mends it.",
-  overflow: "An infinity or NaN arises at the declared precision that fp64 does not have.",
-  precision: "Rounding at the declared precision moves an output too far.",
-  compression: "Quantized, palettized or pruned weights move an output too far.",
-  kernel: "The fault is milrun's own, and says nothing about the model.",
+  logic: "No choice of precision mends this.",
+  overflow: "An infinity or NaN arises on the way that the run at fp64 does not have.",
+  compression: "The weights have lost too much to quantization, palettization or pruning.",
+  kernel: "This says nothing about the model.",
 };
 
 function verdictHeader(report) {
@@ -46,6 +45,7 @@ function opLinks(network, names) {
 
 function whereSection(report, network) {
   const { culprit, culprit_type, source_op, module, mil_ops } = report;
+  const isPass = report.verdict === "pass";
   const tightest = network.ops.filter((op) => op.headroom !== null).sort((a, b) => a.headroom - b.headroom)[0];
   const list = facts({
     Culprit: culprit && [html("b", {}, culprit_type), " ", opLink(network, culprit)],
@@ -53,17 +53,19 @@ function whereSection(report, network) {
     Module: module && code(module),
     File: source_op?.file && code(source_op.file + (source_op.line ? `:${source_op.line}` : "")),
     "MIL ops": mil_ops.length > 1 && opLinks(network, mil_ops),
-    "Least headroom": !culprit && tightest && [
+    "Least headroom": isPass && tightest && [
       toned(headroomTone(tightest), `${rounded(tightest.headroom)} ×`),
       ` to the fp16 limit, at ${tightest.type} `,
       opLink(network, tightest.name),
     ],
   });
-  return list && section("where", report.verdict === "pass" ? "Margin" : "Where", null, list);
+  return list && section("where", isPass ? "Margin" : "Where", null, list);
 }
 
 function snippet(caption, text) {
-  const block = html("pre", {}, text);
+  // A browser would break a line after the dashes of a flag.
+  const pieces = text.split(/(--[a-z]+)/).map((piece, i) => (i % 2 ? html("span", { class: "flag" }, piece) : piece));
+  const block = html("pre", {}, pieces);
   const button = control("Copy", async () => {
     getSelection().selectAllChildren(block);
     try {

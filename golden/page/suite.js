@@ -75,7 +75,8 @@ function casesSection(cases, folder) {
       { label: "Wrongly located", has: (result) => result.culprit_right === false || result.module_right === false },
     ],
     pageSize: 100,
-    placeholder: "Filter by name, verdict or module",
+    placeholder: "Search names and reports",
+    hiddenText: (result) => `${result.problem ?? ""} ${result.text}`,
     detail: (result) =>
       open.has(result) && html("pre", {}, result.problem && [toned("fail", result.problem), "\n"], result.text),
     activate: (result) => {

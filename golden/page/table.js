@@ -2,10 +2,11 @@
 //
 // A column is {title, width, value(item), cell(item), numeric, ascending, help}. It sorts by `value`, nulls last, and a
 // numeric one largest first unless it is `ascending`. Rows show `cell`, or else the value. The filter searches the
-// values that are strings. A group is {label, has(item)}, and gets a button that keeps only its items.
+// values that are strings, and `hiddenText(item)`. A group is {label, has(item)}, and gets a button that keeps only its
+// items. `detail(item)` may give an element to show under the row, and `activate(item)` answers a click on it.
 class Table {
-  constructor({ items, columns, groups = [], pageSize, placeholder, rowClass, detail, activate }) {
-    Object.assign(this, { items, columns, pageSize, rowClass, detail, activate });
+  constructor({ items, columns, groups = [], pageSize, placeholder, hiddenText, rowClass, detail, activate }) {
+    Object.assign(this, { items, columns, pageSize, hiddenText, rowClass, detail, activate });
     this.shown = items;
     this.page = 0;
     this.sorting = null;
@@ -66,7 +67,7 @@ class Table {
     const words = this.filter.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (item) => {
       const texts = this.columns.map((column) => column.value(item)).filter((value) => typeof value === "string");
-      const text = texts.join(" ").toLowerCase();
+      const text = [...texts, this.hiddenText?.(item)].join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
     };
     this.shown = this.items.filter((item) => (!this.group || this.group.has(item)) && matches(item));
