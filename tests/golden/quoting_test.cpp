@@ -2,19 +2,18 @@
 #include "golden/quoting.h"
 
 #include <gmock/gmock.h>
+#include <wordexp.h>
 
-#include <cstdlib>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "golden/report.h"
 #include "golden/suite.h"
-#include "tests/support/files.h"
 
 namespace milrun::golden {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -26,7 +25,7 @@ struct Name {
   std::string in_json = raw;  // Once parsed.
 };
 
-void PrintTo(const Name& name, std::ostream* out) { *out << name.label; }  // NOLINT(readability-identifier-naming)
+std::ostream& operator<<(std::ostream& out, const Name& name) { return out << name.label; }
 
 const Name kNames[] = {
     {"EndOfScript", "</script><b>", "&lt;/script&gt;&lt;b&gt;", R"("</script><b>")"},
@@ -113,12 +112,10 @@ TEST_P(HostileName, CannotDriveATerminal) {
 }
 
 TEST_P(HostileName, IsOneWordToAShell) {
-  const testing::ScratchFolder folder;
-  const std::string command =
-      str("printf '[%s]' ", quote_for_shell(name_.raw), " > ", quote_for_shell((folder / "words").string()));
-  ASSERT_EQ(std::system(command.c_str()), 0);
-  std::ifstream words(folder / "words");
-  EXPECT_EQ(str(words.rdbuf()), "[" + name_.raw + "]");
+  wordexp_t words;
+  ASSERT_EQ(wordexp(quote_for_shell(name_.raw).c_str(), &words, WRDE_NOCMD), 0);
+  EXPECT_THAT(std::vector<std::string>(words.we_wordv, words.we_wordv + words.we_wordc), ElementsAre(name_.raw));
+  wordfree(&words);
 }
 
 TEST_P(HostileName, IsOneLiteralToPython) { EXPECT_EQ(quote_for_python(name_.raw), name_.in_python); }
