@@ -152,7 +152,12 @@ Estimate Estimate::unless(const at::Tensor& mask) const {
 
 Arguments::Arguments(const Call& call) : call_(call), working_(call.context().working_dtype(kFp32)) {}
 
-at::Tensor Arguments::tensor(Name name, int nth) const { return widened(call_.tensor(name, nth)); }
+at::Tensor Arguments::tensor(Name name, int nth) const {
+  const Tensor& given = call_.tensor(name, nth);
+  at::Tensor& wide = widened_[&given];
+  if (!wide.defined()) wide = widened(given);
+  return wide;
+}
 
 std::vector<at::Tensor> Arguments::all(Name name) const {
   std::vector<at::Tensor> tensors;

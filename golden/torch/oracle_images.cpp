@@ -35,7 +35,7 @@ Estimate interpolated(Args a, const at::Tensor& x, int64_t axes, const at::Tenso
     peak = peak.amax(axis, true);
     near_special = near_special | near_special.roll(1, axis) | near_special.roll(-1, axis);
   }
-  const Estimate result = Estimate(value, a.error(peak) * (extent + 1)).unless(a.overflows(2 * peak));
+  Estimate result = Estimate(value, a.error(peak) * (extent + 1)).unless(a.overflows(2 * peak));
   if (!near_special.any().item<bool>()) return result;
   const at::Tensor is_reached = blend(at::zeros_like(x).masked_fill(near_special, NAN)).isnan();
   return result.unless(is_reached & (blend(x.isnan().to(at::kDouble)) < kDefiniteWeight));
@@ -139,7 +139,7 @@ Estimate resample(Args a, const at::Tensor& coordinates, const at::Tensor& terms
     return Estimate(blend(x) + padded).unless(either(is_lost | ((from_half < doubt) & (from_half > 0))));
   }
   const at::Tensor reach = extent.sum(-1).unsqueeze(1);
-  const Estimate inner = interpolated(a, x, 2, reach, blend);
+  Estimate inner = interpolated(a, x, 2, reach, blend);
   if (!inner.slack.defined()) return inner;
   // One pixel outside the image, its edge has no weight or next to none.
   const at::Tensor grazes = either((points + 1).abs().minimum((points - sizes).abs()) < doubt);

@@ -10,7 +10,7 @@ namespace {
 
 // `product` is linear in both arguments, and each of its elements has `terms` terms.
 template <class Product>
-Estimate bilinear(Args a, at::Tensor x, at::Tensor y, at::Tensor bias, int64_t terms, const Product& product) {
+Estimate bilinear(Args a, at::Tensor x, at::Tensor y, const at::Tensor& bias, int64_t terms, const Product& product) {
   if (!x.is_floating_point() && !y.is_floating_point()) return product(x, y) + bias.to(at::kLong);
   x = x.to(at::kDouble);
   y = y.to(at::kDouble);
@@ -205,21 +205,18 @@ class Recurrence {
   Recurrence(Args a, int side) : a_(a), side_(side), overflowed_(at::zeros({a["x"].size(1), 1}, at::kBool)) {}
 
   Args arguments() const { return a_; }
-  // A part of a weight or bias that holds `parts` gates; zeros if it is absent.
-  at::Tensor gate(const std::string& name, int part, int parts) const {
-    const std::string full = side_ == 1 ? name + "_back" : name;
-    return a_.has(full) ? a_[full].tensor_split(parts)[part] : no_bias();
-  }
+  // This direction's weight or bias; a scalar 0 if it is absent.
+  at::Tensor weight(const std::string& name) const { return a_.tensor_or(side_ == 1 ? name + "_back" : name, 0); }
   at::Tensor initial(Name name) const {
     return a_[name].narrow(1, side_ * a_["weight_hh"].size(1), a_["weight_hh"].size(1)).repeat({kCopies, 1, 1});
   }
-  at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-    return shaken(matrix_product(a_, x.expand({kCopies, -1, -1}), weight.t(), bias));
+  at::Tensor linear(const at::Tensor& x, const std::string& matrix, const std::string& bias = "") {
+    return shaken(matrix_product(a_, x.expand({kCopies, -1, -1}), weight(matrix).t(), weight(bias)));
   }
   at::Tensor activated(Name which, const char* fallback, const at::Tensor& x) {
-    return shaken(activate(a_.text(which, fallback), shaken(x)));
+    return shaken(activate(a_.text(which, fallback), x));
   }
-  at::Tensor shaken(const at::Tensor& x) { return shaken(a_.near(x).unless(a_.overflows(magnitude(x)))); }
+  at::Tensor shaken(const at::Tensor& x) { return shaken(a_.sum(x, magnitude(x), 1)); }
   // The exact copy, with the largest distance of any other, over the units of its sequence.
   Estimate settled(const at::Tensor& copies) const {
     return Estimate(copies[0], 2 * magnitude(copies - copies[0]).amax({0, 2}).unsqueeze(1) + a_.error(copies[0]))
@@ -243,39 +240,35 @@ class Recurrence {
 using States = std::vector<at::Tensor>;  // h, and for an LSTM c.
 
 States rnn_step(Recurrence& r, const at::Tensor& x, const States& states) {
-  const at::Tensor sum = r.linear(x, r.gate("weight_ih", 0, 1), r.gate("bias", 0, 1)) +
-                         r.linear(states[0], r.gate("weight_hh", 0, 1), no_bias());
-  return {r.activated("activation", "tanh", sum)};
+  return {r.activated("activation", "tanh", r.linear(x, "weight_ih", "bias") + r.linear(states[0], "weight_hh"))};
 }
 
 States gru_step(Recurrence& r, const at::Tensor& x, const States& states) {
   enum Gate : uint8_t { kReset, kNew, kUpdate };
   const at::Tensor& h = states[0];
-  const auto input = [&](Gate g) { return r.linear(x, r.gate("weight_ih", g, 3), r.gate("input_bias", g, 3)); };
-  const auto hidden = [&](Gate g, const at::Tensor& v) {
-    return r.linear(v, r.gate("weight_hh", g, 3), r.gate("bias", g, 3));
-  };
-  const auto opening = [&](Gate g) { return r.activated("recurrent_activation", "sigmoid", input(g) + hidden(g, h)); };
+  const auto from_state = [&](const at::Tensor& state) { return r.linear(state, "weight_hh", "bias").chunk(3, -1); };
+  const std::vector<at::Tensor> input = r.linear(x, "weight_ih", "input_bias").chunk(3, -1);
+  const std::vector<at::Tensor> hidden = from_state(h);
+  const auto opening = [&](Gate g) { return r.activated("recurrent_activation", "sigmoid", input[g] + hidden[g]); };
   const at::Tensor reset = opening(kReset);
   const at::Tensor update = opening(kUpdate);
-  const at::Tensor carried = r.arguments().flag("reset_after") ? reset * hidden(kNew, h) : hidden(kNew, reset * h);
-  const at::Tensor fresh = r.activated("activation", "tanh", input(kNew) + carried);
+  const at::Tensor carried =
+      r.arguments().flag("reset_after") ? r.shaken(reset * hidden[kNew]) : from_state(r.shaken(reset * h))[kNew];
+  const at::Tensor fresh = r.activated("activation", "tanh", input[kNew] + carried);
   return {r.shaken((1 - update) * fresh) + r.shaken(update * h)};
 }
 
 States lstm_step(Recurrence& r, const at::Tensor& x, const States& states) {
   enum Gate : uint8_t { kInput, kForget, kOutput, kCell };
-  const auto sum = [&](Gate g) {
-    return r.linear(x, r.gate("weight_ih", g, 4), r.gate("bias", g, 4)) +
-           r.linear(states[0], r.gate("weight_hh", g, 4), no_bias());
-  };
+  const std::vector<at::Tensor> sums =
+      (r.linear(x, "weight_ih", "bias") + r.linear(states[0], "weight_hh")).chunk(4, -1);
   const auto opening = [&](Gate g, const at::Tensor& cell) {
-    const at::Tensor peephole = r.gate("peephole", g, 3);
+    const at::Tensor peephole = r.weight("peephole");
     return r.activated("recurrent_activation", "sigmoid",
-                       peephole.dim() > 0 ? sum(g) + r.shaken(peephole * cell) : sum(g));
+                       peephole.dim() > 0 ? sums[g] + r.shaken(peephole.chunk(3)[g] * cell) : sums[g]);
   };
   at::Tensor cell = r.shaken(opening(kForget, states[1]) * states[1]) +
-                    r.shaken(opening(kInput, states[1]) * r.activated("cell_activation", "tanh", sum(kCell)));
+                    r.shaken(opening(kInput, states[1]) * r.activated("cell_activation", "tanh", sums[kCell]));
   if (r.arguments().has("clip")) cell = cell.clamp(-r.arguments().real("clip"), r.arguments().real("clip"));
   return {r.shaken(opening(kOutput, cell) * r.activated("activation", "tanh", cell)), cell};
 }

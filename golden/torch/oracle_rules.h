@@ -48,7 +48,7 @@ class Arguments {
   bool since(Opset opset) const { return call_.opset() >= opset; }
   bool has(Name name) const { return call_.op().find_argument(name) >= 0; }
 
-  // Floats as float64; integers and bools as int64.
+  // Floats as float64; integers and bools as int64. They must not be written to.
   at::Tensor operator[](Name name) const { return tensor(name, 0); }
   std::vector<at::Tensor> all(Name name) const;
   at::Tensor tensor_or(Name name, double fallback) const;
@@ -83,6 +83,7 @@ class Arguments {
 
   const Call& call_;
   DType working_;
+  mutable std::map<const Tensor*, at::Tensor> widened_;
 };
 using Args = const Arguments&;
 
