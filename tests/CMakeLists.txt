@@ -6,7 +6,7 @@ add_executable(milrun_tests ${test_sources})
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests are many and short, so compiling them costs far more than running them.
 target_compile_options(milrun_tests PRIVATE -O0)
-target_link_libraries(milrun_tests PRIVATE milrun GTest::gmock GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
+target_link_libraries(milrun_tests PRIVATE milrun milrun_bench_rows GTest::gmock GTest::gtest_main hwy::hwy nlohmann_json::nlohmann_json)
 add_dependencies(milrun_tests milrun_torch)
 
 # For the Python tests.
