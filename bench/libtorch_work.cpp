@@ -73,6 +73,8 @@ const std::map<std::string, Work>& work_by_row() {
       {"reduce_l2_norm", [](Given a) -> Results { return {at::linalg_vector_norm(a[0], 2, 1)}; }},
       {"max_pool", [](Given a) -> Results { return {at::max_pool2d(a[0], {3, 3}, {2, 2})}; }},
       {"avg_pool", [](Given a) -> Results { return {at::avg_pool2d(a[0], {3, 3}, {2, 2})}; }},
+      {"upsample_bilinear",
+       [](Given a) -> Results { return {at::upsample_bilinear2d(a[0], {2 * a[0].size(2), 2 * a[0].size(3)}, true)}; }},
       {"matmul", [](Given a) -> Results { return {at::matmul(a[0], a[1])}; }},
       {"matmul_of_batches", [](Given a) -> Results { return {at::bmm(a[0], a[1].mT())}; }},
       {"linear", [](Given a) -> Results { return {at::linear(a[0], a[1], a[2])}; }},

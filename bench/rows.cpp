@@ -178,6 +178,11 @@ std::vector<Row> arithmetic_rows() {
       reduction("reduce_l2_norm", "reduce_l2_norm", 1),
       pool("max_pool"),
       pool("avg_pool"),
+      {"resize", "upsample_bilinear", "upsample_bilinear",
+       [](int64_t n) {
+         const Shape x = image(n);
+         return Arguments{{"x", uniform(x.with(1, x[1] / 4))}, {"scale_factor_height", 2}, {"scale_factor_width", 2}};
+       }},
   };
 }
 

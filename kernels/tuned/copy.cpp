@@ -84,22 +84,41 @@ HWY_INLINE void transpose_block(const T* x, int64_t x_stride, T* y, int64_t y_st
   MILRUN_UNROLL for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, y + i * y_stride);
 }
 
-// The source is contiguous down the rows, the target along them. Blocks at the edges overlap their neighbours.
+// Finishes each cache line of x before it moves on. Blocks at the edges overlap their neighbours.
+template <class T>
+HWY_NOINLINE void transpose_tile(const T* x, int64_t x_stride, T* y, int64_t y_stride, int64_t rows, int64_t columns) {
+  for (int64_t j = 0; j < columns; j += kBlockColumns<T>) {
+    const int64_t column = std::min(j, columns - kBlockColumns<T>);
+    for (int64_t i = 0; i < rows; i += kBlockRows<T>) {
+      const int64_t row = std::min(i, rows - kBlockRows<T>);
+      transpose_block(x + row + column * x_stride, x_stride, y + row * y_stride + column, y_stride);
+    }
+  }
+}
+
+// The source is contiguous down the rows, the target along them.
 template <class T>
 void transpose(const Plane& plane, const void* source, void* target) {
   const Plane p = plane;
   if (p.rows < kBlockRows<T> || p.columns < kBlockColumns<T>) return copy_elements<T>(plane, source, target);
-  constexpr int64_t kTileRows = 64 / sizeof(T);
-  constexpr int64_t kTileColumns = 256;
-  for (int64_t left = 0; left < p.columns; left += kTileColumns) {
-    for (int64_t top = 0; top < p.rows; top += kTileRows) {
-      for (int64_t i = top; i < std::min(top + kTileRows, p.rows); i += kBlockRows<T>) {
-        const int64_t row = std::min(i, p.rows - kBlockRows<T>);
-        for (int64_t j = left; j < std::min(left + kTileColumns, p.columns); j += kBlockColumns<T>) {
-          const int64_t column = std::min(j, p.columns - kBlockColumns<T>);
-          transpose_block(static_cast<const T*>(source) + row + column * p.source_column_stride, p.source_column_stride,
-                          static_cast<T*>(target) + row * p.target_row_stride + column, p.target_row_stride);
-        }
+  constexpr int64_t kSide = sizeof(T) == 8 ? 32 : 64;
+  constexpr int64_t kBufferStride = kSide + 64 / sizeof(T);
+  // Rows this far apart share a few sets of the cache, and would evict each other half written.
+  const bool rows_collide = p.target_row_stride * sizeof(T) % 1024 == 0 && p.columns >= kSide;
+  HWY_ALIGN T buffer[kSide * kBufferStride];
+  for (int64_t i = 0; i < p.rows; i += kSide) {
+    const int64_t top = std::min(i, p.rows - kBlockRows<T>);
+    const int64_t rows = std::min(kSide, p.rows - top);
+    for (int64_t j = 0; j < p.columns; j += kSide) {
+      const int64_t left = std::min(j, p.columns - kBlockColumns<T>);
+      const int64_t columns = std::min(kSide, p.columns - left);
+      const T* x = static_cast<const T*>(source) + top + left * p.source_column_stride;
+      T* y = static_cast<T*>(target) + top * p.target_row_stride + left;
+      if (rows_collide && columns >= kLanes<T>) {
+        transpose_tile(x, p.source_column_stride, buffer, kBufferStride, rows, columns);
+        copy_rows<T, 1>({rows, columns, kBufferStride, 1, p.target_row_stride, 1}, buffer, y);
+      } else {
+        transpose_tile(x, p.source_column_stride, y, p.target_row_stride, rows, columns);
       }
     }
   }

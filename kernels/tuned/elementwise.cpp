@@ -49,6 +49,12 @@ Elementwise::Elementwise(RowKernel kernel, Coefficients coefficients, std::span<
 }
 
 void Elementwise::operator()(const void* const* operands, void* result, const Epilogue& epilogue) const {
+  if (sizes_.rank() == 1 && count_ > 0 && count_ <= kTile) {  // Spares a tiny op the loops below.
+    Stream streams[kMostOperands];
+    for (int i = 0; i < operand_count_; ++i) streams[i] = {operands[i], operand_counts_[i] < count_};
+    kernel_(streams, result, count_, coefficients_);
+    return epilogue.apply(result, result_bytes_, 0, count_);
+  }
   parallel_for(count_, kElementsPerThread / 2, [&](int64_t begin, int64_t end) {
     if (sizes_.rank() > 1 && sizes_[-1] < kShortestRow) return run_gathered(operands, result, epilogue, begin, end);
     run_rows(operands, result, epilogue, begin, end);
@@ -60,14 +66,18 @@ void Elementwise::run_rows(const void* const* operands, void* result, const Epil
   const int64_t length = sizes_[-1];
   const int64_t longest = epilogue.stages.empty() ? length : kTile;
   Cursor row(sizes_, strides_, sizes_.rank() - 1, begin / length);
+  Stream streams[kMostOperands];
+  int64_t step_bytes[kMostOperands];
+  for (int i = 0; i < kMostOperands; ++i) {
+    step_bytes[i] = strides_[i][-1] * element_bytes_[i];
+    streams[i].repeats = step_bytes[i] == 0;
+  }
   int64_t column = begin % length;
   int64_t unfinished = begin;
   for (int64_t at = begin; at < end;) {
-    const int64_t count = std::min({longest, length - column, end - at});
-    Stream streams[kMostOperands];
+    const int64_t count = std::min(std::min(longest, length - column), end - at);
     for (int i = 0; i < operand_count_; ++i) {
-      const int64_t stride = strides_[i][-1];
-      streams[i] = {skip_bytes(operands[i], (row[i] + column * stride) * element_bytes_[i]), stride == 0};
+      streams[i].data = skip_bytes(operands[i], row[i] * element_bytes_[i] + column * step_bytes[i]);
     }
     kernel_(streams, skip_bytes(result, at * result_bytes_), count, coefficients_);
     at += count;

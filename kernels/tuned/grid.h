@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "base/shape.h"
 
@@ -29,15 +30,19 @@ class Cursor {
 
   void advance() {
     for (int axis = rank_ - 1; axis >= 0; --axis) {
-      const bool wraps = ++index_[axis] == sizes_.begin()[axis];
-      const int64_t steps = wraps ? 1 - index_[axis] : 1;
-      for (size_t set = 0; set < kSets; ++set) offsets_[set] += steps * strides_[set].begin()[axis];
-      if (!wraps) return;
-      index_[axis] = 0;
+      if (++index_[axis] < sizes_.begin()[axis]) [[likely]] {
+        return move(axis, 1);
+      }
+      move(axis, 1 - std::exchange(index_[axis], 0));
     }
   }
 
  private:
+  void move(int axis, int64_t steps) {
+#pragma GCC unroll 4
+    for (size_t set = 0; set < kSets; ++set) offsets_[set] += steps * strides_[set].begin()[axis];
+  }
+
   const Shape& sizes_;
   const std::array<Shape, kSets>& strides_;
   int rank_;

@@ -3,11 +3,6 @@
 #include "kernels/tuned/scratch.h"
 
 namespace milrun::tuned {
-namespace {
-
-bool layout_matters(const Shape& shape) { return shape[1] > 1 && shape.count(2, shape.rank()) > 1; }
-
-}  // namespace
 
 ViewCopy to_channels_first(const Shape& shape, DType dtype) {
   const Shape sizes = channels_last(shape);

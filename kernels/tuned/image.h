@@ -17,6 +17,7 @@ struct Layouts {
   Layout y = Layout::kChannelsFirst;
 };
 
+inline bool layout_matters(const Shape& shape) { return shape[1] > 1 && shape.count(2, shape.rank()) > 1; }
 // Moves the entry for axis 1 to the end.
 inline Shape channels_last(const Shape& shape) { return shape.erased(1).joined({shape[1]}); }
 // Reorders a channels-last tensor of this shape to channels-first.

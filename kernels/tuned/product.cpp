@@ -126,17 +126,29 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
 void Product::run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,
                        bool finishes) const {
   const bool has_epilogue = finishes && call.epilogue != nullptr && !call.epilogue->stages.empty();
+  tile.y_is_cold = row_sizes_.count() * columns_ * element_bytes_ > kBlockBytes;
+  if (has_epilogue && call.epilogue->operands[0] != nullptr) {
+    tile.to_companion_bytes =
+        reinterpret_cast<uintptr_t>(call.epilogue->operands[0]) - reinterpret_cast<uintptr_t>(call.y);
+  }
   const uintptr_t upcoming_end = tile.upcoming + slab_depth_ * term_bytes_;
+  const int64_t x_stride = row_strides_[0][0];
+  const int64_t y_stride = row_strides_[1][0];
   Cursor cursor(row_sizes_, row_strides_, row_sizes_.rank(), first_row);
   for (int64_t row = first_row; row < last_row; row += kTileRows) {
     tile.rows = static_cast<int>(std::min<int64_t>(kTileRows, last_row - row));
     int64_t starts[kTileRows];
-    for (int r = 0; r < tile.rows; ++r, cursor.advance()) {
-      starts[r] = call.y_offset + cursor[1] + column;
-      tile.x[r] = skip_bytes(call.x, cursor[0] * element_bytes_);
+    const auto place_row = [&](int r, int64_t x_offset, int64_t y_offset) {
+      starts[r] = call.y_offset + y_offset + column;
+      tile.x[r] = skip_bytes(call.x, x_offset * element_bytes_);
       tile.y[r] = skip_bytes(call.y, starts[r] * element_bytes_);
+    };
+    if (row_sizes_.rank() == 1) {  // Worth its own loop where the sums are short.
+      for (int r = 0; r < tile.rows; ++r) place_row(r, (row + r) * x_stride, (row + r) * y_stride);
+    } else {
+      for (int r = 0; r < tile.rows; ++r, cursor.advance()) place_row(r, cursor[0], cursor[1]);
     }
-    std::fill(tile.x + tile.rows, tile.x + kTileRows, tile.x[0]);
+    for (int r = tile.rows; r < kTileRows; ++r) tile.x[r] = tile.x[0];
     kernel_.run(tile);
     if (const uintptr_t next = tile.upcoming + slab_depth_ / 4 * 64; next < upcoming_end) tile.upcoming = next;
 

@@ -28,6 +28,9 @@ struct ProductTile {
   int64_t panel_stride_bytes = 0;
   // Weights to draw into the cache meanwhile, a line for every four terms, laid out like `panels`. Never read.
   uintptr_t upcoming = 0;
+  // Whether to fetch y while the sums are taken, and with it whatever lies so many bytes on, such as a residual.
+  bool y_is_cold = false;
+  uintptr_t to_companion_bytes = 0;
   // The sums are added to y if it `accumulates`, and otherwise to the bias, if any.
   bool accumulates = false;
   const void* bias = nullptr;

@@ -5,7 +5,7 @@
 
 namespace milrun::tuned {
 
-// Writes fp32, fp64 or int32 elements, each computed at fp64 and rounded once, as the reference does. The step must be
+// Writes fp32, fp64 or int32 elements, each rounded once. The step must be
 // finite, and an int32 sequence must stay in range.
 void fill_sequence(const Sequence& sequence, DType dtype, void* y);
 

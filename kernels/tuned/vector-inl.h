@@ -30,6 +30,9 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
+// Highway's emulation of them reads an infinity or NaN as a large number.
+inline constexpr bool kHasFp16Conversions = (HWY_TARGET & (HWY_AVX3 | HWY_AVX2 | HWY_NEON_WITHOUT_AES)) != 0;
+
 template <class V>
 HWY_INLINE V splat(double value) {
   return hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(value));
@@ -106,6 +109,10 @@ template <class D, class From, class Extent = Whole>
 HWY_INLINE hn::Vec<D> load_widened(D d, const From* from, Extent extent = {}) {
   if constexpr (hwy::IsSame<From, hn::TFromD<D>>()) {
     return extent.load(d, from);
+  } else if constexpr (hwy::IsSame<From, hwy::float16_t>() && !kHasFp16Conversions) {
+    const auto v = hn::PromoteTo(d, extent.load(hn::Rebind<From, D>(), from));
+    const auto is_special = hn::Ge(hn::Abs(v), hn::Set(d, 65536));
+    return hn::Or(v, hn::IfThenElseZero(is_special, hn::Set(d, kInfinity<float>)));
   } else {
     return hn::PromoteTo(d, extent.load(hn::Rebind<From, D>(), from));
   }
@@ -114,7 +121,7 @@ HWY_INLINE hn::Vec<D> load_widened(D d, const From* from, Extent extent = {}) {
 // The nearest fp16 value, ties to even, in the same type.
 template <class V, class D = hn::DFromV<V>, class T = hn::TFromV<V>>
 HWY_INLINE V round_to_fp16(V x) {
-  if constexpr (sizeof(T) == 4 && HWY_TARGET != HWY_SSE2) {
+  if constexpr (sizeof(T) == 4 && kHasFp16Conversions) {
     return hn::PromoteTo(D(), hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), x));
   } else {
     // The sum's last place is fp16's at this magnitude, so the addition itself rounds.

@@ -90,7 +90,8 @@ Shape tiles_of(const ConvGeometry& g) {
 
 // Each block reads all of the weights, so it is as large as the cache allows, and the blocks are of like size.
 int64_t tiles_per_block(const ConvGeometry& g) {
-  const int64_t most = g.in_channels * g.out_channels <= 64 * 64 ? 24 : 60;
+  const int64_t channels = g.in_channels + g.out_channels;
+  const int64_t most = channels <= 128 ? 3072 / channels : 60;
   const int64_t tiles = tiles_of(g).count();
   return std::min(tiles, round_up(ceil_div(tiles, ceil_div(tiles, most)), ProductTile::kRows));
 }

@@ -3,6 +3,7 @@
 #include "runtime/ops/image_args.h"
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -13,6 +14,7 @@ using GeometryRule = ResizeGeometry (*)(const Call&);
 OpDef resizing(GeometryRule geometry, OpDef def) {
   def.shapes = [geometry](const Call& c) { return std::vector{geometry(c).output}; };
   def.reference = [geometry](Call& c) { ref::resize(geometry(c), c.in("x"), c.out()); };
+  def.tuned = tuned_resize(geometry);
   return def;
 }
 

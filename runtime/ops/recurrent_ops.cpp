@@ -2,6 +2,7 @@
 #include "kernels/reference/scalar.h"
 #include "runtime/ops/recurrent_args.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -116,6 +117,7 @@ OpDef lstm_op() {
                  weight("peephole_back").optional(), parameter("recurrent_activation", kString).or_default("sigmoid"),
                  parameter("cell_activation", kString).or_default("tanh"), weight("clip").optional()});
   def.reference = lstm;
+  def.tuned = tuned_lstm;
   def.reading =
       "`clip` bounds the cell state, and the output gate's peephole sees the new cell state, as in coremltools' tests.";
   return def;

@@ -161,7 +161,7 @@ std::optional<Formula> formula_of(const Call& c, DType floats) {
 
 TunedFactory tuned_elementwise(std::string_view op) {
   if (!unary_rules().contains(op) && !binary_rules().contains(op) && op != "select") return {};
-  return Fusable{covers, make};
+  return Fusable{covers, make, Fusable::Layouts::kAlike};
 }
 
 Kernel tuned_cast(Call& c) {

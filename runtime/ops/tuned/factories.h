@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "kernels/movement.h"
+#include "kernels/sampling.h"
 #include "runtime/ops/op_def.h"
 
 // The values of `OpDef::tuned`, by family. Each gives an empty kernel for what it does not cover, which includes every
@@ -45,5 +46,9 @@ Kernel tuned_attention(Call& c);
 TunedFactory tuned_conv();
 TunedFactory tuned_conv_transpose();
 TunedFactory tuned_pool();
+TunedFactory tuned_resize(ResizeGeometry (*geometry)(const Call&));
+
+// --- recurrent.cpp
+Kernel tuned_lstm(Call& c);
 
 }  // namespace milrun

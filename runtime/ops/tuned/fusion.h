@@ -18,15 +18,24 @@ struct Fusion {
   std::vector<tuned::Stage> stages;
   // The order in memory of x and of the result. Their shapes stay as they are.
   tuned::Layouts layouts;
+
+  bool is_empty() const { return stages.empty() && layouts.y == tuned::Layout::kChannelsFirst; }
 };
 
 // A tuned factory that can take a `Fusion`.
 struct Fusable {
+  enum class Layouts : uint8_t {
+    kChannelsFirst,  // Only.
+    kAlike,          // Either, as long as the arguments and the result share it.
+    kEach,           // Either, for x and for the result. Its stages always see the channels last.
+  };
+
   Kernel operator()(Call& c) const { return covers(c) ? make(c, fusion) : Kernel(); }
 
   // The passes ask this before any run, so it must not need a context.
-  bool (*covers)(const Call&);
-  Kernel (*make)(Call&, const Fusion&);
+  std::function<bool(const Call&)> covers;
+  std::function<Kernel(Call&, const Fusion&)> make;
+  Layouts takes = Layouts::kChannelsFirst;
   Fusion fusion;
 };
 

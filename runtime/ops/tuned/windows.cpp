@@ -3,6 +3,7 @@
 #include "kernels/tuned/channelwise.h"
 #include "kernels/tuned/conv.h"
 #include "kernels/tuned/reduce.h"
+#include "kernels/tuned/resize.h"
 #include "runtime/ops/tuned/factories.h"
 #include "runtime/ops/tuned/fusion.h"
 #include "runtime/ops/window_args.h"
@@ -76,18 +77,34 @@ Kernel make_pool(Call& c, const Fusion& fusion) {
                      fusion);
 }
 
+bool covers_conv(const Call& c) { return tuned::Conv::covers(conv_geometry(c), Method::kDirect); }
+
+Kernel make_conv_transpose(Call& c, const Fusion& fusion) {
+  return convolution(c, conv_transpose_geometry(c), Method::kTransposed, fusion);
+}
+
 }  // namespace
 
-TunedFactory tuned_conv() {
-  return Fusable{[](const Call& c) { return tuned::Conv::covers(conv_geometry(c), Method::kDirect); }, make_conv};
-}
+TunedFactory tuned_conv() { return Fusable{covers_conv, make_conv, Fusable::Layouts::kEach}; }
 
 TunedFactory tuned_conv_transpose() {
-  return Fusable{covers_conv_transpose, [](Call& c, const Fusion& fusion) {
-                   return convolution(c, conv_transpose_geometry(c), Method::kTransposed, fusion);
-                 }};
+  return Fusable{covers_conv_transpose, make_conv_transpose, Fusable::Layouts::kEach};
 }
 
-TunedFactory tuned_pool() { return Fusable{covers_pool, make_pool}; }
+TunedFactory tuned_pool() { return Fusable{covers_pool, make_pool, Fusable::Layouts::kEach}; }
+
+TunedFactory tuned_resize(ResizeGeometry (*geometry)(const Call&)) {
+  const auto covers = [geometry](const Call& c) {
+    return is_float(c.dtype("x")) && geometry(c).axes > 0 && geometry(c).output.count() > 0;
+  };
+  const auto make = [geometry](Call& c, const Fusion& fusion) -> Kernel {
+    const tuned::Resize resize(geometry(c), fusion.layouts.y, c.result_working_dtype());
+    c.reserve_scratch(resize.scratch_bytes());
+    return [resize, x = c.bind("x"), finish = Finish(c, fusion)](const Operands& io) {
+      resize(io.in(x), io.out(), io.scratch(), finish(io));
+    };
+  };
+  return Fusable{covers, make, Fusable::Layouts::kAlike};
+}
 
 }  // namespace milrun
