@@ -25,10 +25,14 @@ bool is_replaced(const Datum& original, const Datum& seen) {
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, uint64_t seed)
+Executor::Executor(const Plan& plan, uint64_t seed) : Executor(plan, std::make_shared<Resources>(seed)) {}
+
+Executor::Executor(const Plan& plan, const Executor& sibling) : Executor(plan, sibling.resources_) {}
+
+Executor::Executor(const Plan& plan, std::shared_ptr<Resources> resources)
     : plan_(plan),
       function_(plan.function()),
-      seed_(seed),
+      resources_(std::move(resources)),
       slots_(function_.values.size()),
       steps_(function_.operation_count) {}
 
@@ -45,15 +49,17 @@ std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer)
   return outputs;
 }
 
-std::vector<Datum> Executor::evaluate(const Operation& op) {
-  run_operation(op);
+std::vector<Datum> Executor::evaluate(const Operation& op, std::span<const Call::Operand> operands) {
+  Call call(function_, op, operands, this);
+  Step step;
+  compute(call, step);
   std::vector<Datum> results;
   for (const ValueId id : op.results) results.push_back(std::exchange(slots_[id], {}));
   return results;
 }
 
 Random& Executor::random(const Operation& op) {
-  return random_.try_emplace(op.index, derive_seed(seed_, op.index)).first->second;
+  return resources_->random.try_emplace(op.index, derive_seed(resources_->seed, op.index)).first->second;
 }
 
 const Datum& Executor::datum(ValueId id) const {
@@ -196,7 +202,7 @@ void Executor::run_reference(Call& call, const Step& step) {
     const DType held = working_dtype(call.result_dtype(i));
     const DType target = plan_.rounding_dtype(call.result_dtype(i));
     if (target != held) tuned::round_in_place(exact.begin(), kFp64, target, exact.size());
-    Tensor result = pool_.take(held, exact.shape());
+    Tensor result = resources_->pool.take(held, exact.shape());
     tuned::convert(exact.begin(), kFp64, result.mutable_data(), held, exact.size());
     slots_[op.results[i]] = std::move(result);
   }
@@ -209,7 +215,7 @@ void Executor::run_tuned(const Call& call, const Step& step) {
     const Call::Binding& binding = step.request.bindings[i];
     const Tensor* tensor = step.converted[i].defined() ? &step.converted[i] : &bound_tensor(call, binding);
     if (tensor->dtype() != binding.dtype) {
-      Tensor& copy = temporaries_.emplace_back(pool_.take(binding.dtype, tensor->shape()));
+      Tensor& copy = temporaries_.emplace_back(resources_->pool.take(binding.dtype, tensor->shape()));
       tuned::convert(tensor->data(), tensor->dtype(), copy.mutable_data(), copy.dtype(), copy.count());
       tensor = &copy;
     }
@@ -217,12 +223,12 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   }
   output_pointers_.clear();
   for (int i = 0; i < std::ssize(op.results); ++i) {
-    Tensor result = pool_.take(working_dtype(call.result_dtype(i)), step.result_shapes[i]);
+    Tensor result = resources_->pool.take(working_dtype(call.result_dtype(i)), step.result_shapes[i]);
     output_pointers_.push_back(result.mutable_data());
     slots_[op.results[i]] = std::move(result);
   }
   const size_t scratch_bytes = step.request.scratch_bytes;
-  const std::shared_ptr<std::byte> scratch = scratch_bytes > 0 ? pool_.take_bytes(scratch_bytes) : nullptr;
+  const std::shared_ptr<std::byte> scratch = scratch_bytes > 0 ? resources_->pool.take_bytes(scratch_bytes) : nullptr;
 
   step.kernel(Operands(input_pointers_.data(), output_pointers_.data(), scratch.get()));
 

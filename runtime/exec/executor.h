@@ -15,13 +15,15 @@ namespace milrun {
 class Executor final : public Context {
  public:
   Executor(const Plan& plan, uint64_t seed);
+  // For another form of the same function. The two share their buffers and random streams.
+  Executor(const Plan& plan, const Executor& sibling);
 
   // `inputs` goes with the function's inputs. The entries for states are updated in place.
   std::vector<Datum> run(std::vector<Datum>& inputs, Observer* observer);
-  // One operation whose arguments are all constant.
-  std::vector<Datum> evaluate(const Operation& op);
+  // One operation of the plan, on the given arguments.
+  std::vector<Datum> evaluate(const Operation& op, std::span<const Call::Operand> operands);
 
-  size_t buffer_bytes() const { return pool_.size_bytes(); }
+  size_t buffer_bytes() const { return resources_->pool.size_bytes(); }
 
   DType working_dtype(DType declared) const override { return plan_.working_dtype(declared); }
   DType rounding_dtype(DType declared) const override { return plan_.rounding_dtype(declared); }
@@ -34,6 +36,11 @@ class Executor final : public Context {
   }
 
  private:
+  struct Resources {
+    uint64_t seed = 0;
+    BufferPool pool;
+    std::unordered_map<int, Random> random;  // By operation.
+  };
   struct Layout {
     size_t argument;
     DType dtype;
@@ -50,6 +57,8 @@ class Executor final : public Context {
     std::vector<Tensor> converted;  // One per binding; defined for constants.
   };
 
+  Executor(const Plan& plan, std::shared_ptr<Resources> resources);
+
   const Datum& datum(ValueId id) const;
   void run_operation(const Operation& op);
   void run_observed(const Operation& op, Step& step);
@@ -61,13 +70,11 @@ class Executor final : public Context {
 
   const Plan& plan_;
   const Function& function_;
-  uint64_t seed_;
+  std::shared_ptr<Resources> resources_;
   Observer* observer_ = nullptr;
-  BufferPool pool_;
   std::vector<Datum> slots_;  // By value.
   std::vector<Step> steps_;   // By operation.
   std::unordered_map<ValueId, Datum> states_;
-  std::unordered_map<int, Random> random_;
   // Kept between kernels so that a warm run allocates nothing.
   std::vector<const void*> input_pointers_;
   std::vector<void*> output_pointers_;

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "runtime/exec/executor.h"
+#include "runtime/passes/passes.h"
 
 namespace milrun {
 
@@ -50,7 +51,9 @@ void Plan::fold_weights() {
   for_each_operation(function_.body, [&](const Operation& op) {
     const auto is_known = [&](const Argument& argument) { return constant(argument.value) != nullptr; };
     if (op.def->nature != Nature::kWeight || !std::ranges::all_of(op.arguments, is_known)) return;
-    std::vector<Datum> results = executor.evaluate(op);
+    std::vector<Call::Operand> operands;
+    for (const Argument& argument : op.arguments) operands.push_back({constant(argument.value), true});
+    std::vector<Datum> results = executor.evaluate(op, operands);
     for (size_t i = 0; i < results.size(); ++i) constants_[op.results[i]] = std::move(results[i]);
   });
 }
@@ -78,10 +81,19 @@ void Plan::find_lifetimes(const Block& block) {
   }
 }
 
+const Plan& Plan::optimized() const {
+  if (options_.kernels != KernelSet::kTuned) return *this;
+  std::call_once(optimized_once_, [&] {
+    optimized_ = std::make_unique<Plan>(optimize(*this), options_);
+    optimized_->shared_ = shared_;
+  });
+  return *optimized_;
+}
+
 std::shared_ptr<const void> Plan::shared(const Operation& op, std::string_view key,
                                          const std::function<std::shared_ptr<const void>()>& make) const {
-  const std::scoped_lock lock(shared_mutex_);
-  std::shared_ptr<const void>& entry = shared_[{op.index, std::string(key)}];
+  const std::scoped_lock lock(shared_->mutex);
+  std::shared_ptr<const void>& entry = shared_->entries[{op.index, std::string(key)}];
   if (!entry) entry = make();
   return entry;
 }

@@ -52,6 +52,9 @@ class Plan {
   // The values that nothing reads after this operation.
   std::span<const ValueId> dead_after(const Operation& op) const { return dead_after_[op.index]; }
 
+  // The plan for runs that nobody observes: this one after runtime/passes. It is made on first use.
+  const Plan& optimized() const;
+
   // See `Context::shared`.
   std::shared_ptr<const void> shared(const Operation& op, std::string_view key,
                                      const std::function<std::shared_ptr<const void>()>& make) const;
@@ -65,8 +68,13 @@ class Plan {
   const Function& function_;
   std::vector<std::optional<Datum>> constants_;
   std::vector<std::vector<ValueId>> dead_after_;
-  mutable std::mutex shared_mutex_;
-  mutable std::map<std::pair<int, std::string>, std::shared_ptr<const void>> shared_;
+  struct Cache {
+    std::mutex mutex;
+    std::map<std::pair<int, std::string>, std::shared_ptr<const void>> entries;
+  };
+  std::shared_ptr<Cache> shared_ = std::make_shared<Cache>();  // With the optimized plan.
+  mutable std::once_flag optimized_once_;
+  mutable std::unique_ptr<Plan> optimized_;
 };
 
 }  // namespace milrun

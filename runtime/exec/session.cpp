@@ -3,6 +3,7 @@
 #include "kernels/tuned/threads.h"
 #include "runtime/exec/executor.h"
 #include "runtime/exec/inputs.h"
+#include "runtime/passes/rewrite.h"
 
 namespace milrun {
 namespace {
@@ -35,7 +36,7 @@ Features Session::run(const Features& inputs, State& state, Observer* observer) 
     arguments.emplace_back(given.as(plan_->working_dtype(value.type.dtype)));
   }
 
-  std::vector<Datum> results = executor_->run(arguments, observer);
+  std::vector<Datum> results = execute(arguments, observer);
 
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Value& value = function[function.body.inputs[i]];
@@ -50,6 +51,19 @@ Features Session::run(const Features& inputs, State& state, Observer* observer) 
     outputs.push_back({function.interface.outputs[i].name, std::move(results[i])});
   }
   return outputs;
+}
+
+std::vector<Datum> Session::execute(std::vector<Datum>& arguments, Observer* observer) {
+  if (observer == nullptr && may_optimize_) {
+    if (!optimized_) optimized_ = std::make_unique<Executor>(plan_->optimized(), *executor_);
+    try {
+      return optimized_->run(arguments, nullptr);
+    } catch (const DeclaredShapeRefuted&) {
+      may_optimize_ = false;
+      optimized_.reset();
+    }
+  }
+  return executor_->run(arguments, observer);
 }
 
 size_t Session::buffer_bytes() const { return executor_->buffer_bytes(); }

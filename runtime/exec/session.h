@@ -40,9 +40,13 @@ class Session {
   size_t buffer_bytes() const;
 
  private:
+  std::vector<Datum> execute(std::vector<Datum>& arguments, Observer* observer);
+
   std::shared_ptr<const Plan> plan_;
   SessionOptions options_;
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Executor> optimized_;  // Made for the first run with no observer.
+  bool may_optimize_ = true;
   State state_;
 };
 

@@ -1,0 +1,14 @@
+#include "runtime/passes/passes.h"
+
+namespace milrun {
+
+std::shared_ptr<const Program> optimize(const Plan& plan) {
+  Rewrite rewrite(plan);
+  fold_constants(rewrite);
+  keep_channels_last(rewrite);
+  fuse_elementwise_into_producer(rewrite);
+  update_state_in_place(rewrite);
+  return std::move(rewrite).finish();
+}
+
+}  // namespace milrun

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runtime/passes/rewrite.h"
+
+// Rewrites for runs that nobody observes. None adds, drops or moves a rounding, or changes the order of a sum.
+namespace milrun {
+
+// Runs each op whose arguments are all constant, once. Its readers may then treat the result as a weight.
+void fold_constants(Rewrite& rewrite);
+
+// Leaves the results of convolutions and pools with their channels last, as those kernels compute them, for as long as
+// their readers can take that: other such ops, elementwise ops, resizes and concats.
+void keep_channels_last(Rewrite& rewrite);
+
+// Moves an elementwise op into the kernel that makes its operand, where the value is still in the cache.
+void fuse_elementwise_into_producer(Rewrite& rewrite);
+
+// Where a run writes several slices of one state, as with a cache for all layers, only the first copies the state.
+void update_state_in_place(Rewrite& rewrite);
+
+// All of them, in order.
+std::shared_ptr<const Program> optimize(const Plan& plan);
+
+}  // namespace milrun

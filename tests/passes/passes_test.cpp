@@ -1,0 +1,199 @@
+#include "runtime/passes/passes.h"
+
+#include <gmock/gmock.h>
+
+#include "runtime/exec/observer.h"
+#include "runtime/exec/session.h"
+#include "runtime/ops/builder.h"
+
+namespace milrun::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using Pass = void (*)(Rewrite&);
+
+// A program at one float dtype, with random inputs and weights.
+class Net {
+ public:
+  explicit Net(DType dtype = kFp16) : dtype_(dtype) {}
+
+  ValueId input(const Shape& shape) { return input(random(shape), shape); }
+  ValueId input(const Tensor& value, const Shape& declared) {
+    inputs_.push_back({str("input_", inputs_.size()), value});
+    return builder.input(inputs_.back().name, value.dtype(), declared);
+  }
+  ValueId weight(const Shape& shape) { return builder.constant(random(shape)); }
+  ValueId op(const char* type, ValueId x) { return builder.op(type, {{"x", x}}); }
+  ValueId op(const char* type, ValueId x, ValueId y) { return builder.op(type, {{"x", x}, {"y", y}}); }
+  ValueId linear(ValueId x) { return builder.op("linear", {{"x", x}, {"weight", weight({150, shape(x)[-1]})}}); }
+  ValueId conv(ValueId x, int64_t channels, int groups = 1) {
+    return builder.op("conv", {{"x", x},
+                               {"weight", weight({channels, shape(x)[1] / groups, 3, 3})},
+                               {"bias", weight({channels})},
+                               {"pad_type", builder.text("same")},
+                               {"groups", builder.integer(groups)}});
+  }
+
+  void finish(std::vector<ValueId> outputs, const std::function<void(Function&)>& change = {}) {
+    Program program = std::move(builder).finish(std::move(outputs));
+    if (change) change(program.functions[0]);
+    program_ = std::make_shared<const Program>(std::move(program));
+  }
+
+  // The ops that the pass leaves. The rewritten program, and an unobserved run, must give an observed run's bits.
+  std::vector<std::string> after(Pass pass) const {
+    std::vector<std::string> types;
+    for (const Precision precision : {Precision::kFp64, Precision::kFp32, Precision::kDeclared}) {
+      const auto plan = std::make_shared<const Plan>(program_, PlanOptions{.precision = precision});
+      Rewrite rewrite(*plan);
+      pass(rewrite);
+      types.clear();
+      for (const Operation& op : rewrite.operations()) types.push_back(op.type);
+      Observer watching;
+      const Features expected = Session(plan, {.threads = 1}).run(inputs_, &watching);
+      const auto rewritten = std::make_shared<const Plan>(std::move(rewrite).finish(), plan->options());
+      expect_same(Session(rewritten, {.threads = 1}).run(inputs_, &watching), expected);
+      expect_same(Session(plan, {.threads = 3}).run(inputs_), expected);
+    }
+    return types;
+  }
+
+  Features run(Observer* observer) const {
+    return Session(std::make_shared<const Plan>(program_)).run(inputs_, observer);
+  }
+
+  static void expect_same(const Features& got, const Features& expected) {
+    ASSERT_EQ(got.size(), expected.size());
+    for (size_t i = 0; i < got.size(); ++i)
+      EXPECT_TRUE(identical(got[i].tensor(), expected[i].tensor())) << got[i].name;
+  }
+
+  Builder builder;
+
+ private:
+  const Shape& shape(ValueId id) const { return *builder.function()[id].type.shape; }
+  Tensor random(const Shape& shape) {
+    std::vector<double> values(shape.count());
+    for (double& value : values) value = random_.uniform(-0.5, 0.5);
+    return Tensor::of(dtype_, shape, values);
+  }
+
+  DType dtype_;
+  Random random_{1};
+  Features inputs_;
+  std::shared_ptr<const Program> program_;
+};
+
+void all_passes(Rewrite& rewrite) {
+  for (const Pass pass : {fold_constants, keep_channels_last, fuse_elementwise_into_producer}) pass(rewrite);
+}
+
+TEST(FoldConstants, RunsOpsOnConstantsOnceAndKeepsTheirRoundings) {
+  Net net;
+  const ValueId weight = net.op("mul", net.op("exp", net.weight({9, 9})), net.weight({9}));
+  net.finish({net.op("matmul", net.input({2, 9}), weight), weight});
+  EXPECT_THAT(net.after(fold_constants), ElementsAre("matmul"));
+}
+
+TEST(FoldConstants, LeavesRandomOpsAlone) {
+  Net net(kFp32);
+  const ValueId noise = net.builder.op("random_uniform", {{"shape", net.builder.integers({4})}});
+  net.finish({net.op("exp", noise)});
+  EXPECT_THAT(net.after(fold_constants), ElementsAre("random_uniform", "exp"));
+}
+
+TEST(FuseElementwise, TakesAChainWithOperandsOnEitherSide) {
+  Net net;
+  const ValueId product = net.linear(net.input({13, 600}));
+  const ValueId later = net.op("softmax", net.input({13, 150}));
+  net.finish({net.op("real_div", net.op("sub", later, net.op("gelu", product)), net.weight({}))});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("softmax", "linear"));
+}
+
+TEST(FuseElementwise, LeavesAValueThatIsReadAgain) {
+  Net net;
+  const ValueId x = net.input({3, 5});
+  const ValueId twice = net.op("exp", x);
+  const ValueId output = net.op("mul", twice, twice);
+  net.finish({output, net.op("tanh", output)});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("exp", "mul", "tanh"));
+}
+
+TEST(FuseElementwise, LeavesBroadcastsAndComparisons) {
+  Net net;
+  const ValueId sum = net.op("add", net.linear(net.input({3, 5})), net.weight({150}));
+  net.finish({net.op("less", sum, net.weight({}))});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("linear", "add", "less"));
+}
+
+TEST(FuseElementwise, StartsANewKernelWhenOneHasAllTheOperandsItCanTake) {
+  Net net;
+  ValueId sum = net.input({3000});
+  for (int i = 0; i < 7; ++i) sum = net.op("add", sum, net.input({3000}));
+  net.finish({sum});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("add", "add"));
+}
+
+TEST(FuseElementwise, GivesAConvolutionNoOperandInAnotherLayout) {
+  Net net;
+  const ValueId x = net.input({1, 4, 5, 6});
+  net.finish({net.op("add", net.op("relu", net.conv(x, 4)), x)});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("conv", "add"));
+}
+
+TEST(KeepChannelsLast, ReordersOnlyWhereAnOpNeedsIt) {
+  Net net;
+  Builder& b = net.builder;
+  const ValueId first = net.conv(net.input({2, 3, 7, 6}), 5);
+  const ValueId scaled = net.op("mul", net.conv(first, 5, /*groups=*/5), net.input({2, 5, 1, 1}));
+  const ValueId sloped = b.op("prelu", {{"x", scaled}, {"alpha", net.weight({5})}});
+  const ValueId joined = b.op("concat", {{"values", first}, {"values", sloped}, {"axis", b.integer(1)}});
+  const ValueId grown =
+      b.op("upsample_bilinear",
+           {{"x", joined}, {"scale_factor_height", b.integer(2)}, {"scale_factor_width", b.integer(3)}});
+  const ValueId pooled =
+      b.op("max_pool", {{"x", grown}, {"kernel_sizes", b.integers({2, 2})}, {"pad_type", b.text("valid")}});
+  net.finish({net.op("softmax", pooled), pooled});
+  EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "conv", "mul", "prelu", "concat", "upsample_bilinear",
+                                                         "max_pool", "to_channels_first", "softmax"));
+}
+
+TEST(KeepChannelsLast, ReordersToMeetAnOperandThatHasItsChannelsFirst) {
+  Net net;
+  net.finish({net.op("add", net.conv(net.input({1, 3, 4, 4}), 4), net.input({4, 4, 4}))});
+  EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "to_channels_first", "add"));
+}
+
+TEST(Passes, MakeAResidualBlockThreeKernels) {
+  for (const int64_t channels : {7, 32}) {  // The wider one goes through Winograd.
+    Net net;
+    const ValueId x = net.conv(net.input({2, 3, 9, 11}), channels);
+    net.finish({net.op("relu", net.op("add", net.conv(net.op("relu6", net.conv(x, channels)), channels), x))});
+    EXPECT_THAT(net.after(all_passes), ElementsAre("conv", "conv", "conv", "to_channels_first"));
+  }
+}
+
+TEST(Passes, HideNoOpFromAnObserver) {
+  struct Recorder : Observer {
+    void after(Call& call) override { types.push_back(call.op().type); }
+    std::vector<std::string> types;
+  } recorder;
+  Net net;
+  net.finish({net.op("relu", net.conv(net.input({1, 2, 3, 3}), 2)), net.op("exp", net.weight({2}))});
+  net.run(&recorder);
+  EXPECT_THAT(recorder.types, ElementsAre("conv", "relu", "exp"));
+}
+
+TEST(Passes, GiveWayWhenARunRefutesADeclaredShape) {
+  Net net(kFp32);
+  const ValueId one_row = net.op("exp", net.input(Tensor::full(kFp32, {1, 150}, 2), {kUnknownSize, 150}));
+  const ValueId sum = net.op("add", net.linear(net.input({4, 5})), one_row);
+  net.finish({sum}, [&](Function& function) {
+    function.values[one_row].type.shape = function.values[sum].type.shape = Shape{4, 150};
+  });
+  Observer watching;
+  Net::expect_same(net.run(nullptr), net.run(&watching));
+}
+
+}  // namespace
+}  // namespace milrun::testing
