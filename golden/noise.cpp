@@ -180,6 +180,10 @@ Sameness compare_within_noise(Subject& subject, const Steps& inputs, std::span<c
     return all_ok(result.outputs);
   };
 
+  // More noise could only confirm this, and an fp32 conversion that is right nearly always ends here.
+  const auto is_within_floor = [](const OutputReport& output) { return output.noise_ratio.value_or(0) <= 1; };
+  if (judge() && std::ranges::all_of(result.outputs, is_within_floor)) return result;
+
   for (int run = 0; run < kNoiseRuns; ++run) measure(run, 1);
   // Of two opposite runs, one pushes each value towards its step.
   for (int pair = 0; !judge() && pair < kStepRunPairs; ++pair) {
