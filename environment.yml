@@ -24,6 +24,8 @@ dependencies:
   - libjpeg-turbo
   - nanobind
   - scikit-build-core
+  - auditwheel
+  - patchelf
   - onnxruntime
   - onnx
   - pillow

@@ -8,6 +8,8 @@ set(package_dir lib/cmake/milrun)
 set_target_properties(milrun PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(milrun_cli PROPERTIES INSTALL_RPATH $ORIGIN/../${library_dir})
 target_compile_features(milrun INTERFACE cxx_std_17)
+# The user's compiler may be older than ours.
+target_link_libraries(milrun INTERFACE $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${library_dir}/libstdc++.so.6>)
 
 install(TARGETS milrun EXPORT milrun RUNTIME_DEPENDENCY_SET linked LIBRARY DESTINATION ${library_dir}
         INCLUDES DESTINATION include)

@@ -10,12 +10,13 @@ set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPU
 target_link_libraries(milrun_python PRIVATE milrun_commands)
 
 if(SKBUILD)
-  # The C++ and OpenMP runtimes are private copies. The system's may be too old, and a second shared copy would clash
-  # with torch's.
-  set_target_properties(OpenMP::OpenMP_CXX PROPERTIES INTERFACE_LINK_LIBRARIES -l:libgomp.a)
+  # The C++ runtime is a hidden copy: the system's may be too old, and a second shared one would clash with torch's.
   target_link_options(milrun_python PRIVATE -static-libstdc++ -static-libgcc
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-  set_target_properties(milrun_python PROPERTIES INSTALL_RPATH "${CMAKE_BUILD_RPATH}")
+  # auditwheel takes what it finds on this path. In the environment `libgomp.so.1` stands for LLVM's OpenMP, which
+  # aborts when it meets a copy of itself, so GNU's comes first.
+  configure_file(${OpenMP_gomp_LIBRARY} gnu/libgomp.so.1 COPYONLY)
+  set_target_properties(milrun_python PROPERTIES INSTALL_RPATH "${CMAKE_CURRENT_BINARY_DIR}/gnu;${CMAKE_BUILD_RPATH}")
   install(TARGETS milrun_python LIBRARY DESTINATION milrun)
   return()
 endif()

@@ -12,3 +12,8 @@ add_dependencies(milrun_tests milrun_torch)
 # For the Python tests.
 add_library(broken_kernel MODULE python/broken_kernel.cpp)
 target_link_libraries(broken_kernel PRIVATE milrun)
+
+# The example of the installed interface, so that it is compiled and linted with the rest.
+add_executable(check_case ../examples/cpp/check_case.cpp)
+target_include_directories(check_case PRIVATE ../api)
+target_link_libraries(check_case PRIVATE milrun)

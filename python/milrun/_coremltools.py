@@ -82,7 +82,11 @@ class ModelProxy:
         if state is None and model.states:
             raise Error("the model has state: pass the result of make_state() to predict")
         start = time.perf_counter_ns()
-        outputs = model.predict(inputs, state)
+        try:
+            outputs = model.predict(inputs, state)
+        except Error as error:
+            # Callers know a failed prediction by these words, with which Core ML begins.
+            raise Error(f"Unable to compute the prediction using ML Program: {error}") from None
         self._predict_nanoseconds = time.perf_counter_ns() - start
         for name in (feature.name for feature in model.outputs if feature.kind == "image"):
             from PIL import Image

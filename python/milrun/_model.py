@@ -112,7 +112,7 @@ def load(
     """Reads and checks a model, given as a path or as coremltools' `MLModel`.
 
     `function` chooses among those of a multifunction model. At the `declared` precision each result is rounded to its
-    dtype; `fp32` and `fp64` hold all floats at that width. `threads` defaults to every core, and `seed` feeds random ops.
+    dtype; `fp32` and `fp64` hold all floats at that width. `threads` defaults to every core. `seed` feeds random ops.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise Error(f"threads must be a whole number from 1 to 1024, not {threads!r}")

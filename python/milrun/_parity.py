@@ -116,7 +116,7 @@ def _printable(text: str) -> str:
 def _name_of(thing: Any) -> str:
     if isinstance(thing, str | os.PathLike):
         return _printable(os.fsdecode(thing))
-    return getattr(thing, "original_name", None) or getattr(thing, "__name__", type(thing).__name__)
+    return str(getattr(thing, "original_name", None) or getattr(thing, "__name__", type(thing).__name__))
 
 
 def _modules_by_value(model: Any, function: str | None) -> dict[str, str]:

@@ -51,7 +51,7 @@ def _make_predictions_work() -> None:
 
 
 class _Tally:
-    """Says how many tests reached `predict`, so that a suite which compared nothing is not taken for one that passed."""
+    """Says how many tests reached `predict`, so that a suite which compared nothing stands out."""
 
     def __init__(self) -> None:
         self._outcomes: list[str] = []

@@ -195,8 +195,11 @@ def open_source(source: Any, example: Sequence[Any] | None) -> Source:
         from milrun._torch_source import torch_source
 
         wants_tensors = any(is_torch_tensor(value) for _, value in leaves(example))
-        if known := torch_source(source, slots, wants_tensors):
-            return known
+        try:
+            if known := torch_source(source, slots, wants_tensors):
+                return known
+        except Exception as error:
+            raise Error(f"the source cannot be used: {refusal(error)}") from error
     if not callable(source):
         kinds = "an nn.Module, TorchScript, an ExportedProgram, the path of a .pt or .pt2 file, or a function"
         raise Error(f"the source must be {kinds}, not a {type(source).__name__}")

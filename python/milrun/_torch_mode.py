@@ -80,7 +80,7 @@ class Tracer:
         self._listener.on_output(self.id_of(seen, value) if _is_dense(seen) else -1)
 
     def id_of(self, seen: torch.Tensor, value: torch.Tensor) -> int:
-        """`seen` is the tensor as the source holds it, and `value` as ops get it."""
+        """`seen` is the tensor as the source holds it, and `value` has its present contents."""
         key = view_key(seen)
         if key not in self._ids:
             self._ids[key] = self._listener.on_weight(self._weight_names.get(key, ""), self._array(value))
@@ -143,7 +143,7 @@ class Sandbox(TorchDispatchMode):
         for key, leaf in leaves(result):
             outputs.append((key, self._value_of(leaf)))
             if self._tracer:
-                self._tracer.add_output(leaf, outputs[-1][1])
+                self._tracer.add_output(leaf, self._current(leaf))
         return outputs
 
     @contextmanager
@@ -175,7 +175,7 @@ class Sandbox(TorchDispatchMode):
         if self._at_fp64 and signature.name == "aten::view" and "dtype" in named:
             raise RuntimeError("the source reads the bits of a float")
         seen = _tensors_in([args, kwargs])
-        ids = [self._tracer.id_of(tensor, self._value_of(tensor)) for tensor in seen] if self._tracer else []
+        ids = [self._tracer.id_of(tensor, self._current(tensor)) for tensor in seen] if self._tracer else []
 
         written = _tensors_in([named.get(name) for name in signature.parameters if name in signature.written])
         # The norms update their statistics without declaring it.
@@ -186,7 +186,8 @@ class Sandbox(TorchDispatchMode):
 
         # A view of a weight stays narrow, so that a write through it can still be traced to its memory.
         keeps_memory = signature.may_be_view and bool(seen)
-        convert = self._current if keeps_memory else self._value_of
+        # Widening the rows that are looked up is far cheaper than widening their table.
+        convert = self._current if keeps_memory or signature.name == "aten::embedding" else self._value_of
         result = op(*map_leaves(convert, args), **map_leaves(convert, kwargs))
         viewed = [_memory_of(seen[0])] if keeps_memory else []
         result = map_leaves(lambda leaf: self._adopt(leaf, viewed), result)

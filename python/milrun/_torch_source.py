@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 import zipfile
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -27,6 +27,17 @@ def _slot_for(dtype: torch.dtype | None, rank: int | None) -> Slot:
     return Slot(to_array(torch.empty(0, dtype=dtype), "an input").dtype if is_known else None, rank == 0)
 
 
+def _restore(table: Any, saved: dict[Any, Any] | list[Any]) -> None:
+    if isinstance(saved, list):
+        table[:] = saved
+        return
+    for key in table.keys() - saved.keys():
+        del table[key]
+    for key, value in saved.items():
+        if key not in table or table[key] is not value:
+            table[key] = value
+
+
 def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
     """Puts modules in evaluation mode, and sees to it that whatever they assign to themselves is taken back."""
     for module in root.modules():
@@ -38,9 +49,8 @@ def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
                 module.training = False
             continue
         members = vars(module)
-        for table in [members, *(value for value in members.values() if isinstance(value, dict | list))]:
-            undo.callback(table.update if isinstance(table, dict) else table.extend, copy.copy(table))
-            undo.callback(table.clear)
+        for table in [members, *(value for value in members.values() if type(value) in (list, dict, OrderedDict))]:
+            undo.callback(_restore, table, dict(table) if isinstance(table, dict) else list(table))
         members["training"] = False
 
 
@@ -54,6 +64,7 @@ class TorchSource(Source):
         self._weight_names: dict[Any, str] = {}
         self._dtypes_are_sure = False
         self._guess = 0
+        """At 1, int32 inputs become int64. At 2, floats that are all 0 or 1 become bools as well."""
         if isinstance(root, torch.nn.Module):
             self._add_root(root)
 
@@ -66,7 +77,8 @@ class TorchSource(Source):
     def run(self, inputs: Inputs) -> Outputs:
         """Core ML has no int64 or bool inputs. Where the source's are unknown, it gets those if it refuses the rest."""
         first_guess, refusals = self._guess, []
-        for self._guess in range(first_guess, 1 if self._dtypes_are_sure else 3):
+        for guess in range(first_guess, 1 if self._dtypes_are_sure else 3):
+            self._guess = guess
             try:
                 return self._run(inputs, False, None)
             except Exception as error:
@@ -99,8 +111,7 @@ class TorchSource(Source):
     def _add_root(self, root: torch.nn.Module) -> None:
         self._roots.append(root)
         self._module_names.update({id(module): name for name, module in root.named_modules()})
-        with torch.utils._python_dispatch._disable_current_modes():
-            self._weight_names.update({view_key(tensor): name for name, tensor in self._tensors_of(root)})
+        self._weight_names.update({view_key(tensor): name for name, tensor in self._tensors_of(root)})
 
     def _tensor_for(self, array: np.ndarray, slot: Slot) -> torch.Tensor:
         tensor = torch.from_numpy(array.astype(array.dtype if slot.dtype is None else slot.dtype))

@@ -32,7 +32,7 @@ def test_predicts_one_input_or_a_batch_after_the_package_is_gone(tmp_path):
     shutil.rmtree(path)
     assert_array_equal(model.predict({"x": np.array([-1, 2])})["y"], np.float32([0, 2]), strict=True)
     assert [each["y"].tolist() for each in model.predict([{"x": [1, -1]}, {"x": [-3, 3]}])] == [[1, 0], [0, 3]]
-    with pytest.raises(RuntimeError, match="shape"):
+    with pytest.raises(RuntimeError, match=r"Unable to compute the prediction.*shape \[3\]"):
         model.predict({"x": [1, 2, 3]})
 
 

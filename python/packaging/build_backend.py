@@ -1,0 +1,42 @@
+"""What pip calls to build the package: scikit-build-core in the project's own environment, then auditwheel.
+
+pip throws away its clone of a git URL, and that environment with it, so the wheel must take along all that it links.
+"""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import nanobind
+from scikit_build_core import build
+from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
+
+__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+
+
+def _set_up_environment() -> dict[str, str]:
+    # pip isolates a build through PYTHONPATH, which would mislead the environment's own Python.
+    outside = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command = ["bash", "-ec", "source scripts/environment.sh >&2; env -0"]
+    listing = os.fsdecode(subprocess.run(command, env=outside, stdout=subprocess.PIPE, check=True).stdout)
+    return dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
+) -> str:
+    environment = _set_up_environment()
+    for name in os.environ.keys() - environment.keys() - {"PYTHONPATH"}:
+        del os.environ[name]
+    os.environ.update(environment)
+    os.environ["CMAKE_BUILD_PARALLEL_LEVEL"] = environment.get("MILRUN_BUILD_JOBS", str(os.cpu_count()))
+    definitions = {"CMAKE_PREFIX_PATH": str(Path(".env").resolve()), "nanobind_DIR": nanobind.cmake_dir()}
+    settings = {f"cmake.define.{name}": value for name, value in definitions.items()} | (config_settings or {})
+
+    with tempfile.TemporaryDirectory() as bare, tempfile.TemporaryDirectory(dir=wheel_directory) as repaired:
+        wheel = Path(bare, build.build_wheel(bare, settings))
+        subprocess.run(["auditwheel", "repair", "--wheel-dir", repaired, wheel], env=environment, check=True)
+        (wheel,) = Path(repaired).iterdir()
+        return wheel.replace(Path(wheel_directory, wheel.name)).name
