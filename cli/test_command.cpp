@@ -25,9 +25,10 @@ struct TestFlags {
 
 // Deals the cases out in turn, so that neighbours, which tend to cost the same, spread evenly.
 std::vector<fs::path> shard_of(const std::vector<fs::path>& cases, size_t shard, size_t shards) {
-  require(shard >= 1 && shard <= shards, "--shard I/N counts from 1 to N, so ", shard, "/", shards, " is not one");
+  require(shards > 0 && shard <= shards, "--shard I/N wants I from 1 to N, not ", shard, "/", shards);
   std::vector<fs::path> chosen;
-  for (size_t i = shard - 1; i < cases.size(); i += shards) chosen.push_back(cases[i]);
+  // Some CI systems count from 0. Taking 0 for N covers every case once either way.
+  for (size_t i = (shard + shards - 1) % shards; i < cases.size(); i += shards) chosen.push_back(cases[i]);
   require(!chosen.empty(), "shard ", shard, "/", shards, " is empty: there are only ", cases.size(), " cases");
   return chosen;
 }
@@ -87,7 +88,7 @@ Action add_test(CLI::App& command) {
   command.add_option("DIR", flags->folders, "Folders to search for cases")->required();
   command.add_option("--jobs", flags->suite.jobs, "Cases to run at once (default: one per core)")
       ->check(CLI::Range(1, 1024));
-  command.add_option("--shard", flags->shard, "Run only the I-th of N parts, counting from 1")
+  command.add_option("--shard", flags->shard, "Run only the I-th of N parts, counting from 1 or from 0")
       ->delimiter('/')
       ->expected(2)
       ->allow_extra_args(false)

@@ -93,8 +93,9 @@ def test_a_suite_counts_its_cases(milrun, suite):
     assert [case.find("failure") is not None for case in cases] == [False, False, True]
 
 
-def test_shards_share_the_cases_out(milrun, suite):
-    names = [case["name"] for shard in ("1/2", "2/2") for case in milrun.json("test", suite, "--shard", shard)["cases"]]
+@pytest.mark.parametrize("shards", [("1/2", "2/2"), ("0/2", "1/2")])
+def test_shards_share_the_cases_out(milrun, suite, shards):
+    names = [case["name"] for shard in shards for case in milrun.json("test", suite, "--shard", shard)["cases"]]
     assert sorted(names) == [str(suite / name) for name in "abc"]
     assert milrun("test", suite, "--shard", "3/2").returncode == 2
 

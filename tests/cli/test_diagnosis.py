@@ -5,7 +5,7 @@ import coremltools.optimize.coreml as cto
 import numpy as np
 import pytest
 import torch
-from conversions import Program, convert, make_case, write_case
+from case_folders import Program, convert, make_case, write_case
 from torch import nn
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import coremltools as ct
 import numpy as np
 import torch
-from conversions import Program, make_case
+from case_folders import Program, make_case
 from torch import nn
 
 WIDTH = 12  # Also the length, height and channel count, so that a wrong axis or operand order stays well typed.
