@@ -18,6 +18,20 @@ void add_warnings(Report& report, const std::vector<Warning>& warnings) {
   }
 }
 
+// For a source that refuses every drawn set, as when its inputs' shapes must agree in a way that the model does not
+// say.
+Judgement judge_examples(Subject& subject, SourceModel* source, std::string_view refusal, Report& report) {
+  const std::vector<Feature>& features = subject.function().interface.inputs;
+  const std::vector<Tensor> examples = source != nullptr ? source->example_inputs() : std::vector<Tensor>();
+  require(examples.size() == features.size() && !examples.empty(),
+          "no drawn inputs could be judged; give some with --inputs. ", refusal);
+  Features inputs;
+  for (size_t i = 0; i < features.size(); ++i) inputs.push_back({features[i].name, examples[i]});
+  report.trials = 1;
+  report.warnings = {{"", "the source refuses all drawn inputs, so only those that it was traced with were tried"}};
+  return judge(subject, source, {inputs});
+}
+
 // The judgement that decides: the first failure, or else the first pass.
 Judgement judge_trials(Subject& subject, SourceModel* source, Report& report) {
   std::optional<Judgement> first_pass;
@@ -46,8 +60,7 @@ Judgement judge_trials(Subject& subject, SourceModel* source, Report& report) {
       first_pass = std::move(judgement);
     }
   }
-  if (!first_pass)
-    throw Error("no drawn inputs could be judged; give some with --inputs. ", refusal ? refusal->what() : "");
+  if (!first_pass) return judge_examples(subject, source, refusal ? refusal->what() : "", report);
   first_pass->summary += str("; ", counted(report.trials, "set"), " of drawn inputs");
   return std::move(*first_pass);
 }

@@ -55,6 +55,8 @@ class SourceModel {
   virtual Features weights() { return {}; }
   // The dtype that the source wants for an input, where it is known.
   virtual std::optional<DType> input_dtype(size_t /*position*/) { return std::nullopt; }
+  // Inputs that the source is known to take, such as those that it was traced with, in order.
+  virtual std::vector<Tensor> example_inputs() { return {}; }
 };
 
 // Outputs that were saved earlier, for the inputs that go with them.

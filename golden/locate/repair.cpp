@@ -132,7 +132,10 @@ class Workshop {
       return run_with(node, position, Tensor::full(kFp64, given.shape(), number));
     };
     double number = std::isinf(given.at(0)) ? std::copysign(highest_value(kFp32), given.at(0)) : given.at(0);
-    for (int round = 0; round < 12 && std::isfinite(number); ++round) {
+    // An epsilon that only matters at an exact zero has no slope to follow.
+    const bool is_needless = argument(node, position).name == "epsilon" && is_right(with(0));
+    if (is_needless) number = 0;
+    for (int round = 0; round < 12 && !is_needless && std::isfinite(number); ++round) {
       const Tensor here = with(number);
       const double nudge = number != 0 ? 1e-4 * std::abs(number) : 1e-14;
       const Tensor near = with(number + nudge);

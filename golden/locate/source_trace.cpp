@@ -100,13 +100,17 @@ void SourceTrace::match() {
   behind_ = twin_of_;
   for (int ours = 0; ours < program_.size(); ++ours) {
     const Sketch& value = program_[ours].exact;
+    double nearest = INFINITY;
     for (const int node : by_count[value.shape.count()]) {
       if (!is_twin(ours, value, node)) continue;
       nodes_[node].twins.push_back(ours);
-      if (twin_of_[ours] < 0) twin_of_[ours] = node;
-      const bool is_telling = !value.is_uniform || value.shape.count() == 1;
-      if (behind_[ours] < 0 && nodes_[node].op && is_telling && twin_of_[ours] == node) behind_[ours] = node;
+      // Similar layers can give similar values. Copies tie, and the first of them is the op that computed.
+      const double ratio = program_.noise_ratio(ours, value, nodes_[node].sketch, kTwinLimit);
+      if (ratio < nearest) twin_of_[ours] = node;
+      nearest = std::min(nearest, ratio);
     }
+    const bool is_telling = !value.is_uniform || value.shape.count() == 1;
+    if (twin_of_[ours] >= 0 && nodes_[twin_of_[ours]].op && is_telling) behind_[ours] = twin_of_[ours];
   }
   // A value with no twin is a step on the way to the first one that has.
   const std::vector<int> own = behind_;

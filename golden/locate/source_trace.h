@@ -31,7 +31,7 @@ class SourceTrace {
   int node_of(const Target& target) const;
   std::vector<int> wrong_outputs() const;
 
-  // The first of the source's nodes that equals a node of the program; -1 if none does.
+  // The nearest of the source's nodes that equal a node of the program; -1 if none does.
   int twin_of(int program_node) const { return twin_of_[program_node]; }
   // The source's op that a node of the program is part of; null if that is unknown.
   const SourceOp* op_behind(int program_node) const;

@@ -156,13 +156,18 @@ class TorchScript : public SourceModel {
   }
 
   std::optional<DType> input_dtype(size_t position) override {
-    std::vector<DType> dtypes;
+    const std::vector<Tensor> examples = example_inputs();
+    return position < examples.size() ? std::optional(examples[position].dtype()) : std::nullopt;
+  }
+
+  std::vector<Tensor> example_inputs() override {
+    std::vector<Tensor> tensors;
     for (const IValue& example : examples_.value_or(std::vector<IValue>())) {
       for_each_leaf(example, [&](const std::string&, const IValue& leaf) {
-        if (leaf.isTensor()) dtypes.push_back(from_torch(leaf.toTensor()).dtype());
+        if (leaf.isTensor()) tensors.push_back(from_torch(leaf.toTensor()));
       });
     }
-    return position < dtypes.size() ? std::optional(dtypes[position]) : std::nullopt;
+    return tensors;
   }
 
  private:
