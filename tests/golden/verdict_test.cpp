@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "base/random.h"
 #include "golden/reduce.h"
 #include "tests/support/sources.h"
