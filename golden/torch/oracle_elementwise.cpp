@@ -283,14 +283,16 @@ Estimate instance_norm(Args a) {
   return standardized(a, spatial, per_channel(a, "gamma", 1), per_channel(a, "beta"));
 }
 
-// A kernel may fold the four parameters into one factor and one offset.
+// A kernel may normalize before it scales, or fold the four parameters into one factor and one offset.
 Estimate batch_norm(Args a) {
   const at::Tensor x = a["x"];
   const at::Tensor mean = per_channel(a, "mean");
-  const at::Tensor factor = per_channel(a, "gamma", 1) / (per_channel(a, "variance") + a.real("epsilon", 1e-5F)).sqrt();
+  const at::Tensor normalizer = (per_channel(a, "variance") + a.real("epsilon", 1e-5F)).rsqrt();
+  const at::Tensor factor = normalizer * per_channel(a, "gamma", 1);
   const at::Tensor reach = magnitude(x) + magnitude(mean);
+  const at::Tensor largest_factor = normalizer.fmax(factor.abs()).clamp_min(1);
   return a.near((x - mean) * factor + per_channel(a, "beta"), reach * factor)
-      .unless(a.overflows(reach) | a.overflows(factor.abs()) | a.overflows(reach * factor.abs()));
+      .unless(a.overflows(reach.clamp_min(1) * largest_factor));
 }
 
 // x / (base + sum)^power, where the sum is of `terms` squares.

@@ -115,6 +115,14 @@ TEST(OpCheck, AllowsForErrorsThatPileUpInAPlainLoopAtFp64) {
   EXPECT_TRUE(tolerates(op("reduce_sum_square", {{"x", terms}}), to(total), Precision::kFp64));
 }
 
+TEST(OpCheck, LetsBatchNormOverflowBeforeGammaScalesItDown) {
+  const OneOp norm =
+      op("batch_norm",
+         {{"x", f32({1, 1, 1}, {2e38})}, {"mean", f32({0})}, {"variance", f32({0.25})}, {"gamma", f32({0.5})}});
+  EXPECT_TRUE(tolerates(norm, to(kInf)));
+  EXPECT_FALSE(tolerates(norm.with({{"variance", f32({1})}}), to(kInf)));
+}
+
 TEST(OpCheck, WantsNanAndInfinityInTheRightPlaces) {
   EXPECT_FALSE(tolerates(op("exp", {{"x", kNan}}), to(0)));
   EXPECT_FALSE(tolerates(op("exp", {{"x", 1.0}}), to(kNan)));
