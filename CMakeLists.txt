@@ -33,6 +33,9 @@ target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(milrun PRIVATE hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
                                      libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite ${CMAKE_DL_LIBS})
+if(MILRUN_SANITIZE)
+  target_sources(milrun INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cmake/sanitizer_options.cpp>)
+endif()
 
 # The command line, which the program and the Python package share.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/tests/python/[^/]*$")
+list(FILTER test_sources EXCLUDE REGEX "/tests/mutation/(main|campaign|mutators).cpp$")
 add_executable(milrun_tests ${test_sources})
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests are many and short, so compiling them costs far more than running them.
@@ -17,3 +18,11 @@ target_link_libraries(broken_kernel PRIVATE milrun)
 add_executable(check_case ../examples/cpp/check_case.cpp)
 target_include_directories(check_case PRIVATE ../api)
 target_link_libraries(check_case PRIVATE milrun)
+
+# The tests mutate files briefly, and milrun_mutate for as long as asked.
+add_library(mutation OBJECT mutation/campaign.cpp mutation/mutators.cpp)
+target_compile_options(mutation PRIVATE -O1)
+target_link_libraries(mutation PUBLIC milrun)
+target_link_libraries(milrun_tests PRIVATE mutation)
+add_executable(milrun_mutate mutation/main.cpp)
+target_link_libraries(milrun_mutate PRIVATE mutation)

@@ -29,21 +29,6 @@ OpCall generate(Draw draw) {
   return std::move(draw).finish();
 }
 
-std::shared_ptr<const Program> checked_program(Function function) {
-  if (function.body.outputs.empty()) {
-    Operation& op = function.body.operations.back();
-    for (const Type& type : infer_result_types(function, op)) {
-      op.results.push_back(function.add_value({"result" + std::to_string(op.results.size()), type}));
-    }
-    function.body.outputs = op.results;
-  }
-  function.interface = plain_interface(function);
-  check(function);
-  auto program = std::make_shared<Program>();
-  program->functions.push_back(std::move(function));
-  return program;
-}
-
 // The runs of a lone op all have the same arguments, so the oracle is asked once for each working dtype.
 class RememberingOracle final : public OpOracle {
  public:
@@ -198,6 +183,21 @@ std::vector<const OpDef*> deterministic_ops() {
     }
   }
   return ops;
+}
+
+std::shared_ptr<const Program> checked_program(Function function) {
+  if (function.body.outputs.empty()) {
+    Operation& op = function.body.operations.back();
+    for (const Type& type : infer_result_types(function, op)) {
+      op.results.push_back(function.add_value({"result" + std::to_string(op.results.size()), type}));
+    }
+    function.body.outputs = op.results;
+  }
+  function.interface = plain_interface(function);
+  check(function);
+  auto program = std::make_shared<Program>();
+  program->functions.push_back(std::move(function));
+  return program;
 }
 
 OpCall generate_call(const OpDef& def, uint64_t seed) {

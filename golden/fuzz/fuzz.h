@@ -32,6 +32,8 @@ struct FuzzFailure {
 std::vector<const OpDef*> deterministic_ops();
 // A valid call. Throws for an op that has no generator.
 OpCall generate_call(const OpDef& def, uint64_t seed);
+// The function of such a call, with its results and interface filled in.
+std::shared_ptr<const Program> checked_program(Function function);
 
 // Calls the ops in turn. Each call runs on the reference and the tuned kernels at every precision, is held to the
 // oracle, and must give the same bits on one thread and on two. An op drops out at its first failure, which is shrunk
