@@ -1,8 +1,8 @@
 #include "runtime/ir/tensor.h"
 
 #include <sys/mman.h>
-#include <atomic>
 
+#include <atomic>
 #include <cstring>
 #include <new>
 
@@ -16,13 +16,24 @@ namespace milrun {
 std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
   constexpr size_t kHugePageBytes = 2 << 20;
   const std::align_val_t alignment{size_bytes >= kHugePageBytes ? kHugePageBytes : 64};
-  void* memory = ::operator new(size_bytes, alignment, std::nothrow);
-  require(memory != nullptr, "out of memory for a tensor of ", size_bytes, " bytes");
+  static std::atomic<uint64_t> live_bytes = 0;
+  require(size_bytes <= limits().tensor_bytes, "a tensor of ", size_bytes, " bytes is above the limit of ",
+          limits().tensor_bytes, " bytes for one tensor (--max-tensor-size)");
+  const bool is_allowed = (live_bytes += size_bytes) <= limits().memory_bytes;
+  void* memory = is_allowed ? ::operator new(size_bytes, alignment, std::nothrow) : nullptr;
+  if (memory == nullptr) {
+    const uint64_t others_bytes = live_bytes -= size_bytes;
+    throw Error("no memory for a tensor of ", size_bytes, " bytes beside the ", others_bytes,
+                " in use: the memory limit is ", limits().memory_bytes, " bytes (--max-memory)");
+  }
 #ifdef MADV_HUGEPAGE
   // With small pages, faulting a large tensor in takes longer than computing it. This is only a hint.
   if (size_bytes >= kHugePageBytes) madvise(memory, size_bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
 #endif
-  return {static_cast<std::byte*>(memory), [alignment](std::byte* bytes) { ::operator delete(bytes, alignment); }};
+  return {static_cast<std::byte*>(memory), [=](std::byte* bytes) {
+            ::operator delete(bytes, alignment);
+            live_bytes -= size_bytes;
+          }};
 }
 
 Tensor::Tensor(DType dtype, const Shape& shape)
