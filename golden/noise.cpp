@@ -133,7 +133,10 @@ void Spread::add(std::span<const double> moved, double amplitude) {
 void Spread::settle(bool is_discrete) {
   const double floor_share = is_discrete ? 0 : 1e-6;
   const double typical_size = magnitude_quantile(exact_, 0.75) + 1e-7 * std::min(largest_finite_magnitude(exact_), 1e6);
-  const double shared = magnitude_quantile(move_, 0.5) + floor_share * typical_size;
+  // Values that only ever move in whole steps say nothing about their neighbours.
+  const auto is_whole = [](double value) { return value == std::trunc(value); };
+  const bool only_steps = std::ranges::all_of(lowest_, is_whole) && std::ranges::all_of(highest_, is_whole);
+  const double shared = (only_steps ? 0 : magnitude_quantile(move_, 0.5)) + floor_share * typical_size;
   noise_ = move_;
   for (size_t i = 0; i < noise_.size(); ++i) {
     noise_[i] += shared + (std::isfinite(exact_[i]) ? floor_share * std::abs(exact_[i]) : 0);
