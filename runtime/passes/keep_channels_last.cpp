@@ -51,7 +51,7 @@ class Relayout {
     return std::ranges::all_of(op.arguments, [&](const Argument& argument) {
       const Shape& shape = rewrite_.shape(argument.value);
       if (is_last(argument)) return shape.rank() == rank;
-      return !tuned::layout_matters(Shape::filled(rank - shape.rank(), 1).joined(shape));
+      return shape.rank() <= rank && !tuned::layout_matters(Shape::filled(rank - shape.rank(), 1).joined(shape));
     });
   }
 
