@@ -26,6 +26,13 @@ Limits& limits() {
   return current;
 }
 
+void require_tensor_size(uint64_t size_bytes) {
+  require(size_bytes <= limits().tensor_bytes, "a tensor of ", size_bytes, " bytes is above the limit of ",
+          limits().tensor_bytes, " bytes for one tensor (--max-tensor-size)");
+  require(size_bytes <= limits().memory_bytes, "a tensor of ", size_bytes, " bytes is above the memory limit of ",
+          limits().memory_bytes, " bytes (--max-memory)");
+}
+
 void require_nesting(int depth, std::string_view what) {
   require(depth <= limits().nesting, what, " are nested deeper than the limit of ", limits().nesting,
           " (--max-nesting)");

@@ -23,6 +23,9 @@ struct Limits {
 // The limits of the whole process. Change them only while nothing loads or runs.
 Limits& limits();
 
+// Refuses a size that one tensor may not have, even with no other beside it.
+void require_tensor_size(uint64_t size_bytes);
+
 // Refuses a `depth` above `limits().nesting`. `what` is a plural, such as "blocks".
 void require_nesting(int depth, std::string_view what);
 

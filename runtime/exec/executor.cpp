@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "base/limits.h"
 #include "kernels/tuned/convert.h"
 
 namespace milrun {
@@ -154,7 +155,12 @@ void Executor::prepare(Call& call, Step& step) {
   step.result_shapes = op.def->shapes(call);
   require(step.result_shapes.size() == op.results.size(), "its arguments give ", step.result_shapes.size(),
           " results, but it declares ", op.results.size());
-  for (const Shape& shape : step.result_shapes) shape.checked_count();
+  // Before any kernel is made: some build a table as long as an axis, even where another axis is empty.
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    Shape spanned = step.result_shapes[i];
+    std::ranges::replace(spanned, 0, 1);
+    require_tensor_size(byte_size(call.result_dtype(i), spanned.checked_count()));
+  }
   call.set_results(step.result_shapes, rounding_after_kernel(call, 0));
 
   const bool tuned = plan_.options().kernels == KernelSet::kTuned && op.def->tuned;

@@ -17,8 +17,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
   constexpr size_t kHugePageBytes = 2 << 20;
   const std::align_val_t alignment{size_bytes >= kHugePageBytes ? kHugePageBytes : 64};
   static std::atomic<uint64_t> live_bytes = 0;
-  require(size_bytes <= limits().tensor_bytes, "a tensor of ", size_bytes, " bytes is above the limit of ",
-          limits().tensor_bytes, " bytes for one tensor (--max-tensor-size)");
+  require_tensor_size(size_bytes);
   const bool is_allowed = (live_bytes += size_bytes) <= limits().memory_bytes;
   void* memory = is_allowed ? ::operator new(size_bytes, alignment, std::nothrow) : nullptr;
   if (memory == nullptr) {

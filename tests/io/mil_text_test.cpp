@@ -126,6 +126,15 @@ TEST(Limits, HugeTensorIsRefusedBeforeItIsAllocated) {
   EXPECT_NO_THROW(filling("[10, 10, 1]")());
 }
 
+TEST(Limits, HugeAxisIsRefusedBeforeAKernelBuildsItsTables) {
+  for (const int64_t channels : {0, 4}) {
+    const OneOp resize =
+        op("resize_nearest_neighbor",
+           {{"x", iota({1, channels, 1, 2})}, {"target_size_height", INT32_MAX}, {"target_size_width", 3}});
+    EXPECT_THAT(resize, Refuses("--max-tensor-size"));
+  }
+}
+
 TEST(Limits, NestedLoopsShareOneCount) {
   const auto program = parse_program(program_text("int32 x", R"(
     int32 y = while_loop(loop_vars = int32(0))
