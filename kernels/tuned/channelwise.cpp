@@ -92,21 +92,32 @@ double cells_inside(const Window& window, const Index& output) {
 
 }  // namespace
 
+Channelwise::LineKernel Channelwise::line_kernel(Kind kind, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_line_kernel)(kind, dtype);
+}
+
+std::vector<int64_t> Channelwise::tap_offsets(const Window& window, const ImageStaging& staging) {
+  std::vector<int64_t> offsets;
+  for_each_index(window.kernel, [&](Index tap) {
+    for (int axis = 0; axis < window.rank(); ++axis) {
+      tap[axis] = tap[axis] * window.dilations[axis] - window.pad_before[axis];
+    }
+    offsets.push_back(staging.offset_of(tap));
+  });
+  return offsets;
+}
+
 Channelwise::Channelwise(Kind kind, int64_t batch, int64_t channels, const Window& window, Layouts layouts, DType dtype)
     : staging_(Shape{batch, channels}.joined(window.input), Shape{batch, channels}.joined(window.output),
                ImageStaging::Reach::of(window), kind == Kind::kMaximum ? -std::numeric_limits<double>::infinity() : 0,
                layouts, dtype),
-      kernel_(HWY_DYNAMIC_DISPATCH(find_line_kernel)(kind, dtype)),
+      kernel_(line_kernel(kind, dtype)),
       element_bytes_(byte_size(dtype, 1)),
       channels_(channels),
       sizes_(window.output.inserted(0, batch)),
-      x_strides_{staging_.strides()} {
+      x_strides_{staging_.strides()},
+      taps_(tap_offsets(window, staging_)) {
   for (int axis = 0; axis < window.rank(); ++axis) x_strides_[0][axis + 1] *= window.strides[axis];
-  for_each_index(window.kernel, [&](Index tap) {
-    for (int axis = 0; axis < window.rank(); ++axis)
-      tap[axis] = tap[axis] * window.dilations[axis] - window.pad_before[axis];
-    taps_.push_back(staging_.offset_of(tap));
-  });
   const int64_t taps = std::ssize(taps_);
   if (kind == Kind::kConvolution)
     transpose_weight_ = ViewCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, element_bytes_);

@@ -37,6 +37,9 @@ class Channelwise {
     void* y;
   };
   using LineKernel = void (*)(const Line& line);
+  static LineKernel line_kernel(Kind kind, DType dtype);
+  // Where in the staged x the taps of the first window lie.
+  static std::vector<int64_t> tap_offsets(const Window& window, const ImageStaging& staging);
 
  private:
   ImageStaging staging_;

@@ -101,17 +101,21 @@ template <class T>
 void transpose(const Plane& plane, const void* source, void* target) {
   const Plane p = plane;
   if (p.rows < kBlockRows<T> || p.columns < kBlockColumns<T>) return copy_elements<T>(plane, source, target);
-  constexpr int64_t kSide = sizeof(T) == 8 ? 32 : 64;
-  constexpr int64_t kBufferStride = kSide + 64 / sizeof(T);
-  // Rows this far apart share a few sets of the cache, and would evict each other half written.
-  const bool rows_collide = p.target_row_stride * sizeof(T) % 1024 == 0 && p.columns >= kSide;
-  HWY_ALIGN T buffer[kSide * kBufferStride];
-  for (int64_t i = 0; i < p.rows; i += kSide) {
+  // Target rows this far apart share a few sets of the cache, and would evict each other half written. They are
+  // gathered in a buffer, and written in long runs.
+  constexpr int64_t kBufferRows = 32;
+  constexpr int64_t kBufferColumns = 1024 / sizeof(T);
+  constexpr int64_t kBufferStride = kBufferColumns + 64 / sizeof(T);
+  alignas(64) T buffer[kBufferRows * kBufferStride];
+  const bool rows_collide = p.target_row_stride * sizeof(T) % 1024 == 0 && p.columns >= 64;
+  const int64_t tile_rows = rows_collide || sizeof(T) == 8 ? kBufferRows : 64;
+  const int64_t tile_columns = rows_collide ? kBufferColumns : tile_rows;
+  for (int64_t i = 0; i < p.rows; i += tile_rows) {
     const int64_t top = std::min(i, p.rows - kBlockRows<T>);
-    const int64_t rows = std::min(kSide, p.rows - top);
-    for (int64_t j = 0; j < p.columns; j += kSide) {
+    const int64_t rows = std::min(tile_rows, p.rows - top);
+    for (int64_t j = 0; j < p.columns; j += tile_columns) {
       const int64_t left = std::min(j, p.columns - kBlockColumns<T>);
-      const int64_t columns = std::min(kSide, p.columns - left);
+      const int64_t columns = std::min(tile_columns, p.columns - left);
       const T* x = static_cast<const T*>(source) + top + left * p.source_column_stride;
       T* y = static_cast<T*>(target) + top * p.target_row_stride + left;
       if (rows_collide && columns >= kLanes<T>) {

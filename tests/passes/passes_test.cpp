@@ -164,6 +164,12 @@ TEST(KeepChannelsLast, ReordersToMeetAnOperandThatHasItsChannelsFirst) {
   EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "to_channels_first", "add"));
 }
 
+TEST(KeepChannelsLast, KeepsTheBitsOfAWideDepthwiseConvolution) {
+  Net net;  // With its channels first, this one runs plane by plane.
+  net.finish({net.conv(net.input({2, 5, 9, 37}), 5, /*groups=*/5)});
+  EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "to_channels_first"));
+}
+
 TEST(Passes, MakeAResidualBlockThreeKernels) {
   for (const int64_t channels : {7, 32}) {  // The wider one goes through Winograd.
     Net net;

@@ -2,6 +2,7 @@
 
 #include "kernels/tuned/channelwise.h"
 #include "kernels/tuned/conv.h"
+#include "kernels/tuned/plane_conv.h"
 #include "kernels/tuned/reduce.h"
 #include "kernels/tuned/resize.h"
 #include "runtime/ops/tuned/factories.h"
@@ -21,6 +22,14 @@ Kernel channelwise(Call& c, Kind kind, const Window& window, const Fusion& fusio
   const std::array slots{c.bind("x"), c.bind("weight"), c.bind("bias")};
   return [kernel, slots, finish = Finish(c, fusion)](const Operands& io) {
     kernel(io.in(slots[0]), io.in(slots[1]), io.in(slots[2]), io.out(), io.scratch(), finish(io));
+  };
+}
+
+Kernel plane_conv(Call& c, const ConvGeometry& geometry, const Fusion& fusion) {
+  const tuned::PlaneConv kernel(geometry.batch, geometry.groups, geometry.window, c.result_working_dtype());
+  const std::array slots{c.bind("x"), c.bind("weight"), c.bind("bias")};
+  return [kernel, slots, finish = Finish(c, fusion)](const Operands& io) {
+    kernel(io.in(slots[0]), io.in(slots[1]), io.in(slots[2]), io.out(), finish(io));
   };
 }
 
@@ -49,6 +58,7 @@ bool suits_winograd(const Call& c, const ConvGeometry& geometry) {
 Kernel make_conv(Call& c, const Fusion& fusion) {
   const ConvGeometry geometry = conv_geometry(c);
   if (geometry.groups > 1 && geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels) {
+    if (tuned::PlaneConv::suits(geometry.window, fusion.layouts)) return plane_conv(c, geometry, fusion);
     return channelwise(c, Kind::kConvolution, geometry.window, fusion);
   }
   return convolution(c, geometry, suits_winograd(c, geometry) ? Method::kWinograd : Method::kDirect, fusion);
