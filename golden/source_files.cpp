@@ -24,7 +24,7 @@ std::string why_no_torchscript(const std::filesystem::path& file, const std::str
                "then no longer loads; save the traced source before converting it");
   }
   const Bytes bytes = map_file(file);
-  const std::string only_weights =
+  std::string only_weights =
       str("it is a state_dict or a pickled module from torch.save, not ", kWanted, "; ", kHowToSave);
   if (kind_of(bytes.view) == FileKind::kPickle) return only_weights;
   if (kind_of(bytes.view) != FileKind::kZip) return str(wrong_kind(bytes.view, kWanted), "; ", kHowToSave);

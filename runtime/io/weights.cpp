@@ -53,7 +53,8 @@ std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size_b
 template <class T>
 T read_at(std::string_view file, uint64_t offset) {
   T value;
-  std::memcpy(&value, part_of(file, offset, sizeof(T)).data(), sizeof(T));
+  const std::string_view bytes = part_of(file, offset, sizeof(T));
+  std::memcpy(&value, bytes.data(), bytes.size());
   return value;
 }
 
