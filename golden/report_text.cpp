@@ -50,7 +50,8 @@ std::string describe_source_op(const Report& report) {
   if (!report.source_op) return in_module;
   const SourceOp& op = *report.source_op;
   return str(op.name, in_module.empty() ? "" : " in ", in_module,
-             op.file.empty() ? "" : str(", ", op.file, ":", op.line), op.file.starts_with("code/") ? " in the archive" : "");
+             op.file.empty() ? "" : str(", ", op.file, ":", op.line),
+             op.file.starts_with("code/") ? " in the archive" : "");
 }
 
 std::string describe_output(const OutputReport& output) {
