@@ -14,7 +14,7 @@ namespace milrun::cli {
 namespace {
 
 template <class Choice>
-void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, std::vector<Choice> choices,
+void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, const std::vector<Choice>& choices,
                 const std::string& help) {
   std::vector<std::string> names;
   for (const Choice choice : choices) names.emplace_back(name_of(choice));

@@ -52,9 +52,7 @@ size_t histogram_bin(double share) {
   constexpr int kDecades = 9;
   if (share == 0) return 0;
   if (!std::isfinite(share)) return kDecades + 2;
-  size_t bin = kDecades + 1;
-  for (double edge = 1; bin > 1 && share < edge; edge /= 10) --bin;
-  return bin;
+  return static_cast<size_t>(std::clamp<double>(std::floor(std::log10(share)) + kDecades + 1, 1, kDecades + 1));
 }
 
 class MapBuilder {

@@ -76,7 +76,9 @@ at::Tensor divide_in_order(at::Tensor data, at::Tensor places, at::Tensor diviso
     const at::Tensor order = at::arange(places.numel());
     const at::Tensor first = at::zeros(data.sizes(), at::kLong).scatter_reduce(0, places, order, "amin", false);
     const at::Tensor due = first.take(places) == order;
-    data = data.put(places.masked_select(due), quotient(data.take(places), divisors).masked_select(due));
+    at::Tensor quotients = quotient(data.take(places), divisors).masked_select(due);
+    if (!data.is_floating_point()) quotients = quotients.to(at::kInt).to(at::kLong);  // Each one wraps.
+    data = data.put(places.masked_select(due), quotients);
     places = places.masked_select(~due);
     divisors = divisors.masked_select(~due);
   }

@@ -49,7 +49,7 @@ HWY_INLINE V evaluate(V x, V a, V b) {
   if constexpr (kFunction == kLinear) return hn::MulAdd(a, x, b);
   if constexpr (kFunction == kHardSigmoid) return at_most(at_least(hn::MulAdd(a, x, b), zero), one);
   if constexpr (kFunction == kLeakyRelu) return hn::IfThenElse(hn::Lt(x, zero), hn::Mul(a, x), x);
-  if constexpr (kFunction == kElu) return hn::IfThenElse(hn::Le(x, zero), hn::Mul(a, expm1_of_negative(x)), x);
+  if constexpr (kFunction == kElu) return hn::IfThenElse(hn::Lt(x, zero), hn::Mul(a, expm1_of_negative(x)), x);
   if constexpr (kFunction == kSigmoid) return sigmoid(x);
   if constexpr (kFunction == kSwish) return hn::Mul(x, sigmoid(hn::Mul(a, x)));
   if constexpr (kFunction == kSoftplus) return softplus(x);

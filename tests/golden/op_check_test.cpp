@@ -123,6 +123,19 @@ TEST(OpCheck, LetsBatchNormOverflowBeforeGammaScalesItDown) {
   EXPECT_FALSE(tolerates(norm.with({{"variance", f32({1})}}), to(kInf)));
 }
 
+TEST(OpCheck, AgreesOnEluOfZeroWithAnInfiniteAlpha) {
+  const OneOp elu = op("elu", {{"x", f32({0, 1})}, {"alpha", kInf}});
+  EXPECT_THAT(elu, Gives(f32({0, 1})));
+  EXPECT_TRUE(tolerates(elu, to(1)));
+}
+
+TEST(OpCheck, WrapsEachQuotientOfARepeatedScatter) {
+  const OneOp scatter =
+      op("scatter", {{"data", i32({-0x1p31})}, {"indices", i32({0, 0})}, {"updates", i32({-1, -2})}, {"mode", "div"}});
+  EXPECT_TRUE(tolerates(scatter, to(0x1p30)));
+  EXPECT_FALSE(tolerates(scatter, to(-0x1p30)));
+}
+
 TEST(OpCheck, WantsNanAndInfinityInTheRightPlaces) {
   EXPECT_FALSE(tolerates(op("exp", {{"x", kNan}}), to(0)));
   EXPECT_FALSE(tolerates(op("exp", {{"x", 1.0}}), to(kNan)));
