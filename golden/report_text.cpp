@@ -46,7 +46,7 @@ std::string headline(const Report& report) {
 }
 
 std::string describe_source_op(const Report& report) {
-  const std::string in_module = report.module.empty() ? "" : str("module ", report.module);
+  std::string in_module = report.module.empty() ? "" : str("module ", report.module);
   if (!report.source_op) return in_module;
   const SourceOp& op = *report.source_op;
   return str(op.name, in_module.empty() ? "" : " in ", in_module,

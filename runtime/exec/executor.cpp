@@ -155,16 +155,21 @@ void Executor::prepare(Call& call, Step& step) {
   step.result_shapes = op.def->shapes(call);
   require(step.result_shapes.size() == op.results.size(), "its arguments give ", step.result_shapes.size(),
           " results, but it declares ", op.results.size());
-  // Before any kernel is made: some build a table as long as an axis, even where another axis is empty.
+  // Some kernels build a table as long as an axis, so none is made for a result that is too large, or empty.
+  bool has_elements = false;
   for (int i = 0; i < std::ssize(op.results); ++i) {
-    Shape spanned = step.result_shapes[i];
-    std::ranges::replace(spanned, 0, 1);
-    require_tensor_size(byte_size(call.result_dtype(i), spanned.checked_count()));
+    const int64_t count = step.result_shapes[i].checked_count();
+    require_tensor_size(byte_size(call.result_dtype(i), count));
+    has_elements |= count > 0;
   }
   call.set_results(step.result_shapes, rounding_after_kernel(call, 0));
 
   const bool tuned = plan_.options().kernels == KernelSet::kTuned && op.def->tuned;
-  step.kernel = tuned ? op.def->tuned(call) : Kernel();
+  if (has_elements) {
+    step.kernel = tuned ? op.def->tuned(call) : Kernel();
+  } else {
+    step.kernel = [](const Operands&) {};
+  }
   step.request = call.take_request();
   step.converted.assign(step.request.bindings.size(), Tensor());
   for (size_t i = 0; step.kernel && i < step.converted.size(); ++i) {

@@ -127,12 +127,10 @@ TEST(Limits, HugeTensorIsRefusedBeforeItIsAllocated) {
 }
 
 TEST(Limits, HugeAxisIsRefusedBeforeAKernelBuildsItsTables) {
-  for (const int64_t channels : {0, 4}) {
-    const OneOp resize =
-        op("resize_nearest_neighbor",
-           {{"x", iota({1, channels, 1, 2})}, {"target_size_height", INT32_MAX}, {"target_size_width", 3}});
-    EXPECT_THAT(resize, Refuses("--max-tensor-size"));
-  }
+  const OneOp resize = op("resize_nearest_neighbor",
+                          {{"x", iota({1, 4, 1, 2})}, {"target_size_height", INT32_MAX}, {"target_size_width", 3}});
+  EXPECT_THAT(resize, Refuses("--max-tensor-size"));
+  EXPECT_THAT(resize.with({{"x", iota({1, 0, 1, 2})}}), Gives(iota({1, 0, INT32_MAX, 3})));
 }
 
 TEST(Limits, NestedLoopsShareOneCount) {
