@@ -180,7 +180,7 @@ class GraphWalker::Walk {
 
   IValue attribute(const c10::ivalue::Object& object, const std::string& name) {
     if (const auto found = attributes_.find({&object, name}); found != attributes_.end()) return found->second;
-    const IValue value = object.getAttr(name);
+    IValue value = object.getAttr(name);
     if (!value.isTensor()) return value;
     const std::string path = paths_[&object].empty() ? name : str(paths_[&object], ".", name);
     if (!object.type()->is_parameter(object.type()->getAttributeSlot(name))) {
