@@ -12,7 +12,7 @@ namespace {
 
 OneOp valid_call(const OpDef& def, uint64_t seed) {
   const golden::OpCall call = golden::generate_call(def, seed);
-  const Operation& operation = call.function.body.operations.back();
+  const Operation& operation = call.function.body.operations.front();  // Other ops may follow it.
   OneOp one = op(operation.type, {}, operation.opset);
   for (const Argument& argument : operation.arguments) {
     const Value& value = call.function[argument.value];
