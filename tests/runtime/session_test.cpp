@@ -29,7 +29,7 @@ TEST_P(Sessions, OverflowBetweenOpsOnlyAtTheDeclaredPrecision) {
   EXPECT_THAT(there_and_back(Precision::kFp32), ElementsAre(512));
 }
 
-TEST_P(Sessions, KeepConstantsAndWeightsAtTheirStoredValues) {
+TEST_P(Sessions, KeepStoredValuesAndDoNotRoundWhatIsDequantizedFromThem) {
   const Features outputs = start(R"((tensor<fp16, [1]> x) {
     tensor<fp16, [1]> w = constexpr_blockwise_shift_scale(data = tensor<int8, [1]>([3]), scale = tensor<fp16, [1]>([0.1]));
     tensor<fp16, [1]> a = mul(x = x, y = fp16(0.1));
@@ -39,7 +39,7 @@ TEST_P(Sessions, KeepConstantsAndWeightsAtTheirStoredValues) {
                                .run({{"x", f16({1})}});
   const double tenth = round_to(0.1, kFp16);
   EXPECT_THAT(values_of(outputs, 0), ElementsAre(tenth));
-  EXPECT_THAT(values_of(outputs, 1), ElementsAre(round_to(3 * tenth, kFp16)));
+  EXPECT_THAT(values_of(outputs, 1), ElementsAre(3 * tenth));
 }
 
 TEST_P(Sessions, WrapSmallIntegersAtEveryPrecision) {
