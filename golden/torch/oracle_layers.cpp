@@ -217,6 +217,10 @@ class Recurrence {
     return shaken(activate(a_.text(which, fallback), x));
   }
   at::Tensor shaken(const at::Tensor& x) { return shaken(a_.sum(x, magnitude(x), 1)); }
+  // Shaken once, by both terms' slack: two separate shakes could cancel where the terms do.
+  at::Tensor added(const at::Tensor& p, const at::Tensor& q) {
+    return shaken(a_.sum(p + q, magnitude(p) + magnitude(q), 1));
+  }
   // The exact copy, with the largest distance of any other, over the units of its sequence.
   Estimate settled(const at::Tensor& copies) const {
     return Estimate(copies[0], 2 * magnitude(copies - copies[0]).amax({0, 2}).unsqueeze(1) + a_.error(copies[0]))
@@ -255,7 +259,7 @@ States gru_step(Recurrence& r, const at::Tensor& x, const States& states) {
   const at::Tensor carried =
       r.arguments().flag("reset_after") ? r.shaken(reset * hidden[kNew]) : from_state(r.shaken(reset * h))[kNew];
   const at::Tensor fresh = r.activated("activation", "tanh", input[kNew] + carried);
-  return {r.shaken((1 - update) * fresh) + r.shaken(update * h)};
+  return {r.added((1 - update) * fresh, update * h)};
 }
 
 States lstm_step(Recurrence& r, const at::Tensor& x, const States& states) {
@@ -267,8 +271,8 @@ States lstm_step(Recurrence& r, const at::Tensor& x, const States& states) {
     return r.activated("recurrent_activation", "sigmoid",
                        peephole.dim() > 0 ? sums[g] + r.shaken(peephole.chunk(3)[g] * cell) : sums[g]);
   };
-  at::Tensor cell = r.shaken(opening(kForget, states[1]) * states[1]) +
-                    r.shaken(opening(kInput, states[1]) * r.activated("cell_activation", "tanh", sums[kCell]));
+  at::Tensor cell = r.added(opening(kForget, states[1]) * states[1],
+                            opening(kInput, states[1]) * r.activated("cell_activation", "tanh", sums[kCell]));
   if (r.arguments().has("clip")) cell = cell.clamp(-r.arguments().real("clip"), r.arguments().real("clip"));
   return {r.shaken(opening(kOutput, cell) * r.activated("activation", "tanh", cell)), cell};
 }

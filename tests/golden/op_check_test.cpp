@@ -136,6 +136,17 @@ TEST(OpCheck, WrapsEachQuotientOfARepeatedScatter) {
   EXPECT_FALSE(tolerates(scatter, to(-0x1p30)));
 }
 
+TEST(OpCheck, JudgesAnLstmCellWhoseTermsCancelByTheirSize) {
+  // All gates are one half, and the new cell state is the old one's opposite to seven digits.
+  const OneOp lstm = op("lstm", {{"x", f32({1, 1, 1}, {1})},
+                                 {"initial_h", f32({1, 1}, {0})},
+                                 {"initial_c", f32({1, 1}, {-std::tanh(1.0)})},
+                                 {"weight_ih", f32({4, 1}, {0, 0, 0, 1})},
+                                 {"weight_hh", f32({4, 1}, {0, 0, 0, 0})}});
+  EXPECT_TRUE(tolerates(lstm, [](double value) { return value + 5e-17; }, Precision::kFp64));
+  EXPECT_FALSE(tolerates(lstm, [](double value) { return value + 1e-13; }, Precision::kFp64));
+}
+
 TEST(OpCheck, WantsNanAndInfinityInTheRightPlaces) {
   EXPECT_FALSE(tolerates(op("exp", {{"x", kNan}}), to(0)));
   EXPECT_FALSE(tolerates(op("exp", {{"x", 1.0}}), to(kNan)));

@@ -160,6 +160,15 @@ def test_threads_share_a_model_and_take_turns_on_a_state(model):
     assert_array_equal(state.read_state("total"), [500, 1000])
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that a script starts in the background ignores SIGINT, and so do its children."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_another_thread_can_interrupt_a_prediction():
     def build(x):
         return mb.while_loop(
