@@ -64,7 +64,7 @@ def reductions(root: Path, scratch: Path) -> Outcomes:
         reduced = scratch / f"reduced-{number}"
         files = [folder / "model.mlpackage", "--torch", folder / "model.pt", "--inputs", folder / "inputs.npz"]
         milrun("reduce", *files, "--output", reduced).check_returncode()
-        ops = int(milrun("inspect", reduced / "model.mlpackage").stdout.split("\nops: ")[1].split(",")[0])
+        ops = int(milrun("inspect", reduced / "model.mlpackage").stdout.split("\n// ops: ")[1].split(",")[0])
         same_kind = json.loads((reduced / "case.json").read_text())["kind"] == labels["kind"]
         fails_alike = same_kind and milrun("test", reduced).returncode == 0
         yield f"{folder} reduces to {ops} ops that fail the same way", fails_alike and ops <= MOST_REDUCED_OPS
