@@ -232,7 +232,9 @@ class Recurrence {
     overflowed_ |= x.slack[0].isinf().any(-1, true);
     at::Tensor signs = at::randint(2, x.value.sizes(), generator_, at::kDouble) * 2 - 1;
     signs[0] = 0;
-    return x.value + signs * magnitude(x.slack) * (x.value != 0);
+    // A zero stays put, unless it is a sum whose terms cancel: a kernel may add those in another order.
+    const at::Tensor has_terms = x.slack > 2 * a_.error(at::zeros_like(x.value));
+    return x.value + signs * magnitude(x.slack) * ((x.value != 0) | has_terms);
   }
 
   Args a_;

@@ -147,6 +147,15 @@ TEST(OpCheck, JudgesAnLstmCellWhoseTermsCancelByTheirSize) {
   EXPECT_FALSE(tolerates(lstm, [](double value) { return value + 1e-13; }, Precision::kFp64));
 }
 
+TEST(OpCheck, AllowsForRecurrentInputTermsThatCancelExactly) {
+  const OneOp rnn = op("rnn", {{"x", f32({1, 1, 2}, {3, -3})},
+                               {"initial_h", f32({1, 1}, {1e-4})},
+                               {"weight_ih", f32({1, 2}, {1, 1})},
+                               {"weight_hh", f32({1, 1}, {1})}});
+  EXPECT_TRUE(tolerates(rnn, [](double value) { return value + 2e-16; }, Precision::kFp64));
+  EXPECT_FALSE(tolerates(rnn, [](double value) { return value + 1e-12; }, Precision::kFp64));
+}
+
 TEST(OpCheck, WantsNanAndInfinityInTheRightPlaces) {
   EXPECT_FALSE(tolerates(op("exp", {{"x", kNan}}), to(0)));
   EXPECT_FALSE(tolerates(op("exp", {{"x", 1.0}}), to(kNan)));
