@@ -88,5 +88,5 @@ def test_a_broken_kernel_fails_coremltools_own_test_under_xdist(tmp_path):
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", test]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "of the tests that reached predict, 1 passed and 1 failed" in output
-    assert "maximum" in output.splitlines()[-2]
+    assert ["maximum" in line for line in output.splitlines() if line.startswith("FAILED")] == [True]
     assert "Not equal to tolerance" in output
