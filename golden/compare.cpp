@@ -125,8 +125,7 @@ Tensor Target::in(const Steps& outputs) const {
   return scores->values.count() == expected.count() ? scores->values.reshaped(expected.shape()) : scores->values;
 }
 
-std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected,
-                                 const std::optional<Steps>& expected_fp64) {
+std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected) {
   std::vector<Target> targets;
   for (int step = 0; step < std::ssize(outputs); ++step) {
     const std::vector<int> paired = pair_step(outputs[step], expected[step]);
@@ -135,14 +134,18 @@ std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected,
       Target target{step, paired[i], i, outputs[step][paired[i]].name};
       const auto* scores = std::get_if<Dictionary>(&expected[step][i].datum);
       target.expected = scores != nullptr ? scores->values : expected[step][i].tensor();
-      if (expected_fp64 && (*expected_fp64)[step].size() == paired.size()) {
-        const Tensor& wide = (*expected_fp64)[step][i].tensor();
-        if (wide.shape() == target.expected.shape()) target.expected_fp64 = wide;
-      }
       targets.push_back(std::move(target));
     }
   }
   return targets;
+}
+
+void add_expected_fp64(std::span<Target> targets, const Steps& wide, const Steps& usual) {
+  for (Target& target : targets) {
+    if (wide[target.step].size() != usual[target.step].size()) continue;
+    const Tensor& output = wide[target.step][target.source_output].tensor();
+    if (output.shape() == target.expected.shape()) target.expected_fp64 = output;
+  }
 }
 
 ExpectedValues::ExpectedValues(const Target& target)

@@ -42,8 +42,9 @@ struct OutputCountMismatch {
 };
 
 // Pairs by name where names match, and the rest by position. A source that names all its outputs may leave some out.
-std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected,
-                                 const std::optional<Steps>& expected_fp64);
+std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected);
+// Takes from the source's run at fp64 the outputs that have the number and shape of its usual ones.
+void add_expected_fp64(std::span<Target> targets, const Steps& wide, const Steps& usual);
 
 // A target's values as doubles, with the distance from it.
 class ExpectedValues {

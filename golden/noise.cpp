@@ -1,49 +1,29 @@
 #include "golden/noise.h"
 
-#include <bit>
 #include <cmath>
 
+#include "kernels/tuned/convert.h"
+#include "kernels/tuned/jitter.h"
+#include "kernels/tuned/scratch.h"
 #include "kernels/tuned/threads.h"
 
 namespace milrun::golden {
 namespace {
 
-enum class Origin : uint8_t { kStored, kComputed };
+using Origin = tuned::Jitter::Origin;
 
-double binade(double value) { return std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7FF0000000000000); }
+// In one pass over the tensor, a tile at a time, since it may be a large weight.
+Tensor moved(const Tensor& tensor, Origin origin, DType declared, uint64_t seed, double amplitude) {
+  constexpr int64_t kTile = 2048;
+  const tuned::Jitter jitter{origin, ulp(1, declared), ulp(0, declared), amplitude};
 
-// The nearest multiple of a power of two.
-double snap(double value, double grid) {
-  const double shifter = grid * 0x1.8p52;
-  return (value + shifter) - shifter;
-}
-
-template <Origin kOrigin>
-Tensor moved(const Tensor& tensor, DType declared, uint64_t seed, double amplitude) {
-  Tensor result = tensor.dtype() == kFp64 ? tensor.clone() : tensor.as(kFp64);
-  const std::span<double> values = result.mutable_values<double>();
-  const double relative_unit = ulp(1, declared);
-  const double smallest_unit = ulp(0, declared);
-  const bool is_plain = std::abs(amplitude) == 1;
-  tuned::parallel_for(result.count(), 1 << 15, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const double value = values[i];
-      const double unit = std::max(binade(value) * relative_unit, smallest_unit);
-      const auto draw = static_cast<double>(static_cast<int64_t>(scramble(seed + i))) * 0x1p-64;
-      double shifted = value + draw * amplitude * unit;
-      bool exact = false;
-      if constexpr (kOrigin == Origin::kStored) {
-        // What was stored cannot say whether it was rounded. Small integers and short fractions seldom were.
-        const double coarse = std::max(binade(value) * 0x1p-6, 0x1p-10);
-        exact = snap(value, unit <= 1 ? std::min(coarse, 1.0) : coarse) == value &&
-                (unit <= 1 || binade(value) == std::abs(value));
-      } else {
-        // Rounding never carries a value past one that the dtype holds, such as 0 or 1, and neither must this.
-        const double nearest = snap(value, unit);
-        exact = nearest == value;
-        if (is_plain) shifted = nearest > value ? std::min(shifted, nearest) : std::max(shifted, nearest);
-      }
-      values[i] = exact || !std::isfinite(shifted) ? value : std::copysign(shifted, value);
+  Tensor result(kFp64, tensor.shape());
+  tuned::parallel_for(result.count(), tuned::kElementsPerThread, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kTile) {
+      const std::span<double> tile = result.mutable_values<double>().subspan(first, std::min(kTile, end - first));
+      tuned::convert(tuned::skip_bytes(tensor.data(), byte_size(tensor.dtype(), first)), tensor.dtype(), tile.data(),
+                     kFp64, std::ssize(tile));
+      jitter(tile, seed + first);
     }
   });
   return result;
@@ -52,6 +32,11 @@ Tensor moved(const Tensor& tensor, DType declared, uint64_t seed, double amplitu
 // Runs with noise this much stronger decide whether a step can explain what plain noise does not.
 constexpr double kStepAmplitude = 4;
 constexpr int kStepRunPairs = 4;
+
+// A label follows from scores, and a size that rounding decides is the other question's concern.
+bool is_comparable(const Target& target, const Tensor& value) {
+  return value.dtype() != kString && same_shape(value.shape(), target.expected.shape());
+}
 
 OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread& spread) {
   const ExpectedValues expected(target);
@@ -96,8 +81,8 @@ void RoundingNoise::before(const Operation& op, std::span<Datum> arguments) {
     if (!is_float(function_[id].type.dtype) || !subject_.is_constant(id)) continue;
     const Parameter* parameter = op.def->find_parameter(op.arguments[i].name, op.opset);
     if (parameter == nullptr || parameter->decides_size) continue;
-    arguments[i] = moved<Origin::kStored>(std::get<Tensor>(arguments[i]), function_[id].type.dtype,
-                                          derive_seed(seed_, id), amplitude_);
+    arguments[i] = moved(std::get<Tensor>(arguments[i]), Origin::kStored, function_[id].type.dtype,
+                         derive_seed(seed_, id), amplitude_);
   }
 }
 
@@ -109,8 +94,7 @@ void RoundingNoise::after(Call& call) {
     if (!is_float(declared)) continue;
     auto& result = std::get<Tensor>(call.results()[i]);
     const uint64_t seed = derive_seed(~seed_, ++results_seen_);
-    result = is_stored ? moved<Origin::kStored>(result, declared, seed, amplitude_)
-                       : moved<Origin::kComputed>(result, declared, seed, amplitude_);
+    result = moved(result, is_stored ? Origin::kStored : Origin::kComputed, declared, seed, amplitude_);
   }
 }
 
@@ -148,52 +132,64 @@ bool Spread::reached(int64_t element, double value, double slack) const {
   return value >= lowest_[element] - slack && value <= highest_[element] + slack;
 }
 
-Sameness compare_within_noise(Subject& subject, const Steps& inputs, std::span<const Target> targets, Watcher* baseline,
-                              const NoiseMaker& extra_noise) {
-  Sameness result{.exact = subject.run("running at fp64", Precision::kFp64, inputs, {baseline})};
-  // A label follows from scores, and a size that rounding decides is the other question's concern.
-  const auto is_comparable = [&](const Target& target, const Tensor& value) {
-    return value.dtype() != kString && same_shape(value.shape(), target.expected.shape());
-  };
-  std::vector<std::optional<Spread>> spreads(targets.size());
+NoiseTest::NoiseTest(Subject& subject, const Steps& inputs, std::span<const Target> targets, Watcher* baseline,
+                     NoiseMaker extra_noise)
+    : subject_(subject),
+      inputs_(inputs),
+      targets_(targets),
+      baseline_(baseline),
+      extra_noise_(std::move(extra_noise)),
+      exact_(subject.run("running at fp64", Precision::kFp64, inputs, {baseline})),
+      spreads_(targets.size()) {
   for (size_t t = 0; t < targets.size(); ++t) {
-    const Tensor exact = targets[t].in(result.exact);
-    if (is_comparable(targets[t], exact)) spreads[t].emplace(exact.to_vector());
+    const Tensor exact = targets[t].in(exact_);
+    if (is_comparable(targets[t], exact)) spreads_[t].emplace(exact.to_vector());
   }
+}
 
-  const auto measure = [&](int run, double amplitude) {
-    RoundingNoise rounding(subject, run, amplitude);
-    const std::unique_ptr<Watcher> extra = extra_noise ? extra_noise(run, amplitude) : nullptr;
-    Steps noisy;
-    try {
-      noisy = subject.run("measuring rounding noise", Precision::kFp64, inputs, {baseline, extra.get(), &rounding});
-    } catch (const Error&) {
-      return;  // The noise changed a size or an index that a later op depends on.
-    }
-    for (size_t t = 0; t < targets.size(); ++t) {
-      const Tensor value = targets[t].in(noisy);
-      if (spreads[t] && is_comparable(targets[t], value)) spreads[t]->add(value.to_vector(), amplitude);
-    }
-  };
-  const auto judge = [&] {
-    result.outputs.assign(targets.size(), {});
-    for (size_t t = 0; t < targets.size(); ++t) {
-      if (spreads[t]) result.outputs[t] = compare_to_spread(targets[t], targets[t].in(result.exact), *spreads[t]);
-    }
-    return all_ok(result.outputs);
-  };
+void NoiseTest::measure(int run, double amplitude) {
+  RoundingNoise rounding(subject_, run, amplitude);
+  const std::unique_ptr<Watcher> extra = extra_noise_ ? extra_noise_(run, amplitude) : nullptr;
+  Steps noisy;
+  try {
+    noisy = subject_.run("measuring rounding noise", Precision::kFp64, inputs_, {baseline_, extra.get(), &rounding});
+  } catch (const Error&) {
+    return;  // The noise changed a size or an index that a later op depends on.
+  }
+  for (size_t t = 0; t < targets_.size(); ++t) {
+    const Tensor value = targets_[t].in(noisy);
+    if (spreads_[t] && is_comparable(targets_[t], value)) spreads_[t]->add(value.to_vector(), amplitude);
+  }
+}
 
-  // More noise could only confirm this, and an fp32 conversion that is right nearly always ends here.
+bool NoiseTest::passes() {
+  outputs_.assign(targets_.size(), {});
+  for (size_t t = 0; t < targets_.size(); ++t) {
+    if (spreads_[t]) outputs_[t] = compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t]);
+  }
+  return all_ok(outputs_);
+}
+
+bool NoiseTest::passes_by_fewest_runs() {
+  for (; !passes(); measure(plain_runs_++, 1)) {
+    if (plain_runs_ == kNoiseRuns) return false;
+  }
+  return true;
+}
+
+bool NoiseTest::passes_by_all_runs() {
+  // An fp32 conversion that is right nearly always ends here.
   const auto is_within_floor = [](const OutputReport& output) { return output.noise_ratio.value_or(0) <= 1; };
-  if (judge() && std::ranges::all_of(result.outputs, is_within_floor)) return result;
+  if (passes() && std::ranges::all_of(outputs_, is_within_floor)) return true;
 
-  for (int run = 0; run < kNoiseRuns; ++run) measure(run, 1);
+  while (plain_runs_ < kNoiseRuns) measure(plain_runs_++, 1);
   // Of two opposite runs, one pushes each value towards its step.
-  for (int pair = 0; !judge() && pair < kStepRunPairs; ++pair) {
+  for (int pair = 0; !passes(); ++pair) {
+    if (pair == kStepRunPairs) return false;
     measure(kNoiseRuns + pair, kStepAmplitude);
     measure(kNoiseRuns + pair, -kStepAmplitude);
   }
-  return result;
+  return true;
 }
 
 }  // namespace milrun::golden

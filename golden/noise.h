@@ -56,14 +56,40 @@ class Spread {
   std::vector<bool> flipped_;  // Between finite and not.
 };
 
-// The first question of the verdict: is the program, run at fp64, the same function as the source? `baseline` changes
-// the program in every run. `extra_noise(run, amplitude)` may give a further source of noise.
-struct Sameness {
-  std::vector<OutputReport> outputs;  // By target.
-  Steps exact;
-};
 using NoiseMaker = std::function<std::unique_ptr<Watcher>(int run, double amplitude)>;
-Sameness compare_within_noise(Subject& subject, const Steps& inputs, std::span<const Target> targets,
-                              Watcher* baseline = nullptr, const NoiseMaker& extra_noise = {});
+
+// The first question of the verdict: is the program, run at fp64, the same function as the source? A further noise run
+// only widens what is allowed, so once the answer is yes, it stays.
+class NoiseTest {
+ public:
+  // Runs at fp64. `baseline` changes the program in every run, and `extra_noise` may give a further source of noise.
+  // What the targets expect is read anew for each answer.
+  NoiseTest(Subject& subject, const Steps& inputs, std::span<const Target> targets, Watcher* baseline = nullptr,
+            NoiseMaker extra_noise = {});
+
+  // By the noise runs so far.
+  bool passes();
+  // Makes noise runs until it passes, up to `kNoiseRuns` in all.
+  bool passes_by_fewest_runs();
+  // Makes all of them, unless the distance is below the noise's floor. Then, if need be, it looks for steps.
+  bool passes_by_all_runs();
+
+  const Steps& exact() const { return exact_; }
+  // By target, as of the last answer.
+  const std::vector<OutputReport>& outputs() const { return outputs_; }
+
+ private:
+  void measure(int run, double amplitude);
+
+  Subject& subject_;
+  const Steps& inputs_;
+  std::span<const Target> targets_;
+  Watcher* baseline_;
+  NoiseMaker extra_noise_;
+  Steps exact_;
+  std::vector<std::optional<Spread>> spreads_;
+  std::vector<OutputReport> outputs_;
+  int plain_runs_ = 0;
+};
 
 }  // namespace milrun::golden

@@ -31,6 +31,9 @@ struct ParityOptions {
   bool check_ops = false;  // Check them in any case. Without a source, do nothing else.
   bool list_ops = false;   // Fill in `Report::ops` for a pass too.
 
+  // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
+  int64_t frugal_above_elements = 1 << 22;
+
   // Called before each run with a few words on what it is for. An exception thrown here ends the work.
   std::function<void(std::string_view)> progress;
 };

@@ -1,6 +1,7 @@
 #include "golden/verdict.h"
 
 #include <cmath>
+#include <utility>
 
 #include "golden/noise.h"
 #include "golden/open_behaviour.h"
@@ -10,10 +11,20 @@
 namespace milrun::golden {
 namespace {
 
-class CurrentOp : public Watcher {
+// Which op a run has reached, and how much it has read on the way.
+class Odometer : public Watcher {
  public:
-  void before(const Operation& op, std::span<Datum> /*arguments*/) override { current = &op; }
+  void before(const Operation& op, std::span<Datum> arguments) override {
+    current = &op;
+    for (const Datum& argument : arguments) {
+      const auto* tensor = std::get_if<Tensor>(&argument);
+      elements_read += tensor != nullptr ? tensor->count() : 0;
+      met_fp16 |= tensor != nullptr && tensor->dtype() == kFp16;
+    }
+  }
   const Operation* current = nullptr;
+  int64_t elements_read = 0;
+  bool met_fp16 = false;
 };
 
 class NonFiniteCounts : public Watcher {
@@ -106,12 +117,12 @@ class Judge {
   }
 
   bool run_program() {
-    CurrentOp running;
     try {
-      result_.declared = subject_.run("running the model", options_.plan.precision, result_.inputs, {&running, &open_});
+      result_.declared =
+          subject_.run("running the model", options_.plan.precision, result_.inputs, {&odometer_, &open_});
     } catch (const Error& error) {
-      if (source_ == nullptr || running.current == nullptr || has_default_shapes()) throw;
-      result_.stuck_at = running.current;
+      if (source_ == nullptr || odometer_.current == nullptr || has_default_shapes()) throw;
+      result_.stuck_at = odometer_.current;
       fail(Kind::kShape, str("the model cannot run at a shape that it allows and the source takes: ", error.what()));
       return false;
     }
@@ -120,11 +131,8 @@ class Judge {
   }
 
   bool pair() {
-    const bool needs_fp64 = source_ != nullptr && !options_.tolerance;
-    if (needs_fp64) subject_.announce("running the source at fp64");
     try {
-      result_.targets = pair_outputs(result_.declared, expected_,
-                                     needs_fp64 ? source_->run_at_fp64(result_.source_inputs) : std::nullopt);
+      result_.targets = pair_outputs(result_.declared, expected_);
     } catch (const OutputCountMismatch& counts) {
       fail(Kind::kShape, str("the model has ", counted(static_cast<int64_t>(counts.in_program), "output"),
                              ", but the source has ", counts.in_source));
@@ -132,6 +140,18 @@ class Judge {
     }
     require(!result_.targets.empty(), "nothing was compared: the source gives no output");
     return true;
+  }
+
+  // A cheap program gets every run, for the sake of the figures in its report.
+  bool saves_runs() const { return odometer_.elements_read > options_.frugal_above_elements && !options_.list_ops; }
+
+  void run_source_at_fp64() {
+    if (source_ == nullptr || options_.tolerance || std::exchange(source_ran_at_fp64_, true)) return;
+    subject_.announce("running the source at fp64");
+    if (const std::optional<Steps> wide = source_->run_at_fp64(result_.source_inputs)) {
+      add_expected_fp64(result_.targets, *wide, expected_);
+      result_.outputs = compare_within_budget(result_.targets, result_.declared, options_);
+    }
   }
 
   bool shapes_agree() {
@@ -163,6 +183,10 @@ class Judge {
   }
 
   void compare_values() {
+    // Knowing the source's rounding only widens what is allowed, unless that would be taken to be fp16's.
+    const auto is_fp16 = [](const Target& target) { return target.expected.dtype() == kFp16; };
+    if (!saves_runs() || !all_ok(result_.outputs) || std::ranges::any_of(result_.targets, is_fp16))
+      run_source_at_fp64();
     if (source_ != nullptr && !(options_.tolerance && all_ok(result_.outputs))) {
       if (subject_.has_ops(Nature::kRandom)) leave_out(leave_out_random, "depend on random ops");
       if (open_.met_tie() && !all_ok(result_.outputs)) leave_out(leave_out_ties, "depend on the order of a tie");
@@ -176,26 +200,38 @@ class Judge {
     }
   }
 
+  // Where a right program at fp32 is off, that is mostly the source's rounding; at fp16, mostly its own.
+  bool passes(NoiseTest& test) {
+    if (saves_runs()) {
+      if (odometer_.met_fp16 ? test.passes_by_fewest_runs() : test.passes()) return true;
+      run_source_at_fp64();
+      if (test.passes_by_fewest_runs()) return true;
+    }
+    return test.passes_by_all_runs();
+  }
+
   bool is_same_function() {
-    Sameness sameness = compare_within_noise(subject_, result_.inputs, result_.targets);
-    exact_ = sameness.exact;
-    if (!all_ok(sameness.outputs)) {
+    std::optional<NoiseTest> test(std::in_place, subject_, result_.inputs, result_.targets);
+    exact_ = test->exact();
+    bool is_same = passes(*test);
+    if (!is_same) {
       auto compression = std::make_unique<Compression>(subject_, *source_);
       if (!compression->empty()) {
-        const NoiseMaker unknown = [&](int run, double amplitude) { return compression->noise(run, amplitude); };
-        sameness = compare_within_noise(subject_, result_.inputs, result_.targets, compression.get(), unknown);
+        test.emplace(subject_, result_.inputs, result_.targets, compression.get(),
+                     [&](int run, double amplitude) { return result_.compression->noise(run, amplitude); });
         result_.compression = std::move(compression);
+        is_same = passes(*test);
       }
     }
-    for (size_t t = 0; t < result_.outputs.size(); ++t)
-      result_.outputs[t].noise_ratio = sameness.outputs[t].noise_ratio;
-    if (all_ok(sameness.outputs)) return true;
+    const std::vector<OutputReport>& at_fp64 = test->outputs();
+    for (size_t t = 0; t < result_.outputs.size(); ++t) result_.outputs[t].noise_ratio = at_fp64[t].noise_ratio;
+    if (is_same) return true;
 
     require_steady_source();
     for (size_t t = 0; t < result_.outputs.size(); ++t) {
-      if (sameness.outputs[t].noise_ratio) result_.outputs[t] = sameness.outputs[t];
+      if (at_fp64[t].noise_ratio) result_.outputs[t] = at_fp64[t];
     }
-    const OutputReport& wrong = first_wrong(sameness.outputs);
+    const OutputReport& wrong = first_wrong(at_fp64);
     const double ratio = wrong.noise_ratio.value_or(INFINITY);
     fail(Kind::kLogic, str(named(wrong), " is wrong even in exact arithmetic",
                            ratio < 1e5 ? str(", by ", rounded(ratio), " times its rounding noise") : "",
@@ -205,7 +241,7 @@ class Judge {
 
   void require_steady_source() {
     if (subject_.has_ops(Nature::kRandom)) return;
-    const std::vector<Target> again = pair_outputs(result_.declared, run_source(), std::nullopt);
+    const std::vector<Target> again = pair_outputs(result_.declared, run_source());
     for (size_t t = 0; t < again.size(); ++t) {
       const ParityOptions repeatable{.budget = 1e-5};
       require(compare_within_budget(again[t], result_.targets[t].expected, repeatable).ok,
@@ -242,8 +278,8 @@ class Judge {
     bool rounding_matters = true;
     bool compression_suffices = false;
     if (result_.compression) {
-      rounding_matters = !all_ok(
-          compare_within_budget(pair_outputs(result_.declared, exact_, std::nullopt), result_.declared, options_));
+      rounding_matters =
+          !all_ok(compare_within_budget(pair_outputs(result_.declared, exact_), result_.declared, options_));
       compression_suffices = !all_ok(compare_within_budget(result_.targets, exact_, options_));
     }
     if (rounding_matters && overflows()) {
@@ -277,8 +313,8 @@ class Judge {
     } else if (source_ == nullptr) {
       result_.summary = str("it survives its precision: against fp64, ", margin);
     } else {
-      result_.summary = str("the same function (", rounded(noise_ratio), " times the rounding noise; the limit is ",
-                            kNoiseLimit, "), and ", margin);
+      result_.summary = str("the same function (", saves_runs() ? "at most " : "", rounded(noise_ratio),
+                            " times the rounding noise; the limit is ", kNoiseLimit, "), and ", margin);
     }
   }
 
@@ -287,6 +323,8 @@ class Judge {
   const Function& function_;
   SourceModel* source_;
   OpenBehaviour open_;
+  Odometer odometer_;
+  bool source_ran_at_fp64_ = false;
   Steps expected_;
   Steps exact_;
   Judgement result_;

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -46,6 +47,23 @@ TEST(Verdict, RoundingAloneIsAPass) {
     EXPECT_EQ(report.verdict, Verdict::kPass) << report.summary;
     EXPECT_LT(report.outputs[0].noise_ratio.value(), 1.5);
   }
+}
+
+TEST(Verdict, SavingRunsChangesNoVerdict) {
+  int saved = 0;
+  for (const DType dtype : {kFp16, kFp32}) {
+    for (double factor = 1e-8; factor < 1; factor *= 1.5) {
+      int runs = 0;
+      ParityOptions options{.progress = [&](std::string_view) { ++runs; }};
+      const auto program = scaled_by(dtype, 0.1 * (1 + factor));
+      const Kind by_all_runs = check(program, kTimesATenth, normal_input(), options).kind;
+      saved += std::exchange(runs, 0);
+      options.frugal_above_elements = 0;
+      EXPECT_EQ(check(program, kTimesATenth, normal_input(), options).kind, by_all_runs) << dtype << " " << factor;
+      saved -= runs;
+    }
+  }
+  EXPECT_GT(saved, 100);
 }
 
 TEST(Verdict, AFaultFarInsideTheBudgetIsStillLogic) {
