@@ -60,6 +60,10 @@ class Source:
     def weights(self) -> list[tuple[str, np.ndarray]]:
         return []
 
+    def example_inputs(self) -> list[np.ndarray]:
+        """Those that the source was traced or exported with."""
+        return []
+
     def input_example(self, position: int) -> np.ndarray | None:
         """An array of the dtype that the source wants for an input, if that is known."""
         slots = slots_in(self.slots)

@@ -27,6 +27,10 @@ def _slot_for(dtype: torch.dtype | None, rank: int | None) -> Slot:
     return Slot(to_array(torch.empty(0, dtype=dtype), "an input").dtype if is_known else None, rank == 0)
 
 
+def _tensors_as_arrays(arguments: Any) -> list[np.ndarray]:
+    return [to_array(each, "an input").copy() for each in _pytree.tree_leaves(arguments) if torch.is_tensor(each)]
+
+
 def _restore(table: Any, saved: dict[Any, Any] | list[Any]) -> None:
     if isinstance(saved, list):
         table[:] = saved
@@ -187,6 +191,11 @@ class ScriptSource(TorchSource):
         if formals and None not in _pytree.tree_leaves(formals):
             self.slots, self._dtypes_are_sure = formals, True
 
+    def example_inputs(self) -> list[np.ndarray]:
+        if not isinstance(self._script, torch.jit.ScriptModule):
+            return []
+        return _tensors_as_arrays(dict(self._script._c._retrieve_traced_inputs().items()).get("forward"))
+
     def _slots_for(self, formal: Any) -> Any:
         if formal.kind() == "TupleType":
             return tuple(self._slots_for(element) for element in formal.elements())
@@ -216,9 +225,13 @@ class ExportedSource(TorchSource):
         self._module = program.module()
         self._runner = GraphRunner(self._module)
         self._signature = program.call_spec
+        self._examples = program.example_inputs
         examples = [node.meta.get("val") for node in self._module.graph.find_nodes(op="placeholder")]
         super().__init__(self._module, map_leaves(self._slot_for_example, examples))
         self._dtypes_are_sure = True
+
+    def example_inputs(self) -> list[np.ndarray]:
+        return _tensors_as_arrays(self._examples)
 
     @staticmethod
     def _slot_for_example(example: Any) -> Any:

@@ -67,6 +67,14 @@ std::optional<DType> PythonSource::input_dtype(size_t position) {
   });
 }
 
+std::vector<Tensor> PythonSource::example_inputs() {
+  return in_python([&] {
+    std::vector<Tensor> tensors;
+    for (const nb::handle example : source_.attr("example_inputs")()) tensors.push_back(tensor_from(example));
+    return tensors;
+  });
+}
+
 golden::TorchModule* load_python_torch() {
   // An op library needs torch to be there already. If it is missing, whatever is asked for next says so.
   const nb::gil_scoped_acquire gil;

@@ -17,6 +17,7 @@ class PythonSource : public golden::SourceModel {
   bool trace(const golden::Steps& inputs, bool at_fp64, golden::SourceListener& listener) override;
   Features weights() override;
   std::optional<DType> input_dtype(size_t position) override;
+  std::vector<Tensor> example_inputs() override;
 
  private:
   nb::object source_;

@@ -82,6 +82,17 @@ def test_a_wrong_conversion_fails_at_its_module(wrong, form):
     assert (report.source_op["name"], report.source_op["file"]) == ("aten::remainder", __file__)
 
 
+@pytest.mark.parametrize("capture", [torch.jit.trace, torch.export.export])
+def test_a_source_that_refuses_all_drawn_inputs_gets_its_own_examples(capture):
+    class Choosy(nn.Module):
+        def forward(self, x):
+            return x + 0 * torch.linalg.cholesky(x.reshape(6, 6)).sum()
+
+    converted = from_mil(lambda x: mb.identity(x=x), (36,))
+    report = milrun.assert_parity(converted, capture(Choosy(), (torch.eye(6).flatten(),)))
+    assert_array_equal(report.inputs[0]["x"], np.eye(6).flatten())
+
+
 def test_the_report_is_the_json_and_shows_itself(wrong):
     with pytest.raises(AssertionError, match="logic") as raised:
         milrun.assert_parity(wrong[0], wrong[1]["module"])
