@@ -18,6 +18,7 @@ if(SKBUILD)
   configure_file(${OpenMP_gomp_LIBRARY} gnu/libgomp.so.1 COPYONLY)
   set_target_properties(milrun_python PROPERTIES INSTALL_RPATH "${CMAKE_CURRENT_BINARY_DIR}/gnu;${CMAKE_BUILD_RPATH}")
   install(TARGETS milrun_python LIBRARY DESTINATION milrun)
+  install(FILES ${PROJECT_BINARY_DIR}/THIRD-PARTY DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
   return()
 endif()
 

@@ -3,6 +3,7 @@
 pip throws away its clone of a git URL, and that environment with it, so the wheel must take along all that it links.
 """
 
+import json
 import os
 import subprocess
 import tempfile
@@ -24,6 +25,22 @@ def _set_up_environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
 
+def _write_licences(environment: Path, file: Path) -> None:
+    """Those of the conda packages whose code is in the wheel."""
+    records = [json.loads(record.read_text()) for record in environment.glob("conda-meta/*.json")]
+    packages = {record["name"]: record for record in records}
+    linked = ["libgomp", "libhwy", "libjpeg-turbo", "libpng", "libprotobuf", "libstdcxx", "libzip"]
+    for name in linked:
+        needs = (need.split()[0] for need in packages[name]["depends"])
+        linked += [need for need in needs if need in packages and need not in linked]
+    file.parent.mkdir(exist_ok=True)
+    with file.open("wb") as text:
+        for package in (packages[name] for name in sorted([*linked, "cli11", "nanobind", "nlohmann_json"])):
+            text.write(f"\n==== {package['name']} {package['version']}: {package['license']}\n\n".encode())
+            licences = sorted(Path(package["extracted_package_dir"]).glob("info/licenses/**/*"))
+            text.writelines(licence.read_bytes() for licence in licences if licence.is_file())
+
+
 def build_wheel(
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
@@ -32,6 +49,7 @@ def build_wheel(
         del os.environ[name]
     os.environ.update(environment)
     os.environ["CMAKE_BUILD_PARALLEL_LEVEL"] = environment.get("MILRUN_BUILD_JOBS", str(os.cpu_count()))
+    _write_licences(Path(".env"), Path("build-wheel", "THIRD-PARTY"))
     definitions = {"CMAKE_PREFIX_PATH": str(Path(".env").resolve()), "nanobind_DIR": nanobind.cmake_dir()}
     settings = {f"cmake.define.{name}": value for name, value in definitions.items()} | (config_settings or {})
 
