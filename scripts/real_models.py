@@ -5,6 +5,7 @@ It needs transformers, timm and scikit-learn. Results are kept by model, so a ru
 
 import argparse
 import json
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -171,12 +172,9 @@ MODELS = {
 COMPRESSED = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def convert(subject: Subject, traced: Any, variant: str, keep_fp32: list[str]) -> Any:
-    def lower(op: Any) -> bool:
-        return not any(name in keep_fp32 for name in (op.name, *(value.name for value in op.outputs)))
-
-    precision = ct.precision.FLOAT32 if variant == "fp32" else ct.transform.FP16ComputePrecision(lower)
-    options = {"minimum_deployment_target": ct.target.iOS18, "compute_precision": precision}
+def convert(subject: Subject, traced: Any, variant: str, **overrides: Any) -> Any:
+    precision = ct.precision.FLOAT32 if variant == "fp32" else ct.precision.FLOAT16
+    options = {"minimum_deployment_target": ct.target.iOS18, "compute_precision": precision, **overrides}
     converted = ct.convert(traced, inputs=subject.inputs, states=subject.states or None, **options)
     if variant != "int4":
         return converted
@@ -185,27 +183,40 @@ def convert(subject: Subject, traced: Any, variant: str, keep_fp32: list[str]) -
     return compression.linear_quantize_weights(converted, compression.OptimizationConfig(int4))
 
 
-def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
+def trace(subject: Subject) -> Any:
     with torch.no_grad():
         traced = torch.jit.trace(subject.module.eval(), subject.steps[0], check_trace=False)
         for state in subject.states:
             subject.module.get_buffer(state.name).zero_()
-    clock = time.process_time if flags.threads == 1 else time.perf_counter
-    start = clock()
-    converted = convert(subject, traced, variant, [])
-    converted_at = clock()
+    return traced
+
+
+def advice_cures(subject: Subject, report: milrun.Report) -> bool:
+    """Converts again with the `compute_precision` that the report printed, which confirms its cause."""
+    advice = re.search(r"compute_precision=ct\.transform.*", str(report))
+    if advice is None:
+        return False
+    converted = convert(subject, trace(subject), "fp16", **eval(f"dict({advice[0]})", {"ct": ct}))
+    return bool(milrun.parity(converted, subject.module, subject.steps))
+
+
+def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
+    traced = trace(subject)
+    start = time.perf_counter()
+    converted = convert(subject, traced, variant)
+    converted_at = time.perf_counter()
     report = milrun.parity(converted, subject.module, subject.steps, threads=flags.threads)
-    seconds = {"convert_seconds": converted_at - start, "verdict_seconds": clock() - converted_at}
+    seconds = {"convert_seconds": converted_at - start, "verdict_seconds": time.perf_counter() - converted_at}
     print(f"{name} at {variant}\n{report}", file=sys.stderr, flush=True)
     if flags.keep:
         converted.save(str(flags.output / f"{Path(name).name}-{variant}.mlpackage"))
     facts = {"problem": subject.further_check(converted), "report": json.loads(report.to_json())}
-    return {"model": name, "variant": variant, **seconds, **facts}
+    return {"model": name, "variant": variant, "cured": advice_cures(subject, report), **seconds, **facts}
 
 
 def table_row(result: dict[str, Any]) -> str:
     report = result["report"]
-    verdict = " ".join(filter(None, (report["verdict"], report["kind"])))
+    verdict = " ".join(filter(None, (report["verdict"], report["kind"], result["cured"] and "(cured)")))
     error = max((float(output["error"] or 0) for output in report["outputs"]), default=float("nan"))
     times = (f"{result[key]:.1f}" for key in ("convert_seconds", "verdict_seconds"))
     return "| " + " | ".join((result["model"], result["variant"], verdict, f"{error:.1e}", *times)) + " |"
@@ -217,7 +228,7 @@ def is_as_it_should_be(result: dict[str, Any]) -> bool:
         print(f"{result['model']} at {result['variant']}: {result['problem']}", file=sys.stderr)
     if result["variant"] == "fp32":
         return report["verdict"] == "pass" and not result["problem"]
-    return report["verdict"] == "pass" or report["kind"] in ("overflow", "precision", "compression")
+    return report["verdict"] == "pass" or report["kind"] == "compression" or result["cured"]
 
 
 def main() -> int:
@@ -225,9 +236,7 @@ def main() -> int:
     parser.add_argument("only", nargs="*", help="parts of the names of the models to judge (default: all)")
     parser.add_argument("--output", type=Path, default=Path("build/real-models"), help="where results are kept")
     parser.add_argument("--keep", action="store_true", help="save the converted models there too")
-    parser.add_argument(
-        "--threads", type=int, default=1, help="with 1, times are CPU time, which other work cannot skew"
-    )
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="default: every core")
     speech = "/usr/share/sounds/alsa/Front_Center.wav"
     parser.add_argument("--speech", default=speech, help="a mono 16-bit WAV file (default: one of alsa-utils)")
     flags = parser.parse_args()

@@ -183,8 +183,11 @@ class Diagnosis {
       blame(nodes.back());
       return hint("the program has no op for this: the culprit reads a value that the source changes first");
     }
-    if (const std::optional<int> culprit = repair ? repair->node : likeliest(*divergence)) blame(*culprit);
-    if (judgement_.kind == Kind::kLogic) hint(compare_inner_splits());
+    const std::optional<int> culprit = repair ? repair->node : likeliest(*divergence);
+    if (culprit) blame(*culprit);
+    if (judgement_.kind != Kind::kLogic) return;
+    hint(compare_inner_splits());
+    if (culprit && makes_non_finite(*culprit)) hint(describe_overflowed_constant(*trace_[*culprit].op));
   }
 
   void name_source_ops(const std::vector<int>& nodes) {
@@ -216,6 +219,7 @@ class Diagnosis {
       for (const int node : nodes) {
         if (!makes_non_finite(node)) continue;
         hint("an infinity or NaN arises here that the source does not have");
+
         return node;
       }
     }
@@ -234,6 +238,19 @@ class Diagnosis {
       if (earlier == trace_[node].arguments.end()) return node;
       node = *earlier;
     }
+  }
+
+  // As in attention masks, which are scaled by the lowest fp32 number.
+  std::string describe_overflowed_constant(const Operation& op) const {
+    for (const Argument& argument : op.arguments) {
+      const Tensor& constant = trace_.function()[argument.value].constant;
+      if (!constant.defined() || constant.dtype() != kFp16) continue;
+      if (std::ranges::none_of(constant.to_vector(), [](double x) { return std::isinf(x); })) continue;
+      return str(
+          "its constant ", argument.name, " is infinite, which is what fp16 makes of a number beyond 65504.\n",
+          "If the source's is finite, make it smaller or spare the op: ", op_selector_for(trace_.function(), {&op}));
+    }
+    return {};
   }
 
   bool makes_non_finite(int node) const {

@@ -46,6 +46,16 @@ def test_the_printed_op_selector_cures_an_overflow(milrun):
     assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
 
 
+def test_a_constant_that_overflowed_is_named_with_a_way_round(milrun):
+    network, example = buried(lambda x: (x + (x < -1).float() * torch.finfo().min).softmax(-1)), torch.randn(4, 8)
+    report = milrun.judge(make_case(milrun.folder / "plain", network, example))
+    assert (report["kind"], report["culprit_type"]) == ("logic", "mul")
+    assert "constant y is infinite" in report["hints"][-1]
+
+    options = eval(f"dict({report['hints'][-1].split('spare the op: ')[1]})", {"ct": ct})
+    assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
+
+
 def relu_through_a_view(x):
     x.view(-1).relu_()
     return x
