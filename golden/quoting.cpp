@@ -2,17 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <nlohmann/json.hpp>
+
+#include "runtime/io/json_text.h"
 
 namespace milrun::golden {
-namespace {
-
-std::string json_literal(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-}  // namespace
-
 std::string escape_markup(std::string_view text) {
   // XML allows neither control characters nor broken UTF-8.
   std::string escaped;
@@ -49,12 +42,12 @@ std::string quote_for_shell(std::string_view text) {
 }
 
 // Every escape that this JSON writer uses means the same in Python.
-std::string quote_for_python(std::string_view text) { return json_literal(text); }
+std::string quote_for_python(std::string_view text) { return quote(text); }
 
 std::string printable(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   // The trip through JSON replaces broken UTF-8.
-  const std::string valid = nlohmann::json::parse(json_literal(text));
+  const std::string valid = unquote(quote(text)).value();
   std::string shown;
   for (size_t i = 0; i < valid.size(); ++i) {
     const std::string_view rest = std::string_view(valid).substr(i);

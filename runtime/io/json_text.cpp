@@ -15,7 +15,8 @@ std::string root_model_path(std::string_view manifest) {
     const json root = json::parse(manifest);
     return root.at("itemInfoEntries").at(root.at("rootModelIdentifier").get<std::string>()).at("path");
   } catch (const json::parse_error& error) {
-    throw Error("it is not valid JSON at byte ", error.byte, "; restore it, or remove it to let milrun find the model");
+    throw Error("it is not valid JSON at line ", std::ranges::count(manifest.substr(0, error.byte - 1), '\n') + 1,
+                "; restore it, or remove it to let milrun find the model");
   } catch (const json::exception&) {
     throw Error("its rootModelIdentifier does not lead to the path of an item in itemInfoEntries");
   }

@@ -1,5 +1,6 @@
 #include "runtime/ops/recurrent_args.h"
 
+#include "base/limits.h"
 #include "runtime/ops/numeric_args.h"
 
 namespace milrun {
@@ -16,6 +17,9 @@ RecurrentGeometry recurrent_geometry(const Call& c, int gates) {
                                    .hidden = c.shape("weight_hh")[1],
                                    .direction = static_cast<RecurrentGeometry::Direction>(direction),
                                    .output_sequence = c.flag("output_sequence")};
+  // Steps that hold no data take no memory, so no other limit would stop them.
+  require(x.count() > 0 || geometry.steps <= limits().loop_iterations, "x is empty, yet asks for ", geometry.steps,
+          " steps, more than the limit of ", limits().loop_iterations, " (--max-loop-iterations)");
   const int64_t rows = gates * geometry.hidden;
   for (int side = 0; side < geometry.directions(); ++side) {
     const std::string suffix = side == 0 ? "" : "_back";

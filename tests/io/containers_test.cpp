@@ -136,8 +136,8 @@ TEST_F(Containers, SaysWhatIsWrongWithAPackage) {
   EXPECT_THAT(loading(package), Refuses("'CoreMLX'", "update milrun"));
   fs::remove(folder / "model.mlmodel");
   EXPECT_THAT(loading(package), Refuses("Manifest.json names is missing"));
-  write_file(package / "Manifest.json", "{\"itemInfo");
-  EXPECT_THAT(loading(package), Refuses("Manifest.json", "not valid JSON"));
+  write_file(package / "Manifest.json", "{\n\"itemInfo");
+  EXPECT_THAT(loading(package), Refuses("Manifest.json", "not valid JSON at line 2"));
 }
 
 TEST_F(Containers, WeightMustBeWhatTheProgramSays) {

@@ -39,6 +39,12 @@ TEST(Rnn, ReverseListsStatesInTheOrderComputed) {
   EXPECT_THAT(linear_rnn().with({{"output_sequence", false}}), GivesAll({steps({4123}), column({4123})}));
 }
 
+TEST(Rnn, EndlessEmptyStepsAreRefused) {
+  const Tensor x(kFp32, {int64_t{1} << 40, 1, 0});
+  EXPECT_THAT(linear_rnn().with({{"x", x}, {"weight_ih", f32({1, 0}, {})}, {"output_sequence", false}}),
+              Refuses("--max-loop-iterations"));
+}
+
 TEST(Rnn, NoStepsLeaveTheInitialState) {
   EXPECT_THAT(linear_rnn().with({{"x", steps({})}}), GivesAll({steps({}), column({4})}));
 }
