@@ -41,6 +41,7 @@ Arrays arrays_of(const Features& features) {
 
 struct Model::Parts {
   std::string name;
+  std::shared_ptr<const Program> program;
   golden::ParityOptions options;
   Session session;
 };
@@ -51,8 +52,11 @@ Model::Model(const std::filesystem::path& path, const Options& options) {
   const PlanOptions plan{.function = options.function,
                          .precision = choice_named("precision", options.precision,
                                                    {Precision::kDeclared, Precision::kFp32, Precision::kFp64})};
-  Session session(std::make_shared<const Plan>(load_model(path), plan), {options.threads, options.seed});
-  parts_ = std::make_unique<Parts>(path.string(), golden::ParityOptions{plan, options.threads, options.seed},
+  PlanOptions to_predict = plan;
+  to_predict.weights = PlanOptions::Weights::kCompressed;
+  const std::shared_ptr<const Program> program = load_model(path);
+  Session session(std::make_shared<const Plan>(program, to_predict), {options.threads, options.seed});
+  parts_ = std::make_unique<Parts>(path.string(), program, golden::ParityOptions{plan, options.threads, options.seed},
                                    std::move(session));
 }
 
@@ -66,8 +70,7 @@ void Model::reset_state() { parts_->session.state().clear(); }
 
 ParityReport Model::parity(const Arrays& inputs, const Arrays& expected) const {
   golden::ExpectedOutputs source({features_of(expected)});
-  golden::Report report =
-      golden::check_parity(parts_->session.plan().program(), &source, {features_of(inputs)}, parts_->options);
+  golden::Report report = golden::check_parity(parts_->program, &source, {features_of(inputs)}, parts_->options);
   require(report.verdict != golden::Verdict::kError, report.summary);
   report.model = parts_->name;
   return {report.verdict == golden::Verdict::kPass, std::string(name_of(report.kind)), to_text(report),

@@ -85,7 +85,9 @@ nlohmann::ordered_json slowest_first(Session& session, const Features& inputs) {
 int bench(const BenchFlags& flags) {
   flags.model.protect_from({flags.json});
   const Clock::time_point start = Clock::now();
-  const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), flags.options.plan);
+  PlanOptions options = flags.options.plan;
+  options.weights = PlanOptions::Weights::kCompressed;
+  const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
   Session session(plan, {flags.options.threads, flags.options.seed});
   const double load_ms = milliseconds_since(start);
 
@@ -97,6 +99,7 @@ int bench(const BenchFlags& flags) {
   const double first_ms = milliseconds_since(first_start);
   const std::vector<double> times_ms = sorted_run_times(session, inputs, flags.seconds);
   const double median_ms = times_ms[times_ms.size() / 2];
+  const size_t packed_bytes = plan->shared_bytes();
   const nlohmann::ordered_json ops = slowest_first(session, inputs);
 
   std::ostringstream out;
@@ -109,9 +112,9 @@ int bench(const BenchFlags& flags) {
   }
   std::cout << golden::printable(out.str());
   if (flags.json.empty()) return 0;
-  const nlohmann::ordered_json json{{"format", 1},        {"min_ms", times_ms.front()}, {"median_ms", median_ms},
-                                    {"load_ms", load_ms}, {"first_ms", first_ms},       {"runs", times_ms.size()},
-                                    {"ops", ops}};
+  const nlohmann::ordered_json json{
+      {"format", 1},          {"min_ms", times_ms.front()}, {"median_ms", median_ms},       {"load_ms", load_ms},
+      {"first_ms", first_ms}, {"runs", times_ms.size()},    {"packed_bytes", packed_bytes}, {"ops", ops}};
   write_file(flags.json, json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
   return 0;
 }

@@ -31,7 +31,9 @@ int run_model(const RunFlags& flags) {
   std::vector<std::filesystem::path> files = {flags.output};
   while (files.size() < flags.model.archives.size()) files.push_back(golden::step_path(flags.output, files.size()));
   flags.model.protect_from(files);
-  const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), flags.options.plan);
+  PlanOptions options = flags.options.plan;
+  if (flags.saved.empty()) options.weights = PlanOptions::Weights::kCompressed;
+  const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
   golden::Steps inputs = flags.model.read_steps(plan->function());
   if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.seed));
 

@@ -70,7 +70,7 @@ bool kernels_are_right(Subject& subject, const Steps& inputs, Precision precisio
   subject.announce("checking each op against libtorch");
   PlanOptions plan = subject.options().plan;
   plan.precision = precision;
-  plan.fold_weights = false;
+  plan.weights = PlanOptions::Weights::kComputed;
   Session session(std::make_shared<const Plan>(subject.program(), plan),
                   {subject.options().threads, subject.options().seed});
   OpCheck check(*subject.options().oracle);

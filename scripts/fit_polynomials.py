@@ -33,6 +33,16 @@ def normal_tail(v: mp.mpf) -> mp.mpf:
     return mp.ncdf(-a) * mp.exp(a * a / 2) * (a + 4)
 
 
+def log_of_near_tail(a: mp.mpf) -> mp.mpf:
+    """(log2(P(Z > a)) + 1) / a for 0 <= a <= 6."""
+    return (mp.log(mp.ncdf(-a), 2) + 1) / a
+
+
+def power_of_two_rest(r: mp.mpf) -> mp.mpf:
+    """(2^r - 1) / r for |r| <= 1 / 2."""
+    return mp.hyp1f1(1, 2, r * mp.ln2) * mp.ln2
+
+
 def print_fit(name: str, function: Callable, interval: list[float], terms: int, c_type: str) -> None:
     digits, suffix = (9, "F") if c_type == "float" else (17, "")
     values = ", ".join(f"{float(c):.{digits - 1}e}{suffix}" for c in mp.chebyfit(function, interval, terms))
@@ -48,6 +58,9 @@ def main() -> None:
         print_fit("kExpRest", exp_rest, [-0.3466, 0.3466], terms[0], c_type)
         print_fit("kErfNearZero", erf_near_zero, [0, 1], terms[1], c_type)
         print_fit("kNormalTail", normal_tail, [-1, tail_end], terms[2], c_type)
+        if c_type == "float":
+            print_fit("kLogOfNearTail", log_of_near_tail, [0, 6], 12, c_type)
+            print_fit("kPowerOfTwoRest", power_of_two_rest, [-0.5, 0.5], 6, c_type)
         print("};\n")
     print("}  // namespace milrun::tuned")
 

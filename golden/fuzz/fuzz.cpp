@@ -54,8 +54,15 @@ class OpenBehaviourProbe final : public Observer {
   }
 };
 
+// IEEE 754 leaves open which of two NaNs a sum or product hands on.
 bool same_bits(const NamedDatum& a, const NamedDatum& b) {
-  return !std::holds_alternative<Tensor>(a.datum) || identical(a.tensor(), b.tensor());
+  if (!std::holds_alternative<Tensor>(a.datum) || identical(a.tensor(), b.tensor())) return true;
+  const auto same = [](double x, double y) {
+    return std::isnan(x) ? std::isnan(y) : x == y && std::signbit(x) == std::signbit(y);
+  };
+  return is_float(a.tensor().dtype()) && a.tensor().dtype() == b.tensor().dtype() &&
+         a.tensor().shape() == b.tensor().shape() &&
+         std::ranges::equal(a.tensor().to_vector(), b.tensor().to_vector(), same);
 }
 
 // The passes apply only where nobody observes, so the oracle sees one run, and the other must equal it.
@@ -90,7 +97,8 @@ std::string problem_with(const OpCall& call, OpOracle& oracle, Observer* tamper)
       for (const Precision precision : {Precision::kDeclared, Precision::kFp32, Precision::kFp64}) {
         stage.assign(name_of(kernels)).append(" kernels, precision ").append(name_of(precision));
         const auto plan = std::make_shared<const Plan>(
-            program, PlanOptions{.precision = precision, .kernels = kernels, .fold_weights = false});
+            program,
+            PlanOptions{.precision = precision, .kernels = kernels, .weights = PlanOptions::Weights::kComputed});
         const std::string problem = problem_in_run(plan, call.inputs, remembering, tamper);
         if (!problem.empty()) return str(stage, ": ", problem);
       }

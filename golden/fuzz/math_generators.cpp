@@ -217,8 +217,9 @@ void network_conv(Draw& d) {
   const int64_t channels = 16 * d.integer(1, 4);
   const bool is_depthwise = d.chance(0.25);
   const int64_t filters = is_depthwise ? channels : 16 * d.integer(1, 5);
-  const int64_t kernel = d.pick({1, 3, 3, 3});
-  d.data("x", {d.pick({1, 1, 2}), channels, d.integer(5, 14), d.integer(5, 14)});
+  const int64_t kernel = is_depthwise ? d.pick({3, 3, 5, 7}) : d.pick({1, 3, 3, 3});
+  const int64_t side = d.integer(std::max<int64_t>(kernel, 5), 19);
+  d.data("x", {d.pick({1, 1, 2}), channels, side, side + d.integer(0, 5)});
   d.data("weight", {filters, is_depthwise ? 1 : channels, kernel, kernel}, d.chance(0.3) ? kAny : kModerate);
   d.optional_data("bias", {filters}, kModerate);
   d.number("groups", is_depthwise ? channels : 1);

@@ -208,7 +208,10 @@ class Recurrence {
   // This direction's weight or bias; a scalar 0 if it is absent.
   at::Tensor weight(const std::string& name) const { return a_.tensor_or(side_ == 1 ? name + "_back" : name, 0); }
   at::Tensor initial(Name name) const {
-    return a_[name].narrow(1, side_ * a_["weight_hh"].size(1), a_["weight_hh"].size(1)).repeat({kCopies, 1, 1});
+    return a_[name]
+        .narrow(0, 0, a_["x"].size(1))
+        .narrow(1, side_ * a_["weight_hh"].size(1), a_["weight_hh"].size(1))
+        .repeat({kCopies, 1, 1});
   }
   at::Tensor linear(const at::Tensor& x, const std::string& matrix, const std::string& bias = "") {
     return shaken(matrix_product(a_, x.expand({kCopies, -1, -1}), weight(matrix).t(), weight(bias)));

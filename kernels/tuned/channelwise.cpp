@@ -1,83 +1,17 @@
 #include "kernels/tuned/channelwise.h"
 
-#include "kernels/tuned/grid.h"
+#include <limits>
+
+#include "kernels/reference/convert.h"
 #include "kernels/tuned/scratch.h"
-#include "kernels/tuned/targets.h"
 #include "kernels/tuned/threads.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/tuned/channelwise.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/tuned/vector-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace milrun::tuned::HWY_NAMESPACE {
-namespace {
-
-using Kind = Channelwise::Kind;
-
-// Enough pixels at once to hide the latency of a step. Most networks have widths that are multiples of 7.
-constexpr int kPixels = 7;
-
-template <class T, Kind kKind>
-void run_line(const Channelwise::Line& given) {
-  using V = Vector<T>;
-  const Tag<T> d;
-  const Channelwise::Line line = given;
-  const T* bias = static_cast<const T*>(line.bias);
-  for (int64_t first = 0; first < line.pixels; first += kPixels) {
-    const int64_t count = std::min<int64_t>(kPixels, line.pixels - first);
-    const T* x[kPixels];  // The last pixel stands in for any that are missing.
-    MILRUN_UNROLL for (int p = 0; p < kPixels; ++p) {
-      x[p] = static_cast<const T*>(line.x) + (first + std::min<int64_t>(p, count - 1)) * line.x_step;
-    }
-    for_each_vector<T>(0, line.channels, [&](int64_t channel, auto extent) MILRUN_INLINE_LAMBDA {
-      V totals[kPixels];
-      const V start =
-          bias != nullptr ? extent.load(d, bias + channel) : splat<V>(kKind == Kind::kMaximum ? -kInfinity<T> : 0);
-      MILRUN_UNROLL for (V& total : totals) total = start;
-      int64_t weight_position = channel;
-      for (const int64_t tap : line.taps) {
-        const V weight =
-            kKind == Kind::kConvolution ? extent.load(d, static_cast<const T*>(line.weights) + weight_position) : start;
-        weight_position += line.channels;
-        MILRUN_UNROLL for (int p = 0; p < kPixels; ++p) {
-          const V value = extent.load(d, x[p] + (tap + channel));
-          if constexpr (kKind == Kind::kConvolution) totals[p] = hn::MulAdd(value, weight, totals[p]);
-          if constexpr (kKind == Kind::kMaximum) totals[p] = maximum(totals[p], value);
-          if constexpr (kKind == Kind::kMean) totals[p] = hn::Add(totals[p], value);
-        }
-      }
-      T* y = static_cast<T*>(line.y) + first * line.channels + channel;
-      MILRUN_UNROLL for (int p = 0; p < kPixels; ++p, y += line.channels) {
-        if (p == count) break;
-        extent.store(kKind == Kind::kMean ? hn::Div(totals[p], splat<V>(line.divisors[first + p])) : totals[p], y);
-      }
-    });
-  }
-}
-
-template <class T>
-Channelwise::LineKernel line_kernel(Kind kind) {
-  if (kind == Kind::kConvolution) return run_line<T, Kind::kConvolution>;
-  return kind == Kind::kMaximum ? run_line<T, Kind::kMaximum> : run_line<T, Kind::kMean>;
-}
-
-}  // namespace
-
-Channelwise::LineKernel find_line_kernel(Kind kind, DType dtype) {
-  return dtype == kFp32 ? line_kernel<float>(kind) : line_kernel<double>(kind);
-}
-
-}  // namespace milrun::tuned::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace milrun::tuned {
 namespace {
 
-HWY_EXPORT(find_line_kernel);
+using Kind = Channelwise::Kind;
+using Fold = ChannelKernel::Fold;
+constexpr int kPixels = ChannelBlock::kPixels;
 
 // A pool's window has no dilation.
 double cells_inside(const Window& window, const Index& output) {
@@ -90,35 +24,34 @@ double cells_inside(const Window& window, const Index& output) {
   return static_cast<double>(cells);
 }
 
+ChannelKernel kernel_for(Kind kind, const Window& window, DType dtype) {
+  const Fold fold = kind == Kind::kConvolution ? Fold::kWeightedSum
+                    : kind == Kind::kMaximum   ? Fold::kMaximum
+                                               : Fold::kMean;
+  return ChannelKernel::find(fold, dtype, window.dilations[-1] == 1 ? window.kernel[-1] : 1, window.strides[-1]);
+}
+
 }  // namespace
 
-Channelwise::LineKernel Channelwise::line_kernel(Kind kind, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(find_line_kernel)(kind, dtype);
-}
-
-std::vector<int64_t> Channelwise::tap_offsets(const Window& window, const ImageStaging& staging) {
-  std::vector<int64_t> offsets;
-  for_each_index(window.kernel, [&](Index tap) {
-    for (int axis = 0; axis < window.rank(); ++axis) {
-      tap[axis] = tap[axis] * window.dilations[axis] - window.pad_before[axis];
-    }
-    offsets.push_back(staging.offset_of(tap));
-  });
-  return offsets;
-}
-
 Channelwise::Channelwise(Kind kind, int64_t batch, int64_t channels, const Window& window, Layouts layouts, DType dtype)
-    : staging_(Shape{batch, channels}.joined(window.input), Shape{batch, channels}.joined(window.output),
-               ImageStaging::Reach::of(window), kind == Kind::kMaximum ? -std::numeric_limits<double>::infinity() : 0,
-               layouts, dtype),
-      kernel_(line_kernel(kind, dtype)),
-      element_bytes_(byte_size(dtype, 1)),
+    : window_(window),
+      batch_(batch),
       channels_(channels),
-      sizes_(window.output.inserted(0, batch)),
-      x_strides_{staging_.strides()},
-      taps_(tap_offsets(window, staging_)) {
-  for (int axis = 0; axis < window.rank(); ++axis) x_strides_[0][axis + 1] *= window.strides[axis];
-  const int64_t taps = std::ssize(taps_);
+      element_bytes_(byte_size(dtype, 1)),
+      staging_(Shape{batch, channels}.joined(window.input), Shape{batch, channels}.joined(window.output), {}, layouts,
+               dtype),
+      kernel_(kernel_for(kind, window, dtype)),
+      row_count_(window.kernel.count() / window.kernel[-1]),
+      margin_(channels * element_bytes_) {
+  const bool shares_loads = kernel_.taps > 1;
+  for (int64_t tap = 0; tap < window.kernel[-1]; tap += kernel_.taps) {
+    for (int64_t i = 0; i < kernel_.span(); ++i)
+      columns_.push_back(shares_loads ? i : i * window.strides[-1] + tap * window.dilations[-1]);
+  }
+  for (int64_t channel = 0; kind == Kind::kMaximum && channel < channels; ++channel)
+    ref::store(margin_.data(), dtype, channel, -std::numeric_limits<double>::infinity());
+
+  const int64_t taps = window.kernel.count();
   if (kind == Kind::kConvolution)
     transpose_weight_ = ViewCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, element_bytes_);
   if (kind == Kind::kMean) divisors_.assign(window.output.count(), static_cast<double>(taps));
@@ -127,24 +60,77 @@ Channelwise::Channelwise(Kind kind, int64_t batch, int64_t channels, const Windo
   }
 }
 
-void Channelwise::operator()(const void* x, const void* weight, const void* bias, void* y, void* scratch,
+void Channelwise::operator()(const void* x, const void* packed_weight, const void* bias, void* y, void* scratch,
                              const Epilogue& epilogue) const {
-  const Scratch weights(weight != nullptr ? taps_.size() * channels_ * element_bytes_ : 0);
-  if (weight != nullptr) transpose_weight_(weight, weights.data());
-  const int64_t pixels = sizes_[-1];
-  const int64_t length = pixels * channels_;
+  const int64_t length = window_.output[-1] * channels_;
+  const int64_t lines = batch_ * window_.output.count() / window_.output[-1];
+  const Epilogue rest = epilogue.rest();
   staging_.run(x, y, scratch, [&](const void* staged_x, void* staged_y) {
-    parallel_for(sizes_.count() / pixels, grain_of(length * std::ssize(taps_) / 4), [&](int64_t begin, int64_t end) {
-      Cursor start(sizes_, x_strides_, sizes_.rank() - 1, begin);
-      for (int64_t line = begin; line < end; ++line, start.advance()) {
-        kernel_({skip_bytes(staged_x, start[0] * element_bytes_), x_strides_[0][-1], pixels, channels_, taps_,
-                 weights.data(), bias, divisors_.empty() ? nullptr : &divisors_[line * pixels % divisors_.size()],
-                 skip_bytes(staged_y, line * length * element_bytes_)});
-        epilogue.apply(staged_y, element_bytes_, line * length, length);
+    const ChannelBlock block{.runs = row_count_ * std::ssize(columns_) / kernel_.span(),
+                             .channels = channels_,
+                             .weights = packed_weight,
+                             .bias = bias,
+                             .stages = epilogue.leading,
+                             .to_addend_bytes = bytes_between(staged_y, epilogue.operands[0])};
+    parallel_for(lines, grain_of(length * window_.kernel.count() / 4), [&](int64_t begin, int64_t end) {
+      const Scratch rows(row_count_ * sizeof(void*));
+      for (int64_t line = begin; line < end; ++line) {
+        find_rows(staged_x, line, rows.data<const void*>());
+        run_line(block, rows.data<const void*>(), line, skip_bytes(staged_y, line * length * element_bytes_));
+        rest.apply(staged_y, element_bytes_, line * length, length);
       }
     });
   });
 }
 
+// The rows of x that a line of results reads; null for those outside.
+void Channelwise::find_rows(const void* x, int64_t line, const void** rows) const {
+  for (int64_t row = 0; row < row_count_; ++row) {
+    int64_t results = line;
+    int64_t taps = row;
+    int64_t offset = 0;
+    bool is_inside = true;
+    for (int axis = window_.rank() - 2; axis >= 0; --axis) {
+      const int64_t position = results % window_.output[axis] * window_.strides[axis] +
+                               taps % window_.kernel[axis] * window_.dilations[axis] - window_.pad_before[axis];
+      is_inside &= position >= 0 && position < window_.input[axis];
+      offset += is_inside ? position * staging_.strides()[axis + 1] : 0;
+      results /= window_.output[axis];
+      taps /= window_.kernel[axis];
+    }
+    rows[row] = is_inside ? skip_bytes(x, (results * staging_.strides()[0] + offset) * element_bytes_) : nullptr;
+  }
+}
+
+void Channelwise::run_line(ChannelBlock block, const void* const* rows, int64_t line, void* y) const {
+  const int64_t pixel_bytes = channels_ * element_bytes_;
+  const int64_t pixels = window_.output[-1];
+  const auto width = static_cast<uint64_t>(window_.input[-1]);
+  const Scratch table(row_count_ * columns_.size() * sizeof(uintptr_t));
+  block.sources = table.data<uintptr_t>();
+  const bool has_all_rows = std::find(rows, rows + row_count_, nullptr) == rows + row_count_;
+  bool table_is_inside = false;
+  for (int64_t first = 0; first < pixels; first += kPixels) {
+    const int64_t left = first * window_.strides[-1] - window_.pad_before[-1];
+    const bool is_inside = has_all_rows && left >= 0 && left + columns_.back() < window_.input[-1];
+    if (is_inside && table_is_inside) {
+      block.x = skip_bytes(block.x, kPixels * window_.strides[-1] * pixel_bytes);
+    } else {
+      block.x = is_inside ? rows[0] : margin_.data();
+      auto* source = table.data<uintptr_t>();
+      for (int64_t row = 0; row < row_count_; ++row) {
+        const uintptr_t start = bytes_between(block.x, rows[row]);
+        const uint64_t end = rows[row] != nullptr ? width : 0;
+        for (const uint64_t column : columns_)
+          *source++ = left + column < end ? start + (left + column) * pixel_bytes : 0;
+      }
+    }
+    table_is_inside = is_inside;
+    block.pixels = std::min<int64_t>(kPixels, pixels - first);
+    block.divisors = divisors_.empty() ? nullptr : &divisors_[line * pixels % divisors_.size() + first];
+    block.y = skip_bytes(y, first * pixel_bytes);
+    kernel_.run(block);
+  }
+}
+
 }  // namespace milrun::tuned
-#endif

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/tuned/channel_block.h"
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/image.h"
 
@@ -19,37 +20,29 @@ class Channelwise {
 
   Channelwise(Kind kind, int64_t batch, int64_t channels, const Window& window, Layouts layouts, DType dtype);
 
+  // For a convolution. The weight has the dtype of x.
+  int64_t packed_bytes() const { return window_.kernel.count() * channels_ * element_bytes_; }
+  void pack(const void* weight, void* packed) const { transpose_weight_(weight, packed); }
+
   int64_t scratch_bytes() const { return staging_.scratch_bytes(); }
   // The epilogue sees y with its channels last. Only a convolution has a weight, and maybe a bias.
-  void operator()(const void* x, const void* weight, const void* bias, void* y, void* scratch,
+  void operator()(const void* x, const void* packed_weight, const void* bias, void* y, void* scratch,
                   const Epilogue& epilogue) const;
 
-  // One line of results, along the last spatial axis.
-  struct Line {
-    const void* x;
-    int64_t x_step;
-    int64_t pixels;
-    int64_t channels;
-    std::span<const int64_t> taps;
-    const void* weights;  // [taps, channels]
-    const void* bias;
-    const double* divisors;  // One for each pixel.
-    void* y;
-  };
-  using LineKernel = void (*)(const Line& line);
-  static LineKernel line_kernel(Kind kind, DType dtype);
-  // Where in the staged x the taps of the first window lie.
-  static std::vector<int64_t> tap_offsets(const Window& window, const ImageStaging& staging);
-
  private:
-  ImageStaging staging_;
-  LineKernel kernel_;
-  int64_t element_bytes_;
+  void find_rows(const void* x, int64_t line, const void** rows) const;
+  void run_line(ChannelBlock block, const void* const* rows, int64_t line, void* y) const;
+
+  Window window_;
+  int64_t batch_;
   int64_t channels_;
-  Shape sizes_;  // The batch and the result's spatial axes.
-  std::array<Shape, 1> x_strides_;
-  std::vector<int64_t> taps_;
-  std::vector<double> divisors_;  // For one image.
+  int64_t element_bytes_;
+  ImageStaging staging_;
+  ChannelKernel kernel_;
+  int64_t row_count_;              // The taps along all axes but the last.
+  std::vector<int64_t> columns_;   // Those that a block reads in each row, from the start of its first window.
+  std::vector<std::byte> margin_;  // One pixel, which stands for all outside x.
+  std::vector<double> divisors_;   // For one image.
   ViewCopy transpose_weight_;
 };
 

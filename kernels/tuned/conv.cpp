@@ -61,9 +61,7 @@ ImageStaging::Reach reach_of(const Window& window, Method method) {
   for (int axis = 0; axis < window.rank(); ++axis) {
     for (const AxisPhase& phase : phases_along(window, method, axis)) {
       const int64_t by_taps = (phase.taps.count - 1) * phase.per_tap;
-      // Winograd's results come in pairs.
-      const int64_t by_results =
-          (round_up(phase.results.count, method == Method::kWinograd ? 2 : 1) - 1) * phase.per_result;
+      const int64_t by_results = (phase.results.count - 1) * phase.per_result;
       reach.first[axis] = std::min(reach.first[axis], phase.input + std::min<int64_t>(by_taps, 0));
       reach.last[axis] = std::max(reach.last[axis], phase.input + std::max<int64_t>(by_taps, 0) + by_results + 1);
     }
@@ -86,7 +84,7 @@ bool Conv::covers(const ConvGeometry& geometry, Method method) {
 Conv::Conv(const ConvGeometry& geometry, Method method, Layouts layouts, DType dtype, DType weight_dtype)
     : staging_(Shape{geometry.batch, geometry.in_channels}.joined(x_sizes(geometry.window, method)),
                Shape{geometry.batch, geometry.out_channels}.joined(y_sizes(geometry.window, method)),
-               reach_of(geometry.window, method), 0, layouts, dtype),
+               reach_of(geometry.window, method), layouts, dtype),
       element_bytes_(byte_size(dtype, 1)),
       weight_element_bytes_(byte_size(weight_dtype, 1)),
       groups_(geometry.groups),
@@ -131,7 +129,6 @@ Conv::Conv(const ConvGeometry& geometry, Method method, Layouts layouts, DType d
     phases_.push_back({Product(dtype, rows, terms, weights), y_offset, weight_offset, packed_bytes_});
     packed_bytes_ += groups_ * phases_.back().product.packed_bytes();
   });
-  if (method == Method::kWinograd) winograd_.emplace(geometry, staging_.strides(), weight_dtype);
 }
 
 const void* Conv::weight_of(const void* weight, const Phase& phase, int64_t group) const {
@@ -139,7 +136,6 @@ const void* Conv::weight_of(const void* weight, const Phase& phase, int64_t grou
 }
 
 void Conv::pack(const void* weight, void* packed) const {
-  if (winograd_) return winograd_->pack(weight, packed);
   for (const Phase& phase : phases_) {
     for (int64_t group = 0; group < groups_; ++group) {
       phase.product.pack(weight_of(weight, phase, group),
@@ -150,11 +146,7 @@ void Conv::pack(const void* weight, void* packed) const {
 
 void Conv::operator()(const Call& call, const Epilogue& epilogue) const {
   staging_.run(call.x, call.y, call.scratch, [&](const void* x, void* y) {
-    if (winograd_ && winograd_->try_to_run(static_cast<const float*>(x), call.packed_weight,
-                                           static_cast<const float*>(call.bias), static_cast<float*>(y), epilogue)) {
-      return;
-    }
-    run_phases({x, call.weight, winograd_ ? nullptr : call.packed_weight, call.bias, y}, epilogue);
+    run_phases({x, call.weight, call.packed_weight, call.bias, y}, epilogue);
   });
 }
 

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "kernels/tuned/image.h"
 #include "kernels/tuned/product.h"
-#include "kernels/tuned/winograd.h"
 
 namespace milrun::tuned {
 
@@ -14,7 +12,6 @@ class Conv {
  public:
   enum class Method : uint8_t {
     kDirect,
-    kWinograd,  // Where `Winograd::suits` the geometry and the weight, which must be packed.
     // It multiplies the weight with zeros around x, so unlike the definition it spreads one that is not finite.
     kTransposed,
   };
@@ -25,7 +22,7 @@ class Conv {
   // The weight may be stored as any float dtype.
   Conv(const ConvGeometry& geometry, Method method, Layouts layouts, DType dtype, DType weight_dtype);
 
-  int64_t packed_bytes() const { return winograd_ ? winograd_->packed_bytes() : packed_bytes_; }
+  int64_t packed_bytes() const { return packed_bytes_; }
   void pack(const void* weight, void* packed) const;
 
   int64_t scratch_bytes() const { return staging_.scratch_bytes(); }
@@ -61,7 +58,6 @@ class Conv {
   int64_t group_weights_;
   int64_t packed_bytes_ = 0;
   std::vector<Phase> phases_;
-  std::optional<Winograd> winograd_;
 };
 
 }  // namespace milrun::tuned

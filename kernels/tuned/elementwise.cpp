@@ -31,6 +31,23 @@ void Epilogue::apply(void* result, int64_t element_bytes, int64_t first, int64_t
   }
 }
 
+InlineStages leading_stages(std::span<const Stage> stages, DType dtype) {
+  InlineStages leading;
+  const auto next_is = [&](RowKernel kernel) {
+    const int next = leading.count();
+    return next < std::ssize(stages) && stages[next].kernel == kernel && !stages[next].operand_repeats;
+  };
+  leading.rounds = next_is(unary_kernel(Unary::kRoundToFp16, dtype));
+  leading.adds = next_is(binary_kernel(Binary::kAdd, dtype));
+  leading.rounds_sum = next_is(unary_kernel(Unary::kRoundToFp16, dtype));
+  if (next_is(unary_kernel(Unary::kClip, dtype))) {
+    leading.low = stages[leading.count()].coefficients.a;
+    leading.high = stages[leading.count()].coefficients.b;
+    leading.clips = true;
+  }
+  return leading;
+}
+
 Elementwise::Elementwise(RowKernel kernel, Coefficients coefficients, std::span<const Operand> operands,
                          const Operand& result)
     : kernel_(kernel),

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "kernels/tuned/inline_stages.h"
 
 namespace milrun::tuned {
 
@@ -98,9 +99,15 @@ struct Epilogue {
   }
   void apply(void* result, int64_t element_bytes, int64_t first, int64_t count) const;
 
+  // What is left for a kernel that applies `leading` itself.
+  Epilogue rest() const { return {stages.subspan(leading.count()), operands}; }
+
   std::span<const Stage> stages;
   std::array<const void*, kMostOperands> operands{};
+  InlineStages leading;  // The first few of `stages`, or none.
 };
+
+InlineStages leading_stages(std::span<const Stage> stages, DType dtype);
 
 // Runs a row kernel over up to three operands that broadcast to one shape.
 class Elementwise {

@@ -26,11 +26,10 @@ bool ImageStaging::Reach::is_modest(const Shape& input, const Shape& output) con
   return padded <= 16 * static_cast<double>(input.count() + output.count()) + 4096;
 }
 
-ImageStaging::ImageStaging(const Shape& x, const Shape& y, const Reach& reach, double margin_value, Layouts layouts,
-                           DType dtype) {
+ImageStaging::ImageStaging(const Shape& x, const Shape& y, const Reach& reach, Layouts layouts, DType dtype) {
   const Shape sizes = channels_last(x);
   const Shape none = Shape::filled(x.rank(), 0);
-  Padding padding{none, none, PadMode::kConstant, margin_value};
+  Padding padding{none, none, PadMode::kConstant, 0};
   for (int axis = 0; axis < reach.first.rank(); ++axis) {
     before_.push_back(padding.before[axis + 1] = std::max<int64_t>(-reach.first[axis], 0));
     padding.after[axis + 1] = std::max<int64_t>(reach.last[axis] - sizes[axis + 1], 0);

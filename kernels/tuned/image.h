@@ -23,11 +23,12 @@ inline Shape channels_last(const Shape& shape) { return shape.erased(1).joined({
 // Reorders a channels-last tensor of this shape to channels-first.
 ViewCopy to_channels_first(const Shape& shape, DType dtype);
 
-// Convolutions and pools run along the channels, on an input with no edge cases. This gives them one: channels last
-// and with real margins. It copies only where the tensors are not like that already.
+// Convolutions and pools run along the channels. This gives them an input with its channels last and, if they ask for
+// it, with margins of zeros. It copies only where the tensors are not like that already.
 class ImageStaging {
  public:
-  // The positions [first, last) along each spatial axis of x that the kernel reads. They may lie outside x.
+  // The positions [first, last) along each spatial axis of x that the kernel reads. They may lie outside x. Empty for
+  // a kernel that needs no margins.
   struct Reach {
     Shape first;
     Shape last;
@@ -37,7 +38,7 @@ class ImageStaging {
     bool is_modest(const Shape& input, const Shape& output) const;
   };
 
-  ImageStaging(const Shape& x, const Shape& y, const Reach& reach, double margin_value, Layouts layouts, DType dtype);
+  ImageStaging(const Shape& x, const Shape& y, const Reach& reach, Layouts layouts, DType dtype);
 
   // Of the staged x: for the batch, then the spatial axes.
   const Shape& strides() const { return strides_; }

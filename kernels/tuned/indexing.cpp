@@ -3,8 +3,10 @@
 #include <cmath>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/tuned/convert.h"
+#include "kernels/tuned/copy.h"
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/scratch.h"
 #include "kernels/tuned/threads.h"
@@ -53,6 +55,12 @@ template <class T, class Combine>
 void scatter_elements(const Indexing& indexing, const int32_t* indices, const T* updates, T* y,
                       const Combine& combine) {
   const int64_t length = row_length(indexing);
+  if (length == 1) {
+    return for_each_pick(indexing, indices, 0, pick_count(indexing),
+                         [=](int64_t picked, int64_t position, bool in_range) {
+                           if (in_range) y[position] = combine(y[position], updates[picked]);
+                         });
+  }
   for_each_pick(indexing, indices, 0, pick_count(indexing), [=](int64_t picked, int64_t position, bool in_range) {
     for (int64_t i = 0; in_range && i < length; ++i) {
       y[position * length + i] = combine(y[position * length + i], updates[picked * length + i]);
@@ -108,9 +116,14 @@ void gather(const Indexing& indexing, const void* x, DType x_dtype, const int32_
 }
 
 // One thread, since two updates may meet.
-void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const int32_t* indices, const void* updates,
-             void* y) {
+void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const void* data, const int32_t* indices,
+             const void* updates, void* y) {
   const int64_t length = row_length(indexing);
+  const int64_t rows = indexing.batches * indexing.outer * indexing.extents.count() * indexing.inner / length;
+  const int64_t row_bytes = byte_size(dtype, length);
+  // Where many long rows are updated, copying them first would be wasted.
+  const bool copies_last = length >= 64 && 8 * pick_count(indexing) >= rows;
+  if (!copies_last) copy_bytes(data, y, rows * row_bytes);
   if (length < 8) {
     if (dtype == kFp32) return scatter_short_rows<float>(indexing, mode, indices, updates, y);
     if (dtype == kFp64) return scatter_short_rows<double>(indexing, mode, indices, updates, y);
@@ -120,14 +133,19 @@ void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const int3
   constexpr Binary kFunctions[] = {kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum};
   const RowKernel combine =
       mode == ScatterMode::kUpdate ? nullptr : binary_kernel(kFunctions[static_cast<int>(mode) - 1], dtype);
-  const int64_t row_bytes = byte_size(dtype, length);
+  const Scratch flags(copies_last ? rows : 0);
+  bool* is_written = flags.data<bool>();
+  std::fill_n(is_written, copies_last ? rows : 0, false);
   for_each_pick(indexing, indices, 0, pick_count(indexing), [=](int64_t picked, int64_t position, bool in_range) {
     if (!in_range) return;
-    void* row = skip_bytes(y, position * row_bytes);
-    const Stream operands[] = {{row}, {skip_bytes(updates, picked * row_bytes)}};
-    if (combine != nullptr) return combine(operands, row, length, {});
-    std::memcpy(row, operands[1].data, row_bytes);
+    const void* old = copies_last && !std::exchange(is_written[position], true) ? data : y;
+    const Stream operands[] = {{skip_bytes(old, position * row_bytes)}, {skip_bytes(updates, picked * row_bytes)}};
+    if (combine != nullptr) return combine(operands, skip_bytes(y, position * row_bytes), length, {});
+    std::memcpy(skip_bytes(y, position * row_bytes), operands[1].data, row_bytes);
   });
+  for (int64_t row = 0; copies_last && row < rows; ++row) {
+    if (!is_written[row]) std::memcpy(skip_bytes(y, row * row_bytes), skip_bytes(data, row * row_bytes), row_bytes);
+  }
 }
 
 }  // namespace milrun::tuned

@@ -14,8 +14,8 @@ bool all_in_range(const Indexing& indexing, const int32_t* indices);
 // x may be held in another dtype of whole bytes, such as an fp16 table; only what is picked is converted.
 void gather(const Indexing& indexing, const void* x, DType x_dtype, const int32_t* indices, void* y, DType dtype);
 
-// Applies the updates to y, in order. int32 has no `kDiv`.
-void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const int32_t* indices, const void* updates,
-             void* y);
+// Gives `data` with the updates applied in order. int32 has no `kDiv`.
+void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const void* data, const int32_t* indices,
+             const void* updates, void* y);
 
 }  // namespace milrun::tuned

@@ -114,18 +114,38 @@ HWY_INLINE V normal_tail(V a) {
   return hn::Mul(hn::Mul(smooth, reciprocal), exp_of_bounded(hn::Mul(hn::Mul(a, splat<V>(-0.5)), a)));
 }
 
+// The same at fp32 in half the steps. It stops at `kNearTail`, where it has fallen to 1e-9.
+inline constexpr double kNearTail = 6;
+template <class V>
+HWY_INLINE V near_normal_tail(V a) {
+  if constexpr (kIsFp32<V>) {
+    const hn::DFromV<V> d;
+    a = at_most(a, splat<V>(kNearTail));
+    const V slope = polynomial(a, PolynomialsOf<V>::kLogOfNearTail);
+    const V shifter = splat<V>(0x1.8p23 + 126);  // The low bits become the exponent of 2^(n - 1).
+    const V shifted = hn::MulAdd(slope, a, shifter);
+    const V r = hn::MulAdd(slope, a, hn::Sub(shifter, shifted));
+    const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), shifted)));
+    return hn::Mul(hn::MulAdd(polynomial(r, PolynomialsOf<V>::kPowerOfTwoRest), r, splat<V>(1)), power);
+  } else {
+    return normal_tail(a);
+  }
+}
+
 template <class V>
 HWY_INLINE V erf(V x) {
   const V a = hn::Abs(x);
   const V near = hn::Mul(a, polynomial(hn::Mul(a, a), PolynomialsOf<V>::kErfNearZero));
-  const V far = hn::NegMulAdd(normal_tail(hn::Mul(a, splat<V>(std::numbers::sqrt2))), splat<V>(2), splat<V>(1));
+  const V far = hn::NegMulAdd(near_normal_tail(hn::Mul(a, splat<V>(std::numbers::sqrt2))), splat<V>(2), splat<V>(1));
   return hn::CopySign(hn::IfThenElse(hn::Lt(a, splat<V>(1)), near, far), x);
 }
 
 // Built on the tail, since 1 + erf cancels for negative x.
 template <class V>
 HWY_INLINE V gelu(V x) {
-  const V tail = normal_tail(hn::Abs(x));
+  V tail = near_normal_tail(hn::Abs(x));
+  if (const auto is_far = hn::Lt(x, splat<V>(-kNearTail)); kIsFp32<V> && !hn::AllFalse(hn::DFromV<V>(), is_far))
+    tail = hn::IfThenElse(is_far, normal_tail(hn::Abs(x)), tail);
   return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(splat<V>(1), tail)));
 }
 

@@ -92,7 +92,7 @@ void Attention::run_head(const Call& call, const Epilogue& epilogue, int64_t hea
   full_block_.scores.pack(skip_bytes(call.key, head * keys * depth * element_bytes_), packed_keys.data());
   full_block_.blend.pack(skip_bytes(call.value, head * keys * width * element_bytes_), packed_values.data());
   const Stage scaling{scale_, {1 / std::sqrt(static_cast<double>(depth)), 0}};
-  const Epilogue scale{{&scaling, 1}};
+  const Epilogue scale{.stages = {&scaling, 1}};
 
   const int64_t grain = grain_of(full_block_.scores.multiply_adds(), kMultiplyAddsPerThread);
   parallel_for(ceil_div(queries, block_queries_), grain, [&](int64_t begin, int64_t end) {

@@ -16,7 +16,8 @@ class Matmul {
   // Only a single y, shared by the whole batch, can be packed.
   bool can_pack() const { return batch_.count() == 1; }
   int64_t packed_bytes() const { return product_.packed_bytes(); }
-  void pack(const void* y, void* packed) const { product_.pack(y, packed); }
+  int64_t packing_parts() const { return product_.packing_parts(); }
+  void pack_part(const void* y, void* packed, int64_t part) const { product_.pack_part(y, packed, part); }
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
   void operator()(const void* x, Weights y, const void* bias, void* result, void* scratch,

@@ -1,6 +1,10 @@
 #pragma once
 
-#include "kernels/tuned/channelwise.h"
+#include <vector>
+
+#include "kernels/tuned/channel_block.h"
+#include "kernels/tuned/elementwise.h"
+#include "kernels/tuned/image.h"
 
 namespace milrun::tuned {
 
@@ -21,8 +25,8 @@ class PlaneConv {
   Window window_;
   int64_t element_bytes_;
   ImageStaging staging_;  // Of one plane.
-  Channelwise::LineKernel kernel_;
-  std::vector<int64_t> taps_;
+  ChannelKernel kernel_;
+  std::vector<uintptr_t> sources_;
   ViewCopy repeat_weight_;
   ViewCopy repeat_bias_;
 };

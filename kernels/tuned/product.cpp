@@ -73,6 +73,16 @@ void Product::pack_columns(const void* weights, int64_t first, int64_t last, voi
   }
 }
 
+void Product::pack_part(const void* weights, void* packed, int64_t part) const {
+  const int64_t width = kernel_.panel_width;
+  const int64_t first = part * part_columns();
+  const int64_t panels = ceil_div(std::min(part_columns(), columns_ - first), width);
+  parallel_for(panels, grain_of(depth_ * width), [&](int64_t begin, int64_t end) {
+    pack_columns(weights, first + begin * width, first + end * width,
+                 skip_bytes(packed, (first / width + begin) * panel_bytes_));
+  });
+}
+
 void Product::operator()(const Call& call) const {
   const int64_t rows = row_sizes_.count();
   // Threads share the smaller operand and divide the larger.
@@ -93,6 +103,14 @@ void Product::operator()(const Call& call) const {
 void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column,
                        int64_t last_column) const {
   const int64_t width = kernel_.panel_width;
+  const CodedPanels* coded = call.weights.coded;
+  if (coded != nullptr && row_sizes_.count() == 1) {
+    coded->multiply_row(call.weights.data, first_column, last_column, static_cast<const float*>(call.x), slab_depth_,
+                        static_cast<const float*>(call.bias), static_cast<float*>(call.y) + call.y_offset);
+    if (call.epilogue != nullptr)
+      call.epilogue->apply(call.y, element_bytes_, call.y_offset + first_column, last_column - first_column);
+    return;
+  }
   // A single row uses each weight once, so it gains nothing from blocks, and reads best in long runs.
   const int64_t step = last_row - first_row == 1 ? 4 * width : block_columns_;
   const int64_t block_bytes = ceil_div(std::min(step, last_column - first_column), width) * panel_bytes_;
@@ -104,6 +122,8 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
     if (call.weights.is_packed) {
       block = skip_bytes(call.weights.data, column / width * panel_bytes_);
       next_block = end < last_column ? skip_bytes(block, block_bytes) : call.next_weights;
+    } else if (coded != nullptr) {
+      coded->expand(call.weights.data, column, end, packed_here.data<float>());
     } else {
       pack_columns(call.weights.data, column, end, packed_here.data());
     }
@@ -117,7 +137,7 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
                              .panel_stride_bytes = panel_bytes_,
                              .upcoming = reinterpret_cast<uintptr_t>(upcoming != nullptr ? upcoming : panels),
                              .accumulates = slab.first_term > 0,
-                             .bias = call.bias != nullptr ? skip_bytes(call.bias, column * element_bytes_) : nullptr};
+                             .bias_goes_by_row = call.bias_goes_by_row};
       run_rows(call, tile, first_row, last_row, column, is_last);
     }
   }
@@ -125,37 +145,46 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
 
 void Product::run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,
                        bool finishes) const {
-  const bool has_epilogue = finishes && call.epilogue != nullptr && !call.epilogue->stages.empty();
-  tile.y_is_cold = row_sizes_.count() * columns_ * element_bytes_ > kBlockBytes;
-  if (has_epilogue && call.epilogue->operands[0] != nullptr) {
-    tile.to_companion_bytes =
-        reinterpret_cast<uintptr_t>(call.epilogue->operands[0]) - reinterpret_cast<uintptr_t>(call.y);
+  Epilogue rest;
+  if (finishes && call.epilogue != nullptr) {
+    tile.stages = call.epilogue->leading;
+    rest = call.epilogue->rest();
+    if (rest.operands[0] != nullptr) tile.to_companion_bytes = bytes_between(call.y, rest.operands[0]);
   }
-  const uintptr_t upcoming_end = tile.upcoming + slab_depth_ * term_bytes_;
-  const int64_t x_stride = row_strides_[0][0];
-  const int64_t y_stride = row_strides_[1][0];
+  tile.y_is_cold = row_sizes_.count() * columns_ * element_bytes_ > kBlockBytes;
+  tile.upcoming_step_bytes = slab_depth_ / 4 * 64;
+  tile.last_upcoming = tile.upcoming + std::max<int64_t>(slab_depth_ * term_bytes_ - tile.upcoming_step_bytes, 0);
+  const bool is_regular = row_sizes_.rank() == 1;
+  tile.x_step = kTileRows * row_strides_[0][0];
+  tile.y_step = kTileRows * row_strides_[1][0];
   Cursor cursor(row_sizes_, row_strides_, row_sizes_.rank(), first_row);
-  for (int64_t row = first_row; row < last_row; row += kTileRows) {
-    tile.rows = static_cast<int>(std::min<int64_t>(kTileRows, last_row - row));
+  for (int64_t row = first_row; row < last_row; row += tile.count * tile.rows) {
+    // A tile of one or two rows would wait on its own sums, so it borrows from the one before.
+    const int64_t left = last_row - row;
+    tile.rows =
+        static_cast<int>(left == kTileRows + 1 || left == kTileRows + 2 ? 4 : std::min<int64_t>(kTileRows, left));
+    tile.count = is_regular && rest.stages.empty() ? std::max<int64_t>((left - 3) / kTileRows, 1) : 1;
     int64_t starts[kTileRows];
     const auto place_row = [&](int r, int64_t x_offset, int64_t y_offset) {
       starts[r] = call.y_offset + y_offset + column;
       tile.x[r] = skip_bytes(call.x, x_offset * element_bytes_);
       tile.y[r] = skip_bytes(call.y, starts[r] * element_bytes_);
     };
-    if (row_sizes_.rank() == 1) {  // Worth its own loop where the sums are short.
-      for (int r = 0; r < tile.rows; ++r) place_row(r, (row + r) * x_stride, (row + r) * y_stride);
+    if (is_regular) {
+      for (int r = 0; r < tile.rows; ++r) place_row(r, (row + r) * row_strides_[0][0], (row + r) * row_strides_[1][0]);
     } else {
       for (int r = 0; r < tile.rows; ++r, cursor.advance()) place_row(r, cursor[0], cursor[1]);
     }
     for (int r = tile.rows; r < kTileRows; ++r) tile.x[r] = tile.x[0];
+    if (call.bias != nullptr)
+      tile.bias = skip_bytes(call.bias, (call.bias_goes_by_row ? row : column) * element_bytes_);
     kernel_.run(tile);
-    if (const uintptr_t next = tile.upcoming + slab_depth_ / 4 * 64; next < upcoming_end) tile.upcoming = next;
+    tile.upcoming = std::min(tile.upcoming + tile.count * tile.upcoming_step_bytes, tile.last_upcoming);
 
-    if (!has_epilogue) continue;
+    if (rest.stages.empty()) continue;
     const bool adjoin = starts[tile.rows - 1] - starts[0] == (tile.rows - 1) * tile.columns;
     for (int r = 0; r < (adjoin ? 1 : tile.rows); ++r) {
-      call.epilogue->apply(call.y, element_bytes_, starts[r], tile.columns * (adjoin ? tile.rows : 1));
+      rest.apply(call.y, element_bytes_, starts[r], tile.columns * (adjoin ? tile.rows : 1));
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "kernels/tuned/coded_panels.h"
 #include "kernels/tuned/copy.h"
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/product_tile.h"
@@ -13,6 +14,7 @@ namespace milrun::tuned {
 struct Weights {
   const void* data = nullptr;
   bool is_packed = false;
+  const CodedPanels* coded = nullptr;  // Set if it is they that packed them.
 };
 
 // y[row, column] = bias[column] + the sum over k of x[row, k] * w[k, column], at fp32 or fp64. Rows and terms may lie
@@ -40,6 +42,10 @@ class Product {
   int64_t packed_bytes() const { return ceil_div(columns_, kernel_.panel_width) * panel_bytes_; }
   void pack(const void* weights, void* packed) const { pack_columns(weights, 0, columns_, packed); }
 
+  // The same, a few megabytes at a time, so that the caller can let go of what has been read.
+  int64_t packing_parts() const { return ceil_div(columns_, part_columns()); }
+  void pack_part(const void* weights, void* packed, int64_t part) const;
+
   struct Call {
     const void* x;
     Weights weights;
@@ -50,6 +56,7 @@ class Product {
     const Epilogue* epilogue = nullptr;
     // The packed weights of the product that runs next, if known.
     const void* next_weights = nullptr;
+    bool bias_goes_by_row = false;  // Not by column.
   };
   void operator()(const Call& call) const;
 
@@ -62,6 +69,7 @@ class Product {
     std::vector<Segment> segments;
   };
 
+  int64_t part_columns() const { return ceil_div(8 << 20, panel_bytes_) * kernel_.panel_width; }
   void pack_columns(const void* weights, int64_t first, int64_t last, void* packed) const;
   void run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column, int64_t last_column) const;
   void run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,

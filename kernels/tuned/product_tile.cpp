@@ -20,34 +20,38 @@ HWY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// For tiles at the edges. `sums` is [rows, width].
+// For blocks at the edges. `sums` is [rows, width].
 template <class T>
-HWY_NOINLINE void store_part(const ProductTile& tile, int64_t column, const T* sums, int64_t width) {
+HWY_NOINLINE void store_part(const ProductTile& tile, int64_t n, int64_t column, const T* sums, int64_t width) {
   const Tag<T> d;
   for (int row = 0; row < tile.rows; ++row) {
-    T* y = static_cast<T*>(tile.y[row]);
+    T* y = static_cast<T*>(tile.y[row]) + n * tile.y_step;
     const T* addend = tile.accumulates ? y : static_cast<const T*>(tile.bias);
-    const T* sum = sums + row * width;
-    const int64_t end = std::min(column + width, tile.columns);
-    int64_t i = column;
-    for (; i + kLanes<T> <= end; i += kLanes<T>, sum += kLanes<T>) {
-      hn::StoreU(addend != nullptr ? hn::Add(hn::LoadU(d, sum), hn::LoadU(d, addend + i)) : hn::LoadU(d, sum), d,
-                 y + i);
-    }
-    for (; i < end; ++i, ++sum) y[i] = addend != nullptr ? *sum + addend[i] : *sum;
+    const bool repeats = tile.bias_goes_by_row && !tile.accumulates;
+    for_each_vector<T>(
+        column, std::min(column + width, tile.columns), [&](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
+          Vector<T> sum[] = {hn::LoadU(d, sums + row * width + (i - column))};
+          if (addend != nullptr)
+            sum[0] = hn::Add(sum[0], repeats ? hn::Set(d, addend[n * tile.rows + row]) : extent.load(d, addend + i));
+          apply_inline(tile.stages, sum, [&](int) MILRUN_INLINE_LAMBDA {
+            return extent.load(d, displaced(y + i, tile.to_companion_bytes));
+          });
+          extent.store(sum[0], y + i);
+        });
   }
 }
 
 // Each sum takes its terms in order from zero, so it is the same in a block of any shape.
 template <class T, class Weight, int kRows, int kVectors>
-HWY_INLINE void sum_terms(const ProductTile& tile, int64_t panel, Vector<T> (&sums)[kRows][kVectors]) {
+HWY_INLINE void sum_terms(const ProductTile& tile, int64_t x_offset, int64_t panel, uintptr_t upcoming,
+                          Vector<T> (&sums)[kRows * kVectors]) {
   const Tag<T> d;
   const int64_t panel_stride = tile.panel_stride_bytes / sizeof(Weight);
   const Weight* weights = static_cast<const Weight*>(tile.panels) + panel * panel_stride;
-  uintptr_t upcoming = tile.upcoming + panel * tile.panel_stride_bytes;
+  upcoming += panel * tile.panel_stride_bytes;
   const T* x[kRows];
   MILRUN_UNROLL for (int r = 0; r < kRows; ++r) x[r] = static_cast<const T*>(tile.x[r]);
-  MILRUN_UNROLL for (auto& row : sums) MILRUN_UNROLL for (auto& sum : row) sum = hn::Zero(d);
+  MILRUN_UNROLL for (auto& sum : sums) sum = hn::Zero(d);
   const auto add_term = [&](int64_t k) MILRUN_INLINE_LAMBDA {
     Vector<T> w[kVectors];
     MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -55,12 +59,14 @@ HWY_INLINE void sum_terms(const ProductTile& tile, int64_t panel, Vector<T> (&su
     }
     MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vector<T> factor = hn::Set(d, x[r][k]);
-      MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, w[v], sums[r][v]);
+      MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r * kVectors + v] = hn::MulAdd(factor, w[v], sums[r * kVectors + v]);
+      }
     }
     weights += kPanelWidth<T>;
   };
   for (const Segment& segment : tile.segments) {
-    int64_t k = segment.offset;
+    int64_t k = x_offset + segment.offset;
     const int64_t end = k + segment.length;
     if constexpr (kRows > 2 && kVectors == 2 && HWY_TARGET != HWY_SSE2) {
       for (; k + 4 <= end; k += 4, upcoming += 64) {
@@ -72,47 +78,55 @@ HWY_INLINE void sum_terms(const ProductTile& tile, int64_t panel, Vector<T> (&su
   }
 }
 
+template <class T, int kRows, int kVectors>
+HWY_INLINE void store_block(const ProductTile& tile, int64_t n, int64_t column, Vector<T> (&sums)[kRows * kVectors]) {
+  const Tag<T> d;
+  constexpr int kCount = kRows * kVectors;
+  if (tile.rows < kRows || column + kVectors * kLanes<T> > tile.columns) {
+    T spilled[kCount * kLanes<T>];
+    MILRUN_UNROLL for (int i = 0; i < kCount; ++i) hn::StoreU(sums[i], d, spilled + i * kLanes<T>);
+    return store_part(tile, n, column, spilled, kVectors * kLanes<T>);
+  }
+  T* rows[kRows];
+  MILRUN_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<T*>(tile.y[r]) + n * tile.y_step + column;
+  const auto y = [&](int i) MILRUN_INLINE_LAMBDA { return rows[i / kVectors] + i % kVectors * kLanes<T>; };
+  if (tile.accumulates) {
+    MILRUN_UNROLL for (int i = 0; i < kCount; ++i) sums[i] = hn::Add(sums[i], hn::LoadU(d, y(i)));
+  } else if (tile.bias != nullptr && tile.bias_goes_by_row) {
+    const T* bias = static_cast<const T*>(tile.bias) + n * kRows;
+    MILRUN_UNROLL for (int i = 0; i < kCount; ++i) sums[i] = hn::Add(sums[i], hn::Set(d, bias[i / kVectors]));
+  } else if (tile.bias != nullptr) {
+    const T* bias = static_cast<const T*>(tile.bias) + column;
+    MILRUN_UNROLL for (int i = 0; i < kCount; ++i) {
+      sums[i] = hn::Add(sums[i], hn::LoadU(d, bias + i % kVectors * kLanes<T>));
+    }
+  }
+  apply_inline(tile.stages, sums,
+               [&](int i) MILRUN_INLINE_LAMBDA { return hn::LoadU(d, displaced(y(i), tile.to_companion_bytes)); });
+  MILRUN_UNROLL for (int i = 0; i < kCount; ++i) hn::StoreU(sums[i], d, y(i));
+}
+
 // The blocks that start in [first, last).
 template <class T, class Weight, int kRows, int kVectors>
 HWY_NOINLINE void multiply_blocks(const ProductTile& tile, int64_t first, int64_t last) {
-  const Tag<T> d;
-  constexpr int64_t kWidth = kVectors * kLanes<T>;
-  for (int64_t column = first; column < last; column += kWidth) {
-    if (tile.y_is_cold) {
-      MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
-        const uintptr_t y = reinterpret_cast<uintptr_t>(tile.y[r]) + column * sizeof(T);
-        prefetch(y);
-        prefetch(y + tile.to_companion_bytes);
-      }
-    }
-    Vector<T> sums[kRows][kVectors];
-    sum_terms<T, Weight>(tile, static_cast<uint64_t>(column) / kPanelWidth<T>, sums);
-
-    const auto store_rows = [&](const auto& finished) MILRUN_INLINE_LAMBDA {
-      MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
-        T* y = static_cast<T*>(tile.y[r]) + column;
-        MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
-          hn::StoreU(finished(sums[r][v], y, v * kLanes<T>), d, y + v * kLanes<T>);
+  uintptr_t upcoming = tile.upcoming;
+  for (int64_t n = 0; n < tile.count; ++n) {
+    const int64_t x_offset = n * tile.x_step;
+    const int64_t y_offset = n * tile.y_step;
+    for (int64_t column = first; column < last; column += kVectors * kLanes<T>) {
+      if (tile.y_is_cold) {
+        MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
+          const uintptr_t y = reinterpret_cast<uintptr_t>(tile.y[r]) + (y_offset + column) * sizeof(T);
+          prefetch(y);
+          prefetch(y + tile.to_companion_bytes);
         }
       }
-    };
-    if (tile.rows < kRows || column + kWidth > tile.columns) {
-      T spilled[kRows * kWidth];
-      MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
-        MILRUN_UNROLL for (int v = 0; v < kVectors; ++v)
-            hn::StoreU(sums[r][v], d, spilled + r * kWidth + v * kLanes<T>);
-      }
-      store_part(tile, column, spilled, kWidth);
-    } else if (tile.accumulates) {
-      store_rows([&](Vector<T> sum, const T* y, int64_t i)
-                     MILRUN_INLINE_LAMBDA { return hn::Add(sum, hn::LoadU(d, y + i)); });
-    } else if (tile.bias != nullptr) {
-      const T* bias = static_cast<const T*>(tile.bias) + column;
-      store_rows([&](Vector<T> sum, const T*, int64_t i)
-                     MILRUN_INLINE_LAMBDA { return hn::Add(sum, hn::LoadU(d, bias + i)); });
-    } else {
-      store_rows([&](Vector<T> sum, const T*, int64_t) MILRUN_INLINE_LAMBDA { return sum; });
+      Vector<T> sums[kRows * kVectors];
+      sum_terms<T, Weight, kRows, kVectors>(tile, x_offset, static_cast<uint64_t>(column) / kPanelWidth<T>, upcoming,
+                                            sums);
+      store_block<T, kRows, kVectors>(tile, n, column, sums);
     }
+    upcoming = std::min(upcoming + tile.upcoming_step_bytes, tile.last_upcoming);
   }
 }
 

@@ -16,8 +16,49 @@ HWY_BEFORE_NAMESPACE();
 namespace milrun::tuned::HWY_NAMESPACE {
 namespace {
 
+// Widening is the slow step, so eight vectors are first added in pairs at fp32.
+HWY_INLINE double sum_floats(const float* x, int64_t length) {
+  constexpr int64_t kStep = 8 * kLanes<float>;
+  const Tag<double> d;
+  Vector<double> sum = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + kStep <= length; i += kStep) {
+    const auto pair = [&](int n) MILRUN_INLINE_LAMBDA {
+      const float* first = x + i + 2 * n * kLanes<float>;
+      return hn::Add(hn::LoadU(Tag<float>(), first), hn::LoadU(Tag<float>(), first + kLanes<float>));
+    };
+    const Vector<float> all = hn::Add(hn::Add(pair(0), pair(1)), hn::Add(pair(2), pair(3)));
+    sum = hn::Add(sum, hn::Add(hn::PromoteLowerTo(d, all), hn::PromoteUpperTo(d, all)));
+  }
+  return hn::ReduceSum(d, sum) + (i < length ? fold_row(Sum(), x + i, length - i) : 0);
+}
+
+// Looks for a NaN on the side, two vectors at a time, which keeps it out of the chain of comparisons.
+template <class T, bool kLargest>
+HWY_INLINE T find_extreme(Extreme<T, kLargest> fold, const T* x, int64_t length) {
+  constexpr int64_t kStep = 4 * kLanes<T>;
+  const Tag<T> d;
+  const auto pick = [](Vector<T> a, Vector<T> b)
+                        MILRUN_INLINE_LAMBDA { return kLargest ? hn::Max(a, b) : hn::Min(a, b); };
+  if (length < kStep) return fold_row(fold, x, length);
+  Vector<T> best = hn::LoadU(d, x);
+  auto has_nan = hn::IsNaN(best);
+  for (int64_t next = 0; next < length; next += kStep) {
+    Vector<T> v[4];
+    MILRUN_UNROLL for (int i = 0; i < 4; ++i) v[i] = hn::LoadU(d, x + std::min(next, length - kStep) + i * kLanes<T>);
+    has_nan = hn::Or(has_nan, hn::Or(hn::IsEitherNaN(v[0], v[1]), hn::IsEitherNaN(v[2], v[3])));
+    best = pick(best, pick(pick(v[0], v[1]), pick(v[2], v[3])));
+  }
+  return hn::AllFalse(d, has_nan) ? fold.total(best) : std::numeric_limits<T>::quiet_NaN();
+}
+
 template <class Fold, class T>
 HWY_NOINLINE double fold_along(const T* x, int64_t length) {
+  if constexpr (!std::is_base_of_v<Summing, Fold>) return find_extreme(Fold(), x, length);
+  if constexpr (std::is_same_v<Fold, Sum> && std::is_same_v<T, float>) {
+    // An infinity may be only a pair's, or one of each sign.
+    if (const double sum = sum_floats(x, length); std::isfinite(sum)) return sum;
+  }
   return fold_row(Fold(), x, length);
 }
 

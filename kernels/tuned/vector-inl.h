@@ -11,6 +11,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "kernels/tuned/inline_stages.h"
+
 // Unrolls a loop of known length, so that an array of vectors lives in registers.
 #define MILRUN_UNROLL _Pragma("GCC unroll 16")
 #define MILRUN_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
@@ -130,6 +132,19 @@ HWY_INLINE V round_to_fp16(V x) {
         hn::Mul(hn::Clamp(binade, splat<V>(0x1p-14), splat<V>(0x1p15)), splat<V>(sizeof(T) == 4 ? 0x1.8p13 : 0x1.8p42));
     const V magnitude = hn::Sub(hn::Add(hn::Abs(x), shifter), shifter);
     return hn::CopySign(hn::IfThenElse(hn::Gt(magnitude, splat<V>(65504)), splat<V>(kInfinity<T>), magnitude), x);
+  }
+}
+
+// Gives the bits that the stages' row kernels would. `addend(i)` loads the operand that goes with `vectors[i]`.
+template <class V, int kCount, class Addend>
+HWY_INLINE void apply_inline(const InlineStages& stages, V (&vectors)[kCount], const Addend& addend) {
+  if (stages.rounds) MILRUN_UNROLL for (V& v : vectors) v = round_to_fp16(v);
+  if (stages.adds) MILRUN_UNROLL for (int i = 0; i < kCount; ++i) vectors[i] = hn::Add(vectors[i], addend(i));
+  if (stages.rounds_sum) MILRUN_UNROLL for (V& v : vectors) v = round_to_fp16(v);
+  if (stages.clips) {
+    const V low = splat<V>(stages.low);
+    const V high = splat<V>(stages.high);
+    MILRUN_UNROLL for (V& v : vectors) v = at_most(at_least(v, low), high);
   }
 }
 

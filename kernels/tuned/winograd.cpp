@@ -1,136 +1,80 @@
 #include "kernels/tuned/winograd.h"
 
-#include <atomic>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "kernels/tuned/convert.h"
 #include "kernels/tuned/scratch.h"
-#include "kernels/tuned/targets.h"
 #include "kernels/tuned/threads.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/tuned/winograd.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/tuned/vector-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace milrun::tuned::HWY_NAMESPACE {
-namespace {
-
-using V = Vector<float>;
-
-HWY_INLINE void spread(V& a, V& b, V& c, V& d) {
-  const V sum = hn::Add(b, c);
-  a = hn::Sub(a, c);
-  d = hn::Sub(b, d);
-  c = hn::Sub(c, b);
-  b = sum;
-}
-
-// Leaves the two results in a and b.
-HWY_INLINE void gather(V& a, V& b, V c, V d) {
-  a = hn::Add(hn::Add(a, b), c);
-  b = hn::Sub(hn::Sub(b, c), d);
-}
-
-}  // namespace
-
-// From a 4x4 tile of x to its 16 positions, which are `stride` apart. The channels are a multiple of every vector.
-void transform_input(const float* x, int64_t row_stride, int64_t channels, float* positions, int64_t stride) {
-  const Tag<float> d;
-  for (int64_t c = 0; c < channels; c += kLanes<float>) {
-    V v[4][4];
-    MILRUN_UNROLL for (int i = 0; i < 4; ++i) {
-      MILRUN_UNROLL for (int j = 0; j < 4; ++j) v[i][j] = hn::LoadU(d, x + i * row_stride + j * channels + c);
-      spread(v[i][0], v[i][1], v[i][2], v[i][3]);
-    }
-    MILRUN_UNROLL for (int j = 0; j < 4; ++j) {
-      spread(v[0][j], v[1][j], v[2][j], v[3][j]);
-      MILRUN_UNROLL for (int i = 0; i < 4; ++i) hn::StoreU(v[i][j], d, positions + (4 * i + j) * stride + c);
-    }
-  }
-}
-
-// From 16 positions to the 2x2 results. Returns whether all are finite.
-bool transform_output(const float* positions, int64_t stride, int64_t channels, const float* bias, float* const* y) {
-  const Tag<float> d;
-  V poison = hn::Zero(d);
-  for (int64_t c = 0; c < channels; c += kLanes<float>) {
-    const V addend = bias != nullptr ? hn::LoadU(d, bias + c) : hn::Zero(d);
-    V v[4][4];
-    MILRUN_UNROLL for (int i = 0; i < 4; ++i) {
-      MILRUN_UNROLL for (int j = 0; j < 4; ++j) v[i][j] = hn::LoadU(d, positions + (4 * i + j) * stride + c);
-      gather(v[i][0], v[i][1], v[i][2], v[i][3]);
-    }
-    MILRUN_UNROLL for (int j = 0; j < 2; ++j) {
-      gather(v[0][j], v[1][j], v[2][j], v[3][j]);
-      MILRUN_UNROLL for (int i = 0; i < 2; ++i) hn::StoreU(hn::Add(v[i][j], addend), d, y[2 * i + j] + c);
-    }
-    poison = hn::MulAdd(hn::Add(hn::Add(v[0][0], v[0][1]), hn::Add(v[1][0], v[1][1])), hn::Zero(d), poison);
-  }
-  return hn::AllFalse(d, hn::IsNaN(poison));
-}
-
-}  // namespace milrun::tuned::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace milrun::tuned {
 namespace {
 
-HWY_EXPORT(transform_input);
-HWY_EXPORT(transform_output);
-
 constexpr int64_t kTaps = 9;
 
-Shape tiles_of(const ConvGeometry& g) {
-  return {g.batch, ceil_div(g.window.output[0], 2), ceil_div(g.window.output[1], 2)};
+Shape tiles_of(const ConvGeometry& g, int side) {
+  return {g.batch, ceil_div(g.window.output[0], side), ceil_div(g.window.output[1], side)};
 }
 
 // Each block reads all of the weights, so it is as large as the cache allows, and the blocks are of like size.
-int64_t tiles_per_block(const ConvGeometry& g) {
+int64_t tiles_per_block(const ConvGeometry& g, int side) {
   const int64_t channels = g.in_channels + g.out_channels;
   const int64_t most = channels <= 128 ? 3072 / channels : 60;
-  const int64_t tiles = tiles_of(g).count();
+  const int64_t tiles = tiles_of(g, side).count();
   return std::min(tiles, round_up(ceil_div(tiles, ceil_div(tiles, most)), ProductTile::kRows));
 }
 
-std::array<double, 4> spread_taps(double a, double b, double c) { return {a, (a + b + c) / 2, (a - b + c) / 2, c}; }
-
 }  // namespace
 
-bool Winograd::suits(const ConvGeometry& geometry) {
+int Winograd::side_for(const ConvGeometry& geometry) {
   const Window& window = geometry.window;
   const auto is_wide = [](int64_t channels) { return channels >= 32 && channels % 16 == 0; };
-  return window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} &&
-         geometry.groups == 1 && is_wide(geometry.in_channels) && is_wide(geometry.out_channels) &&
-         std::min(window.output[0], window.output[1]) >= 6;
+  const bool applies = window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} &&
+                       window.dilations == Shape{1, 1} && geometry.groups == 1;
+  if (!applies || !is_wide(geometry.in_channels) || !is_wide(geometry.out_channels)) return 0;
+  const int64_t shortest = std::min(window.output[0], window.output[1]);
+  return shortest >= 14 ? 4 : shortest >= 6 ? 2 : 0;
 }
 
-bool Winograd::suits_weight(const ConvGeometry& geometry, const void* weight, DType weight_dtype) {
-  constexpr float kWidestSpread = 16;  // Between the taps of one filter, each summed over the channels.
+int Winograd::side_for_weight(const ConvGeometry& geometry, const void* weight, DType weight_dtype) {
+  constexpr float kWidestSpread = 16;   // Between the taps of one filter, each summed over the channels.
+  constexpr float kFewestChannels = 3;  // A filter's size over that of its largest channel.
   std::vector<float> filter(geometry.in_channels * kTaps);
+  bool is_spread_over_channels = true;
+  bool has_short_fractions_only = true;  // Then small tiles keep a sum of integers exact.
   for (int64_t o = 0; o < geometry.out_channels; ++o) {
     convert(skip_bytes(weight, byte_size(weight_dtype, o * std::ssize(filter))), weight_dtype, filter.data(), kFp32,
             std::ssize(filter));
     std::array<float, kTaps> by_tap{};
+    float largest_channel = 0;
     for (int64_t i = 0; i < geometry.in_channels; ++i) {
-      for (int64_t tap = 0; tap < kTaps; ++tap) by_tap[tap] += std::abs(filter[i * kTaps + tap]);
+      float channel = 0;
+      for (int64_t tap = 0; tap < kTaps; ++tap) {
+        by_tap[tap] += std::abs(filter[i * kTaps + tap]);
+        channel += std::abs(filter[i * kTaps + tap]);
+      }
+      largest_channel = std::max(largest_channel, channel);
     }
-    if (std::ranges::min(by_tap) * kWidestSpread < std::ranges::max(by_tap)) return false;
+    const float total = std::reduce(by_tap.begin(), by_tap.end());
+    if (!std::isfinite(total) || std::ranges::min(by_tap) * kWidestSpread < std::ranges::max(by_tap)) return 0;
+    is_spread_over_channels &= total >= kFewestChannels * largest_channel;
+    has_short_fractions_only &= std::ranges::all_of(filter, [](float w) { return std::trunc(w * 64) == w * 64; });
   }
-  return true;
+  return is_spread_over_channels && !has_short_fractions_only ? 4 : 2;
 }
 
-Winograd::Winograd(const ConvGeometry& geometry, const Shape& x_strides, DType weight_dtype)
-    : inputs_(geometry.in_channels),
+Winograd::Winograd(const ConvGeometry& geometry, int side, Layouts layouts, DType weight_dtype)
+    : tile_(WinogradTile::of_side(side)),
+      window_(geometry.window),
+      inputs_(geometry.in_channels),
       outputs_(geometry.out_channels),
-      output_(geometry.window.output),
-      tiles_(tiles_of(geometry)),
-      x_strides_(x_strides),
+      tiles_(tiles_of(geometry, side)),
+      staging_(Shape{geometry.batch, inputs_}.joined(window_.input),
+               Shape{geometry.batch, outputs_}.joined(window_.output), {}, layouts, kFp32),
+      margin_(inputs_),
       weight_dtype_(weight_dtype),
-      block_tiles_(tiles_per_block(geometry)),
+      block_tiles_(tiles_per_block(geometry, side)),
       full_block_(matrix_product(kFp32, block_tiles_, inputs_, outputs_, kFp32, /*transposed=*/true)),
       last_block_(matrix_product(kFp32, (tiles_.count() - 1) % block_tiles_ + 1, inputs_, outputs_, kFp32, true)) {}
 
@@ -139,116 +83,151 @@ void Winograd::pack(const void* weight, void* packed) const {
   const int64_t width = tile_kernel(kFp32, kFp32).panel_width;
   const int64_t stride = width * inputs_ + 16;
   const Product panel = matrix_product(kFp32, 1, inputs_, width, kFp32, /*transposed=*/true);
-  std::vector<double> filters(width * inputs_ * kTaps);
-  std::vector<float> positions(kPositions * stride);
-  for (int64_t first = 0; first < outputs_; first += width) {
-    const int64_t count = std::min(width, outputs_ - first) * inputs_;
-    convert(skip_bytes(weight, byte_size(weight_dtype_, first * inputs_ * kTaps)), weight_dtype_, filters.data(), kFp64,
-            count * kTaps);
-    for (int64_t k = 0; k < count; ++k) {
-      const double* g = &filters[k * kTaps];
-      const std::array rows{spread_taps(g[0], g[1], g[2]), spread_taps(g[3], g[4], g[5]),
-                            spread_taps(g[6], g[7], g[8])};
-      MILRUN_UNROLL for (int j = 0; j < 4; ++j) {
-        const std::array column = spread_taps(rows[0][j], rows[1][j], rows[2][j]);
-        MILRUN_UNROLL for (int i = 0; i < 4; ++i) positions[(4 * i + j) * stride + k] = static_cast<float>(column[i]);
-      }
+  parallel_for(ceil_div(outputs_, width), 1, [&](int64_t begin, int64_t end) {
+    std::vector<double> filters(width * inputs_ * kTaps);
+    std::vector<float> positions(tile_.positions() * stride);
+    for (int64_t n = begin; n < end; ++n) {
+      const int64_t count = std::min(width, outputs_ - n * width) * inputs_;
+      convert(skip_bytes(weight, byte_size(weight_dtype_, n * std::ssize(filters))), weight_dtype_, filters.data(),
+              kFp64, count * kTaps);
+      for (int64_t k = 0; k < count; ++k) tile_.transform_filter(&filters[k * kTaps], &positions[k], stride);
+      for (int64_t p = 0; p < tile_.positions(); ++p)
+        panel.pack(&positions[p * stride],
+                   skip_bytes(packed, p * full_block_.packed_bytes() + n * panel.packed_bytes()));
     }
-    for (int64_t p = 0; p < kPositions; ++p) {
-      panel.pack(&positions[p * stride],
-                 skip_bytes(packed, p * full_block_.packed_bytes() + first / width * panel.packed_bytes()));
-    }
-  }
+  });
 }
 
-bool Winograd::try_to_run(const float* x, const void* packed, const float* bias, float* y,
-                          const Epilogue& epilogue) const {
-  std::atomic<bool> is_sound = true;
-  // With only a few blocks, the threads share each one, or some would stand idle.
-  const int64_t blocks = ceil_div(tiles_.count(), block_tiles_);
-  parallel_for(blocks, blocks % thread_count() == 0 || blocks >= 4 * thread_count() ? 1 : blocks,
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t block = begin; block < end && is_sound; ++block) {
-                   if (!run_block(block * block_tiles_, x, packed, bias, y, epilogue)) is_sound = false;
-                 }
-               });
-  return is_sound;
-}
+void Winograd::operator()(const Conv::Call& call, const Epilogue& epilogue) const {
+  staging_.run(call.x, call.y, call.scratch, [&](const void* x, void* y) {
+    const Conv::Call staged{x, call.weight, call.packed_weight, call.bias, y};
+    const Scratch flags(tiles_.count());
+    bool* is_done = flags.data<bool>();
+    // With only a few blocks, the threads share each one, or some would stand idle.
+    const int64_t blocks = ceil_div(tiles_.count(), block_tiles_);
+    const bool divides_well = blocks % thread_count() == 0 || blocks >= 4 * thread_count();
+    parallel_for(blocks, divides_well ? 1 : blocks, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin * block_tiles_; first < end * block_tiles_; first += block_tiles_)
+        run_block(first, staged, epilogue, is_done + first);
+    });
 
-// The four pixels in the middle of a tile belong to all of its windows.
-bool Winograd::is_dense_or_zero(const float* tile) const {
-  constexpr int kEnough = 6;
-  constexpr int kAtOnce = 16;
-  int nonzero = 0;
-  for (int64_t row = 1; row <= 2; ++row) {
-    for (int64_t first = inputs_; first < 3 * inputs_; first += kAtOnce) {
-      for (int i = 0; i < kAtOnce; ++i) nonzero += tile[row * x_strides_[1] + first + i] != 0 ? 1 : 0;
-      if (nonzero >= kEnough) return true;
+    std::array<int64_t, 48> left_over{};
+    size_t count = 0;
+    for (int64_t tile = 0; tile < tiles_.count(); ++tile) {
+      if (!is_done[tile]) left_over[count++] = tile;
+      if (count == left_over.size() || (count > 0 && tile + 1 == tiles_.count()))
+        run_directly({left_over.data(), std::exchange(count, 0)}, staged, epilogue);
     }
-  }
-  for (int64_t row = 0; row < 4; ++row) {
-    const float* line = tile + row * x_strides_[1];
-    if (std::any_of(line, line + 4 * inputs_, [](float value) { return value != 0; })) return false;
-  }
-  return true;
+  });
 }
 
-bool Winograd::run_block(int64_t first, const float* x, const void* packed, const float* bias, float* y,
-                         const Epilogue& epilogue) const {
+Winograd::Place Winograd::place_of(int64_t tile) const {
+  const int64_t row = tile / tiles_[2];
+  const int64_t top = row % tiles_[1] * tile_.side;
+  const int64_t left = tile % tiles_[2] * tile_.side;
+  return {row / tiles_[1], top, left, std::min<int64_t>(tile_.side, window_.output[0] - top),
+          std::min<int64_t>(tile_.side, window_.output[1] - left)};
+}
+
+Winograd::Patch Winograd::patch_at(const Place& place, const void* x) const {
+  const auto height = static_cast<uint64_t>(window_.input[0]);
+  const auto width = static_cast<uint64_t>(window_.input[1]);
+  const uint64_t top = place.top - window_.pad_before[0];
+  const uint64_t left = place.left - window_.pad_before[1];
+  const float* image = static_cast<const float*>(x) + place.image * height * width * inputs_;
+  const uint64_t side = tile_.side + 2;
+  Patch patch;
+  auto* pixel = patch.begin();
+  for (uint64_t row = top; row != top + side; ++row) {
+    for (uint64_t column = left; column != left + side; ++column)
+      *pixel++ = row < height && column < width ? image + (row * width + column) * inputs_ : margin_.data();
+  }
+  return patch;
+}
+
+int64_t Winograd::y_offset(const Place& place, int64_t row) const {
+  return ((place.image * window_.output[0] + place.top + row) * window_.output[1] + place.left) * outputs_;
+}
+
+void Winograd::run_block(int64_t first, const Conv::Call& call, const Epilogue& epilogue, bool* is_done) const {
   const int64_t count = std::min(block_tiles_, tiles_.count() - first);
-  // The extra cache line keeps the 16 positions from sharing a set of the cache.
+  const int64_t positions = tile_.positions();
+  // The extra cache line keeps the positions from sharing a set of the cache.
   const int64_t in_stride = count * inputs_ + 16;
   const int64_t out_stride = count * outputs_ + 16;
-  const Scratch scratch(kPositions * (in_stride + out_stride) * sizeof(float));
-  float* transformed = scratch.data<float>();
-  float* products = transformed + kPositions * in_stride;
-  const auto tile_at = [&](int64_t i) {
-    const int64_t row = (first + i) / tiles_[2];
-    return std::array{row / tiles_[1], row % tiles_[1] * 2, (first + i) % tiles_[2] * 2};
-  };
-  std::atomic<bool> is_sound = true;
+  // The products of one position take the room that the positions before it no longer need.
+  const bool reuses_room = thread_count() == 1;
+  const int64_t lead =
+      reuses_room ? std::max(out_stride, positions * (out_stride - in_stride) + in_stride) : positions * out_stride;
+  const Scratch scratch((lead + positions * in_stride) * sizeof(float));
+  auto* products = scratch.data<float>();
+  float* transformed = products + lead;
 
-  parallel_for(count, grain_of(kPositions * inputs_), [&](int64_t begin, int64_t end) {
+  parallel_for(count, grain_of(positions * inputs_), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const auto [image, top, left] = tile_at(i);
-      const float* tile = x + image * x_strides_[0] + top * x_strides_[1] + left * inputs_;
-      HWY_DYNAMIC_DISPATCH(transform_input)(tile, x_strides_[1], inputs_, transformed + i * inputs_, in_stride);
-      if (!is_dense_or_zero(tile)) is_sound = false;
+      const Place place = place_of(first + i);
+      const Patch patch = patch_at(place, call.x);
+      is_done[i] = tile_.suits_patch(patch.data(), inputs_, place.rows, place.columns);
+      tile_.transform_input(patch.data(), inputs_, transformed + i * inputs_, in_stride);
     }
   });
-  if (!is_sound) return false;
 
   const Product& product = count == block_tiles_ ? full_block_ : last_block_;
-  parallel_for(kPositions, grain_of(product.multiply_adds(), kMultiplyAddsPerThread), [&](int64_t begin, int64_t end) {
+  parallel_for(positions, grain_of(product.multiply_adds(), kMultiplyAddsPerThread), [&](int64_t begin, int64_t end) {
     for (int64_t p = begin; p < end; ++p) {
       product({.x = transformed + p * in_stride,
-               .weights = {skip_bytes(packed, p * product.packed_bytes()), true},
+               .weights = {skip_bytes(call.packed_weight, p * product.packed_bytes()), true},
                .y = products + p * out_stride,
-               .next_weights = skip_bytes(packed, (p + 1 < end ? p + 1 : begin) * product.packed_bytes())});
+               .next_weights = skip_bytes(call.packed_weight, (p + 1 < end ? p + 1 : begin) * product.packed_bytes())});
     }
   });
 
-  parallel_for(count, grain_of(kPositions * outputs_), [&](int64_t begin, int64_t end) {
+  parallel_for(count, grain_of(positions * outputs_), [&](int64_t begin, int64_t end) {
     const Scratch outside(outputs_ * sizeof(float));
+    auto* y = static_cast<float*>(call.y);
     for (int64_t i = begin; i < end; ++i) {
-      const auto [image, top, left] = tile_at(i);
-      const int64_t rows = std::min<int64_t>(2, output_[0] - top);
-      const int64_t columns = std::min<int64_t>(2, output_[1] - left);
-      const auto start_of = [&](int64_t row) {
-        return ((image * output_[0] + top + row) * output_[1] + left) * outputs_;
-      };
-      float* results[4];
-      for (int k = 0; k < 4; ++k) {
-        results[k] = k / 2 < rows && k % 2 < columns ? y + start_of(k / 2) + k % 2 * outputs_ : outside.data<float>();
+      const Place place = place_of(first + i);
+      std::array<float*, WinogradTile::kMostPixels> results;
+      auto* result = results.begin();
+      for (int row = 0; row < tile_.side; ++row) {
+        const int64_t start = y_offset(place, row);
+        for (int column = 0; column < tile_.side; ++column)
+          *result++ =
+              row < place.rows && column < place.columns ? y + start + column * outputs_ : outside.data<float>();
       }
-      if (!HWY_DYNAMIC_DISPATCH(transform_output)(products + i * outputs_, out_stride, outputs_, bias, results)) {
-        is_sound = false;
-      }
-      for (int64_t row = 0; row < rows; ++row) epilogue.apply(y, start_of(row), columns * outputs_);
+      is_done[i] = is_done[i] && tile_.transform_output(products + i * outputs_, out_stride, outputs_,
+                                                        static_cast<const float*>(call.bias), results.data());
+      for (int64_t row = 0; is_done[i] && row < place.rows; ++row)
+        epilogue.apply(y, y_offset(place, row), place.columns * outputs_);
     }
   });
-  return is_sound;
+}
+
+void Winograd::run_directly(std::span<const int64_t> tiles, const Conv::Call& call, const Epilogue& epilogue) const {
+  const int64_t side = tile_.side;
+  const Shape x_shape{std::ssize(tiles), side + 2, side + 2, inputs_};
+  const Shape y_shape{std::ssize(tiles), side, side, outputs_};
+  const Scratch patches(x_shape.count() * sizeof(float));
+  const Scratch results(y_shape.count() * sizeof(float));
+  auto* pixel = patches.data<float>();
+  for (const int64_t tile : tiles) {
+    const Patch patch = patch_at(place_of(tile), call.x);
+    for (int i = 0; i < tile_.positions(); ++i) pixel = std::copy_n(patch[i], inputs_, pixel);
+  }
+  const int64_t row_stride = x_shape.strides()[1];
+  const std::array<Segment, 3> terms{{{0, 3 * inputs_}, {row_stride, 3 * inputs_}, {2 * row_stride, 3 * inputs_}}};
+  const Product product(kFp32, {y_shape.erased(3), x_shape.strides().erased(3), y_shape.strides().erased(3)}, terms,
+                        {weight_dtype_, outputs_, inputs_ * kTaps, {kTaps, inputs_}, {1, kTaps}});
+  product({patches.data(), {call.weight}, call.bias, results.data()});
+  for (int64_t i = 0; i < std::ssize(tiles); ++i) {
+    const Place place = place_of(tiles[i]);
+    for (int64_t row = 0; row < place.rows; ++row) {
+      auto* y = static_cast<float*>(call.y);
+      std::copy_n(results.data<float>() + (i * side + row) * side * outputs_, place.columns * outputs_,
+                  y + y_offset(place, row));
+      epilogue.apply(y, y_offset(place, row), place.columns * outputs_);
+    }
+  }
 }
 
 }  // namespace milrun::tuned
-#endif

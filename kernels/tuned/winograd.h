@@ -1,43 +1,52 @@
 #pragma once
 
-#include "kernels/geometry.h"
-#include "kernels/tuned/product.h"
+#include "kernels/tuned/conv.h"
+#include "kernels/tuned/winograd_tile.h"
 
 namespace milrun::tuned {
 
-// A 3x3 convolution at fp32 by Winograd's F(2x2, 3x3): 16 products for four results, in place of 36. Larger tiles would
-// save more, but with this one a result depends on its own window alone, and small integers stay exact.
-//
-// Its rounding error goes with each element times every tap of the window, not just the one that the element meets.
-// That is within a direct sum's bound as long as many terms of like size make up each result. Where the weight or x is
-// too sparse for that, or anything is not finite, it declines.
+// A 3x3 convolution at fp32 by Winograd's method, with 4 products for each result in tiles of side 2, and 2.25 in tiles
+// of side 4, in place of 9. It is held to the error bound of a direct sum: a tile for which x is too sparse or too
+// uneven for that, or where anything is not finite, is computed directly.
 class Winograd {
  public:
-  // Whether it applies, and repays its transforms.
-  static bool suits(const ConvGeometry& geometry);
-  static bool suits_weight(const ConvGeometry& geometry, const void* weight, DType weight_dtype);
+  // The side of the fastest tile, and of the largest that the weight allows. 0 if there is none.
+  static int side_for(const ConvGeometry& geometry);
+  static int side_for_weight(const ConvGeometry& geometry, const void* weight, DType weight_dtype);
 
-  // x has its channels last, with these strides for the batch, rows and columns, and margins for whole tiles.
-  Winograd(const ConvGeometry& geometry, const Shape& x_strides, DType weight_dtype);
+  Winograd(const ConvGeometry& geometry, int side, Layouts layouts, DType weight_dtype);
 
-  int64_t packed_bytes() const { return kPositions * full_block_.packed_bytes(); }
+  int64_t packed_bytes() const { return tile_.positions() * full_block_.packed_bytes(); }
   void pack(const void* weight, void* packed) const;
 
-  // If it declines, y is left in any state.
-  bool try_to_run(const float* x, const void* packed, const float* bias, float* y, const Epilogue& epilogue) const;
+  int64_t scratch_bytes() const { return staging_.scratch_bytes(); }
+  // It needs the weight both packed and as stored. The epilogue sees y with its channels last.
+  void operator()(const Conv::Call& call, const Epilogue& epilogue) const;
 
  private:
-  static constexpr int64_t kPositions = 16;
+  struct Place {
+    int64_t image;
+    int64_t top;
+    int64_t left;
+    int64_t rows;  // Those that lie inside y.
+    int64_t columns;
+  };
+  using Patch = std::array<const float*, WinogradTile::kMostPixels>;
 
-  bool run_block(int64_t first, const float* x, const void* packed, const float* bias, float* y,
-                 const Epilogue& epilogue) const;
-  bool is_dense_or_zero(const float* tile) const;
+  Place place_of(int64_t tile) const;
+  Patch patch_at(const Place& place, const void* x) const;
+  int64_t y_offset(const Place& place, int64_t row) const;
+  // Says in `is_done` which of the block's tiles it has computed.
+  void run_block(int64_t first, const Conv::Call& call, const Epilogue& epilogue, bool* is_done) const;
+  void run_directly(std::span<const int64_t> tiles, const Conv::Call& call, const Epilogue& epilogue) const;
 
+  WinogradTile tile_;
+  Window window_;
   int64_t inputs_;
   int64_t outputs_;
-  Shape output_;
   Shape tiles_;  // The batch, rows and columns.
-  Shape x_strides_;
+  ImageStaging staging_;
+  std::vector<float> margin_;
   DType weight_dtype_;
   int64_t block_tiles_;
   Product full_block_;

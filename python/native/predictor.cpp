@@ -34,12 +34,15 @@ Predictor::Predictor(std::shared_ptr<const Program> program, PlanOptions plan, S
       plan_options_(std::move(plan)),
       session_options_(session) {}
 
-std::list<Session> Predictor::take_session() {
+std::list<Session> Predictor::take_session(PlanOptions::Weights weights) {
   const std::scoped_lock lock(mutex_);
-  if (!plan_) plan_ = std::make_shared<const Plan>(program_, plan_options_);
-  if (idle_.empty()) idle_.emplace_back(plan_, session_options_);
+  auto& [plan, idle] = sessions_[weights];
+  PlanOptions options = plan_options_;
+  options.weights = weights;
+  if (!plan) plan = std::make_shared<const Plan>(program_, options);
+  if (idle.empty()) idle.emplace_back(plan, session_options_);
   std::list<Session> taken;
-  taken.splice(taken.end(), idle_, idle_.begin());
+  taken.splice(taken.end(), idle, idle.begin());
   return taken;
 }
 
@@ -54,8 +57,15 @@ Features Predictor::predict(Features inputs, SharedState* state,
     for (NamedDatum& input : inputs) input.datum = input.tensor().clone();
   }
   const std::scoped_lock turn(state->mutex);
+  const auto is_expanded = [&](const std::string& name) {
+    return std::ranges::any_of(function_.body.operations, [&](const Operation& op) {
+      return op.def->nature == Nature::kWeight && function_.label(op) == name;
+    });
+  };
+  using enum PlanOptions::Weights;
+  const auto weights = intermediates && std::ranges::any_of(*intermediates, is_expanded) ? kExpanded : kCompressed;
   // A run that fails takes its session with it.
-  std::list<Session> session = take_session();
+  std::list<Session> session = take_session(weights);
   Features outputs = run(session.front(), inputs, state->contents, intermediates);
   for (size_t i = 0; i < function_.interface.outputs.size(); ++i) {
     const Feature& feature = function_.interface.outputs[i];
@@ -65,7 +75,7 @@ Features Predictor::predict(Features inputs, SharedState* state,
   }
   for (NamedDatum& output : outputs) make_private(output.datum);
   const std::scoped_lock lock(mutex_);
-  idle_.splice(idle_.begin(), session);
+  sessions_[weights].idle.splice(sessions_[weights].idle.begin(), session);
   return outputs;
 }
 

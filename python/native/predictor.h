@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -31,7 +32,12 @@ class Predictor {
   void write_state(SharedState& state, const std::string& name, const Tensor& value) const;
 
  private:
-  std::list<Session> take_session();
+  struct Sessions {
+    std::shared_ptr<const Plan> plan;
+    std::list<Session> idle;
+  };
+
+  std::list<Session> take_session(PlanOptions::Weights weights);
   const Type& state_type(const std::string& name) const;
   DType rounding_dtype(DType declared) const;
 
@@ -40,8 +46,7 @@ class Predictor {
   PlanOptions plan_options_;
   SessionOptions session_options_;
   std::mutex mutex_;
-  std::shared_ptr<const Plan> plan_;
-  std::list<Session> idle_;
+  std::map<PlanOptions::Weights, Sessions> sessions_;
 };
 
 }  // namespace milrun::python

@@ -5,6 +5,8 @@
 #include "base/interrupt.h"
 #include "base/limits.h"
 #include "kernels/tuned/convert.h"
+#include "kernels/tuned/scratch.h"
+#include "runtime/ir/mapping.h"
 
 namespace milrun {
 namespace {
@@ -16,6 +18,12 @@ struct OperationError : Error {
 
 const Tensor& bound_tensor(const Call& call, const Call::Binding& binding) {
   return binding.argument < 0 ? *binding.default_value : std::get<Tensor>(*call.operands()[binding.argument].datum);
+}
+
+Tensor converted_constant(const Tensor& constant, DType dtype) {
+  Tensor converted = constant.as(dtype);
+  release_mapped_pages(constant);
+  return converted;
 }
 
 bool is_replaced(const Datum& original, const Datum& seen) {
@@ -178,8 +186,8 @@ void Executor::prepare(Call& call, Step& step) {
     const Tensor& constant = bound_tensor(call, binding);
     step.converted[i] = constant.dtype() == binding.dtype
                             ? constant
-                            : *call.shared<Tensor>(str("argument ", binding.argument, " ", i, " as ", binding.dtype),
-                                                   [&] { return constant.as(binding.dtype); });
+                            : call.shared(str("argument ", binding.argument, " ", i, " as ", binding.dtype),
+                                          [&] { return converted_constant(constant, binding.dtype); });
   }
 
   step.layouts.clear();
@@ -219,6 +227,14 @@ void Executor::run_reference(Call& call, const Step& step) {
   }
 }
 
+void Executor::take_views(const Operation& op, const Step& step, const Tensor& whole) {
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    const void* start = tuned::skip_bytes(whole.data(), byte_size(whole.dtype(), step.request.view_offsets[i]));
+    slots_[op.results[i]] = Tensor(whole.dtype(), step.result_shapes[i], {whole.storage(), start});
+  }
+  temporaries_.clear();
+}
+
 void Executor::run_tuned(const Call& call, const Step& step) {
   const Operation& op = call.op();
   input_pointers_.clear();
@@ -230,11 +246,13 @@ void Executor::run_tuned(const Call& call, const Step& step) {
       tuned::convert(tensor->data(), tensor->dtype(), copy.mutable_data(), copy.dtype(), copy.count());
       tensor = &copy;
     }
+    if (step.request.viewed.index == static_cast<int>(i)) return take_views(op, step, *tensor);
     input_pointers_.push_back(tensor->data());
   }
   output_pointers_.clear();
   for (int i = 0; i < std::ssize(op.results); ++i) {
-    Tensor result = resources_->pool.take(working_dtype(call.result_dtype(i)), step.result_shapes[i]);
+    const DType held = step.request.writes_fp16 ? kFp16 : working_dtype(call.result_dtype(i));
+    Tensor result = resources_->pool.take(held, step.result_shapes[i]);
     output_pointers_.push_back(result.mutable_data());
     slots_[op.results[i]] = std::move(result);
   }

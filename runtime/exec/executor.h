@@ -30,8 +30,7 @@ class Executor final : public Context {
   Random& random(const Operation& op) override;
   std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) override;
   Tensor& state(ValueId id) override { return std::get<Tensor>(states_.at(id)); }
-  std::shared_ptr<const void> shared(const Operation& op, std::string_view key,
-                                     const std::function<std::shared_ptr<const void>()>& make) override {
+  Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) override {
     return plan_.shared(op, key, make);
   }
 
@@ -66,6 +65,7 @@ class Executor final : public Context {
   void prepare(Call& call, Step& step);
   std::optional<DType> rounding_after_kernel(const Call& call, int result) const;
   void run_reference(Call& call, const Step& step);
+  void take_views(const Operation& op, const Step& step, const Tensor& whole);
   void run_tuned(const Call& call, const Step& step);
 
   const Plan& plan_;

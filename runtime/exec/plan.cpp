@@ -7,6 +7,24 @@
 #include "runtime/passes/passes.h"
 
 namespace milrun {
+namespace {
+
+using Weights = PlanOptions::Weights;
+
+std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Program> program, PlanOptions options) {
+  const auto is_weight = [](const Operation& op) { return op.def->nature == Nature::kWeight; };
+  const bool applies = options.weights == Weights::kCompressed && options.kernels == KernelSet::kTuned &&
+                       options.precision != Precision::kFp64 &&
+                       std::ranges::any_of(program->function(options.function).body.operations, is_weight);
+  if (!applies) return program;
+  options.weights = Weights::kComputed;
+  const Plan unfolded(program, options);
+  Rewrite rewrite(unfolded);
+  keep_weights_compressed(rewrite);
+  return std::move(rewrite).finish();
+}
+
+}  // namespace
 
 std::string_view name_of(Precision precision) {
   constexpr std::string_view kNames[] = {"declared", "fp32", "fp64"};
@@ -16,7 +34,7 @@ std::string_view name_of(Precision precision) {
 std::string_view name_of(KernelSet kernels) { return kernels == KernelSet::kTuned ? "tuned" : "reference"; }
 
 Plan::Plan(std::shared_ptr<const Program> program, PlanOptions options)
-    : program_(std::move(program)),
+    : program_(with_compressed_weights(std::move(program), options)),
       options_(std::move(options)),
       function_(program_->function(options_.function)),
       constants_(function_.values.size()),
@@ -24,7 +42,7 @@ Plan::Plan(std::shared_ptr<const Program> program, PlanOptions options)
   for (size_t id = 0; id < constants_.size(); ++id) {
     if (function_.values[id].constant.defined()) constants_[id] = function_.values[id].constant;
   }
-  if (options_.fold_weights) fold_weights();
+  if (options_.weights != Weights::kComputed) fold_weights();
   find_lifetimes(function_.body);
 }
 
@@ -90,12 +108,18 @@ const Plan& Plan::optimized() const {
   return *optimized_;
 }
 
-std::shared_ptr<const void> Plan::shared(const Operation& op, std::string_view key,
-                                         const std::function<std::shared_ptr<const void>()>& make) const {
+Tensor Plan::shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) const {
   const std::scoped_lock lock(shared_->mutex);
-  std::shared_ptr<const void>& entry = shared_->entries[{op.index, std::string(key)}];
-  if (!entry) entry = make();
+  Tensor& entry = shared_->entries[{op.index, std::string(key)}];
+  if (!entry.defined()) entry = make();
   return entry;
+}
+
+size_t Plan::shared_bytes() const {
+  const std::scoped_lock lock(shared_->mutex);
+  size_t total = 0;
+  for (const auto& [key, tensor] : shared_->entries) total += tensor.size_bytes();
+  return total;
 }
 
 }  // namespace milrun

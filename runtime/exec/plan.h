@@ -27,8 +27,13 @@ struct PlanOptions {
   std::string function;  // Empty for the model's default.
   Precision precision = Precision::kDeclared;
   KernelSet kernels = KernelSet::kTuned;
-  // If false, `constexpr_*` ops run with the others, where an observer sees them.
-  bool fold_weights = true;
+  // What becomes of `constexpr_*` ops.
+  enum class Weights : uint8_t {
+    kExpanded,    // Once, into constants.
+    kCompressed,  // The same, but for those that a tuned kernel can read as they are. No observer sees such a weight.
+    kComputed,    // They run with the other ops.
+  };
+  Weights weights = Weights::kExpanded;
 };
 
 // What all runs of one function at one precision share. Safe to use from several threads.
@@ -56,8 +61,9 @@ class Plan {
   const Plan& optimized() const;
 
   // See `Context::shared`.
-  std::shared_ptr<const void> shared(const Operation& op, std::string_view key,
-                                     const std::function<std::shared_ptr<const void>()>& make) const;
+  Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) const;
+  // The size of all that, which is the weights as packed or converted so far.
+  size_t shared_bytes() const;
 
  private:
   void fold_weights();
@@ -70,7 +76,7 @@ class Plan {
   std::vector<std::vector<ValueId>> dead_after_;
   struct Cache {
     std::mutex mutex;
-    std::map<std::pair<int, std::string>, std::shared_ptr<const void>> entries;
+    std::map<std::pair<int, std::string>, Tensor> entries;
   };
   std::shared_ptr<Cache> shared_ = std::make_shared<Cache>();  // With the optimized plan.
   mutable std::once_flag optimized_once_;

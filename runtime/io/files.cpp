@@ -12,6 +12,8 @@
 #include <set>
 #include <system_error>
 
+#include "runtime/ir/mapping.h"
+
 namespace milrun {
 namespace {
 
@@ -154,7 +156,7 @@ Bytes map_file(const fs::path& path) {
   void* memory = mmap(nullptr, size_bytes, PROT_READ, MAP_PRIVATE, file.number(), 0);
   require_success(memory != MAP_FAILED, "read", path);
   return {{static_cast<const char*>(memory), size_bytes},
-          std::shared_ptr<void>(memory, [size_bytes](void* mapped) { munmap(mapped, size_bytes); })};
+          std::shared_ptr<void>(memory, FileMapping{memory, size_bytes})};
 }
 
 std::string read_file(const fs::path& path) { return std::string(map_file(path).view); }

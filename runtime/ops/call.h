@@ -31,8 +31,7 @@ class Context {
   virtual std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) = 0;
   virtual Tensor& state(ValueId id) = 0;
   // What `make` returned when it was first asked for under this op and key, in any session of the plan.
-  virtual std::shared_ptr<const void> shared(const Operation& op, std::string_view key,
-                                             const std::function<std::shared_ptr<const void>()>& make) = 0;
+  virtual Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) = 0;
 };
 
 // A tuned kernel's handle on one argument: see `Call::bind`.
@@ -125,13 +124,18 @@ class Call {
   DType held_dtype(std::string_view name, int nth = 0) const;
   // Asks for memory that lasts for one run of the kernel: `Operands::scratch`.
   void reserve_scratch(size_t size_bytes) { request_.scratch_bytes = size_bytes; }
+  // Says that each result is the run of an argument's elements from this offset on, so that the kernel need not run.
+  void allow_views(Slot of, std::vector<int64_t> offsets) {
+    request_.viewed = of;
+    request_.view_offsets = std::move(offsets);
+  }
+  // The kernel writes its result as fp16, not in the working dtype.
+  void write_fp16() { request_.writes_fp16 = true; }
   // Takes over the rounding of the result. Returns the dtype to round to, or nothing if no rounding is due.
   std::optional<DType> take_rounding();
   // Something made from constant arguments alone, such as packed weights. It is made once for all shapes and sessions.
-  template <class T, class Make>
-  std::shared_ptr<const T> shared(std::string_view key, const Make& make) const {
-    return std::static_pointer_cast<const T>(
-        context_->shared(op_, key, [&] { return std::make_shared<const T>(make()); }));
+  Tensor shared(std::string_view key, const std::function<Tensor()>& make) const {
+    return context_->shared(op_, key, make);
   }
 
   // --- For `OpDef::execute`, and for observers.
@@ -150,6 +154,9 @@ class Call {
     std::vector<Binding> bindings;
     size_t scratch_bytes = 0;
     bool kernel_rounds = false;
+    bool writes_fp16 = false;
+    Slot viewed;
+    std::vector<int64_t> view_offsets;
   };
   void set_results(std::span<const Shape> shapes, std::optional<DType> rounding);
   Request take_request() { return std::move(request_); }

@@ -31,7 +31,9 @@ RecurrentGeometry recurrent_geometry(const Call& c, int gates) {
     require_shape(c, "peephole" + suffix, {3 * geometry.hidden});
   }
   require_shape(c, "input_bias", {rows});
-  require_shape(c, "initial_h", {geometry.batch, geometry.directions() * geometry.hidden});
+  require_rank(c, "initial_h", 2, 2);
+  const int64_t state_rows = c.has("initial_c") ? std::max(c.shape("initial_h")[0], geometry.batch) : geometry.batch;
+  require_shape(c, "initial_h", {state_rows, geometry.directions() * geometry.hidden});
   require_shape(c, "initial_c", c.shape("initial_h"));
   require_scalars(c, {"clip"});
   return geometry;

@@ -36,7 +36,7 @@ ref::RecurrentWeights weights(const Call& c, const std::string& suffix = "") {
 
 // A result that starts as a copy of the initial state.
 ref::Out state(Call& c, std::string_view initial, int result) {
-  std::ranges::copy(c.in(initial), c.out(result).begin());
+  std::copy_n(c.in(initial).begin(), c.out(result).size(), c.out(result).begin());
   return c.out(result);
 }
 
@@ -64,10 +64,11 @@ OpDef recurrent(std::string_view name, int gates, int states, std::initializer_l
               if (c.has(setting)) gate_activation(c, setting);
             }
             const RecurrentGeometry geometry = recurrent_geometry(c, gates);
-            std::vector shapes(1 + states, c.shape("initial_h"));
+            std::vector shapes(1 + states, c.shape("initial_h").with(0, geometry.batch));
             shapes[0] = shapes[0].inserted(0, geometry.output_sequence ? geometry.steps : 1);
             return shapes;
           },
+      .tuned = tuned_recurrent,
   };
 }
 
@@ -117,9 +118,12 @@ OpDef lstm_op() {
                  weight("peephole_back").optional(), parameter("recurrent_activation", kString).or_default("sigmoid"),
                  parameter("cell_activation", kString).or_default("tanh"), weight("clip").optional()});
   def.reference = lstm;
-  def.tuned = tuned_lstm;
   def.reading =
-      "`clip` bounds the cell state, and the output gate's peephole sees the new cell state, as in coremltools' tests.";
+      "`clip` bounds the cell state, and the output gate's peephole sees the new cell state, as in coremltools' tests. "
+      "Initial states may have spare rows, which are ignored: coremltools gives a packed sequence such states.";
+  def.open_behaviour = [](const Call& c) {
+    return c.shape("initial_h")[0] > c.shape("x")[1] ? "its initial states have more rows than the batch" : "";
+  };
   return def;
 }
 

@@ -1,3 +1,4 @@
+#include "runtime/ops/coded_weights.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/quantization.h"
 #include "runtime/ops/registry.h"
@@ -155,6 +156,21 @@ DTypeRule mask_and_dtype_of(std::string_view name) {
 }
 
 }  // namespace
+
+std::optional<tuned::CodedMatrix> coded_matrix(const Call& c, DType rounding) {
+  const auto scaled = [&](const ref::Affine& affine, std::string_view data) {
+    return tuned::CodedMatrix{affine.blocking, stored(c.tensor(data)), affine.scale, affine.offset, rounding == kFp16};
+  };
+  const std::string& op = c.op().type;
+  if (op == "constexpr_affine_dequantize")
+    return scaled(affine_of(c, channel_blocking(c, "quantized_data"), "zero_point"), "quantized_data");
+  if (op == "constexpr_blockwise_shift_scale")
+    return scaled(affine_of(c, scale_blocking(c, "data", "data"), "offset"), "data");
+  if (op != "constexpr_lut_to_dense" || dense_palette_layout(c).vector_size != 1) return std::nullopt;
+  const Tensor indices = c.opset() >= kIos18 ? c.tensor("indices") : unpacked(c, "indices", packed_index_dtype(c));
+  return tuned::CodedMatrix{
+      .blocking = dense_palette_layout(c).blocking, .codes = stored(indices), .tables = stored(c.tensor("lut"))};
+}
 
 std::vector<OpDef> weight_ops() {
   const Parameter scale = parameter("scale", kFloats);

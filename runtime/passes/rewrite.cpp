@@ -99,10 +99,12 @@ std::shared_ptr<const Program> Rewrite::finish() && {
     replace_factory(op, [fused = *found->second](Call& c) { return fused.make(c, fused.fusion); });
   }
   struct Owner {
+    std::shared_ptr<const Program> original;  // It may own definitions too.
     std::deque<OpDef> definitions;
     Program program;
   };
-  const auto owner = std::make_shared<Owner>(std::move(definitions_), Program{.default_function = function_.name});
+  const auto owner =
+      std::make_shared<Owner>(plan_.program(), std::move(definitions_), Program{.default_function = function_.name});
   owner->program.functions.push_back(std::move(function_));
   return {owner, &owner->program};
 }

@@ -1,4 +1,5 @@
 // A long run of what mutation_test.cpp does briefly: see docs/files.md.
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,8 +16,14 @@ namespace {
 constexpr int kHangSeconds = 30;
 std::string last_words;
 
+// Not the clock's time, so that a busy machine is no hang. 0 lifts the limit.
+void limit_cpu_time(int seconds) {
+  const itimerval once{.it_value = {.tv_sec = seconds}};
+  setitimer(ITIMER_PROF, &once, nullptr);
+}
+
 void report_and_exit(int signal) {
-  const std::string_view cause = signal == SIGALRM ? "hang" : "fault";
+  const std::string_view cause = signal == SIGPROF ? "hang" : "fault";
   for (const std::string_view text : {cause, std::string_view(last_words)}) {
     if (write(STDERR_FILENO, text.data(), text.size()) < 0) break;
   }
@@ -43,14 +50,14 @@ int main(int argc, char** argv) {
   const uint64_t first = std::stoull(argv[2]);
   const uint64_t count = std::stoull(argv[3]);
   const milrun::testing::Campaign campaign({argv + 4, argv + argc});
-  for (const int signal : {SIGABRT, SIGALRM}) std::signal(signal, report_and_exit);
+  for (const int signal : {SIGABRT, SIGPROF}) std::signal(signal, report_and_exit);
   std::array<uint64_t, 3> outcomes{};
   for (uint64_t seed = first; seed < first + count; ++seed) {
     last_words = milrun::str(" at seed ", seed, '\n');
-    alarm(kHangSeconds);
+    limit_cpu_time(kHangSeconds);
     ++outcomes.at(static_cast<size_t>(campaign.attempt(argv[1], seed, count == 1 ? &std::cout : nullptr)));
   }
-  alarm(0);
+  limit_cpu_time(0);
   std::cout << outcomes[0] << " refused at load, " << outcomes[1] << " refused at run, " << outcomes[2]
             << " accepted\n";
 }

@@ -84,6 +84,11 @@ TEST(Lstm, TheOutputPeepholeSeesTheNewClippedCell) {
               GivesAll({steps({3, 35}), column({35}), column({5})}));
 }
 
+TEST(Lstm, SpareRowsOfTheInitialStatesAreIgnored) {
+  EXPECT_THAT(linear_lstm().with({{"initial_h", column({0, 7})}, {"initial_c", column({0, 7})}}),
+              GivesAll({steps({2, 24}), column({24}), column({12})}));
+}
+
 TEST(Lstm, BidirectionalJoinsBothHalvesInTheOrderOfX) {
   const OneOp half = linear_lstm().with(
       {{"direction", "bidirectional"}, {"initial_h", f32({1, 2}, {0, 0})}, {"initial_c", f32({1, 2}, {0, 0})}});

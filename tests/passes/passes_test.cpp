@@ -170,6 +170,13 @@ TEST(KeepChannelsLast, KeepsTheBitsOfAWideDepthwiseConvolution) {
   EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "to_channels_first"));
 }
 
+TEST(KeepChannelsLast, KeepsTheBitsOfAPointwiseConvolution) {
+  Net net;  // With its channels first, this one is a product with the image on the right.
+  const ValueId x = net.input({2, 530, 7, 11});
+  net.finish({net.builder.op("conv", {{"x", x}, {"weight", net.weight({21, 530, 1, 1})}, {"bias", net.weight({21})}})});
+  EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "to_channels_first"));
+}
+
 TEST(Passes, MakeAResidualBlockThreeKernels) {
   for (const int64_t channels : {7, 32}) {  // The wider one goes through Winograd.
     Net net;

@@ -74,7 +74,7 @@ TEST(Observed, ControlOpsEncloseTheirBlocksAndWeightsShowOnlyUnfolded) {
       fp32 w = constexpr_cast(source_val = fp16(1), output_dtype = string("fp32"));
       fp32 y = cond(pred = p) () { fp32 a = abs(x = w); } -> (a), () { fp32 b = exp(x = w); } -> (b);
     } -> (y))",
-               {.fold_weights = fold_weights})
+               {.weights = fold_weights ? PlanOptions::Weights::kExpanded : PlanOptions::Weights::kComputed})
         .run({{"p", bools({1})}}, &log);
     return log.text;
   };

@@ -38,7 +38,8 @@ Recorder record(const OneOp& one, KernelSet kernels) {
   }
   std::vector<ValueId> results = builder.multi_op(one.type, std::move(arguments));
   const auto program = std::make_shared<const Program>(std::move(builder).finish(std::move(results)));
-  Session session(std::make_shared<const Plan>(program, PlanOptions{.kernels = kernels, .fold_weights = false}),
+  Session session(std::make_shared<const Plan>(
+                      program, PlanOptions{.kernels = kernels, .weights = PlanOptions::Weights::kComputed}),
                   {.threads = 1});
   Recorder recorder;
   session.run(inputs, &recorder);

@@ -179,6 +179,10 @@ Kernel tuned_cast(Call& c) {
     };
   }
   if (from == to && c.result_dtype() == kFp16 && c.take_rounding()) {
+    if (std::ranges::count(c.function().body.outputs, c.op().results[0]) > 0) {  // It leaves as fp16 anyway.
+      c.write_fp16();
+      return [=](const Operands& io) { tuned::convert(io.in(x), from, io.out(), kFp16, count); };
+    }
     const tuned::Elementwise::Operand all{{count}, to};
     const tuned::Elementwise round(rounding_stage(to).kernel, {}, {&all, 1}, all);
     return [=](const Operands& io) {

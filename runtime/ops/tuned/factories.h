@@ -49,6 +49,6 @@ TunedFactory tuned_pool();
 TunedFactory tuned_resize(ResizeGeometry (*geometry)(const Call&));
 
 // --- recurrent.cpp
-Kernel tuned_lstm(Call& c);
+Kernel tuned_recurrent(Call& c);
 
 }  // namespace milrun

@@ -5,6 +5,7 @@
 
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/image.h"
+#include "runtime/ir/mapping.h"
 #include "runtime/ops/call.h"
 
 namespace milrun {
@@ -49,15 +50,35 @@ class Finish {
 
   // Valid while this object and the operands are.
   tuned::Epilogue operator()(const Operands& operands) const {
-    tuned::Epilogue epilogue{stages_};
+    tuned::Epilogue epilogue{.stages = stages_, .leading = leading_};
     for (size_t i = 0; i < slots_.size(); ++i) epilogue.operands[i] = operands.in(slots_[i]);
     return epilogue;
   }
 
  private:
   std::vector<tuned::Stage> stages_;
+  tuned::InlineStages leading_;
   std::array<Slot, tuned::Epilogue::kMostOperands> slots_;
 };
+
+// A constant, converted to `dtype` and packed. `key` tells apart the ways in which one op may pack it.
+template <class Packer>
+Tensor pack_once(const Call& c, std::string_view name, std::string_view key, const Packer& packer, DType dtype) {
+  return c.shared(key, [&] {
+    const Tensor weight = c.tensor(name).as(dtype);
+    Tensor packed(kUint8, {packer.packed_bytes()});
+    if constexpr (requires { packer.packing_parts(); }) {
+      for (int64_t part = 0; part < packer.packing_parts(); ++part) {
+        packer.pack_part(weight.data(), packed.mutable_data(), part);
+        release_mapped_pages(weight);
+      }
+    } else {
+      packer.pack(weight.data(), packed.mutable_data());
+    }
+    release_mapped_pages(c.tensor(name));
+    return packed;
+  });
+}
 
 // A float weight, in the dtype in which it is held. It is packed once if it is constant, and otherwise by its kernel on
 // every run.
@@ -66,15 +87,9 @@ class WeightSlot {
   WeightSlot(Call& c, std::string_view name);
 
   DType dtype() const { return dtype_; }
-  // `key` tells apart the ways in which one op may pack it.
   template <class Packer>
   void pack_if_constant(const Call& c, std::string_view name, std::string_view key, const Packer& packer) {
-    if (!c.is_constant(name)) return;
-    packed_ = *c.shared<Tensor>(key, [&] {
-      Tensor packed(kUint8, {packer.packed_bytes()});
-      packer.pack(c.tensor(name).data(), packed.mutable_data());
-      return packed;
-    });
+    if (c.is_constant(name)) packed_ = pack_once(c, name, key, packer, dtype_);
   }
 
   const void* stored(const Operands& operands) const { return operands.in(slot_); }

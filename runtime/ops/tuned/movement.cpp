@@ -1,6 +1,7 @@
 #include "runtime/ops/movement.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/reference/indexing.h"
 #include "kernels/tuned/copy.h"
@@ -15,6 +16,14 @@ namespace {
 using tuned::ViewCopy;
 
 int64_t element_bytes(const Call& c) { return byte_size(c.result_working_dtype(), 1); }
+
+bool is_one_run(const StridedView& view) {
+  const Shape dense = view.shape.strides();
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] != 1 && view.strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
 
 // One copy for each piece, between it and its place in the whole.
 std::vector<ViewCopy> piece_copies(const Call& c, const Pieces& pieces, bool into_whole) {
@@ -43,7 +52,9 @@ void validate(const Indexing& indexing, const Shape& shape, const int32_t* indic
 
 Kernel tuned_strided_read(Call& c, const StridedView& view) {
   const ViewCopy copy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, element_bytes(c));
-  return [copy, x = c.bind("x")](const Operands& io) { copy(io.in(x), io.out()); };
+  const Slot x = c.bind("x");
+  if (is_one_run(view)) c.allow_views(x, {view.offset});
+  return [copy, x](const Operands& io) { copy(io.in(x), io.out()); };
 }
 
 Kernel tuned_slice_update(Call& c) {
@@ -65,7 +76,14 @@ Kernel tuned_join(Call& c, const Pieces& pieces) {
 }
 
 Kernel tuned_split(Call& c) {
-  return [x = c.bind("x"), copies = piece_copies(c, resolve_split(c), /*into_whole=*/false)](const Operands& io) {
+  const Pieces pieces = resolve_split(c);
+  const Slot x = c.bind("x");
+  if (pieces.rows == 1) {
+    std::vector<int64_t> offsets(pieces.widths.size());
+    std::exclusive_scan(pieces.widths.begin(), pieces.widths.end(), offsets.begin(), int64_t{0});
+    c.allow_views(x, offsets);
+  }
+  return [x, copies = piece_copies(c, pieces, /*into_whole=*/false)](const Operands& io) {
     for (int i = 0; i < std::ssize(copies); ++i) copies[i](io.in(x), io.out(i));
   };
 }
@@ -111,8 +129,7 @@ Kernel tuned_scatter(Call& c) {
   return [=, indexing = resolve_scatter(c).indexing, data = c.bind("data"), indices = c.bind("indices"),
           updates = c.bind("updates"), shape = c.shape("indices")](const Operands& io) {
     validate(indexing, shape, io.in<int32_t>(indices));
-    tuned::copy_bytes(io.in(data), io.out(), size_bytes);
-    tuned::scatter(indexing, mode, dtype, io.in<int32_t>(indices), io.in(updates), io.out());
+    tuned::scatter(indexing, mode, dtype, io.in(data), io.in<int32_t>(indices), io.in(updates), io.out());
   };
 }
 

@@ -3,8 +3,11 @@
 #include "kernels/tuned/channelwise.h"
 #include "kernels/tuned/conv.h"
 #include "kernels/tuned/plane_conv.h"
+#include "kernels/tuned/pointwise_conv.h"
 #include "kernels/tuned/reduce.h"
 #include "kernels/tuned/resize.h"
+#include "kernels/tuned/scratch.h"
+#include "kernels/tuned/winograd.h"
 #include "runtime/ops/tuned/factories.h"
 #include "runtime/ops/tuned/fusion.h"
 #include "runtime/ops/window_args.h"
@@ -20,48 +23,63 @@ Kernel channelwise(Call& c, Kind kind, const Window& window, const Fusion& fusio
                                   c.result_working_dtype());
   c.reserve_scratch(kernel.scratch_bytes());
   const std::array slots{c.bind("x"), c.bind("weight"), c.bind("bias")};
-  return [kernel, slots, finish = Finish(c, fusion)](const Operands& io) {
-    kernel(io.in(slots[0]), io.in(slots[1]), io.in(slots[2]), io.out(), io.scratch(), finish(io));
+  const bool has_weight = kind == Kind::kConvolution;
+  const Tensor packed = has_weight && c.is_constant("weight")
+                            ? pack_once(c, "weight", "by tap", kernel, c.result_working_dtype())
+                            : Tensor();
+  return [=, finish = Finish(c, fusion)](const Operands& io) {
+    const tuned::Scratch packed_here(has_weight && !packed.defined() ? kernel.packed_bytes() : 0);
+    if (has_weight && !packed.defined()) kernel.pack(io.in(slots[1]), packed_here.data());
+    kernel(io.in(slots[0]), packed.defined() ? packed.data() : packed_here.data(), io.in(slots[2]), io.out(),
+           io.scratch(), finish(io));
   };
 }
 
-Kernel plane_conv(Call& c, const ConvGeometry& geometry, const Fusion& fusion) {
-  const tuned::PlaneConv kernel(geometry.batch, geometry.groups, geometry.window, c.result_working_dtype());
+// For the kernels that keep the channels first, and read the weight as it is stored.
+template <class Convolution>
+Kernel unpacked_convolution(Call& c, const Convolution& conv, const Fusion& fusion) {
   const std::array slots{c.bind("x"), c.bind("weight"), c.bind("bias")};
-  return [kernel, slots, finish = Finish(c, fusion)](const Operands& io) {
-    kernel(io.in(slots[0]), io.in(slots[1]), io.in(slots[2]), io.out(), finish(io));
+  return [conv, slots, finish = Finish(c, fusion)](const Operands& io) {
+    conv(io.in(slots[0]), io.in(slots[1]), io.in(slots[2]), io.out(), finish(io));
   };
 }
 
-Kernel convolution(Call& c, const ConvGeometry& geometry, Method method, const Fusion& fusion) {
+template <class Convolution>
+Kernel packed_convolution(Call& c, const Convolution& conv, std::string_view packing, const Fusion& fusion) {
   WeightSlot weight(c, "weight");
-  const tuned::Conv conv(geometry, method, fusion.layouts, c.result_working_dtype(), weight.dtype());
-  // The phases of a transposed convolution, and so its packing, depend on the size of the result.
-  const std::string key = method == Method::kTransposed
-                              ? str("phases of ", geometry.window.input, geometry.window.pad_before)
-                          : method == Method::kWinograd ? "winograd"
-                                                        : "panels";
-  weight.pack_if_constant(c, "weight", key, conv);
+  weight.pack_if_constant(c, "weight", packing, conv);
   c.reserve_scratch(conv.scratch_bytes());
   return [conv, weight, x = c.bind("x"), bias = c.bind("bias"), finish = Finish(c, fusion)](const Operands& io) {
     conv({io.in(x), weight.stored(io), weight.packed(), io.in(bias), io.out(), io.scratch()}, finish(io));
   };
 }
 
-bool suits_winograd(const Call& c, const ConvGeometry& geometry) {
-  if (c.result_working_dtype() != kFp32 || !c.is_constant("weight") || !tuned::Winograd::suits(geometry)) return false;
+int winograd_side(const Call& c, const ConvGeometry& geometry) {
+  const int fastest = tuned::Winograd::side_for(geometry);
+  if (fastest == 0 || c.result_working_dtype() != kFp32 || !c.is_constant("weight")) return 0;
   const Tensor& weight = c.tensor("weight");
-  return *c.shared<bool>("suits winograd",
-                         [&] { return tuned::Winograd::suits_weight(geometry, weight.data(), weight.dtype()); });
+  const auto allowed = [&] {
+    return Tensor::scalar(kInt32, tuned::Winograd::side_for_weight(geometry, weight.data(), weight.dtype()));
+  };
+  return std::min(fastest, c.shared("largest winograd tile", allowed).values<int32_t>()[0]);
 }
 
 Kernel make_conv(Call& c, const Fusion& fusion) {
   const ConvGeometry geometry = conv_geometry(c);
+  const DType dtype = c.result_working_dtype();
   if (geometry.groups > 1 && geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels) {
-    if (tuned::PlaneConv::suits(geometry.window, fusion.layouts)) return plane_conv(c, geometry, fusion);
-    return channelwise(c, Kind::kConvolution, geometry.window, fusion);
+    if (!tuned::PlaneConv::suits(geometry.window, fusion.layouts))
+      return channelwise(c, Kind::kConvolution, geometry.window, fusion);
+    return unpacked_convolution(c, tuned::PlaneConv(geometry.batch, geometry.groups, geometry.window, dtype), fusion);
   }
-  return convolution(c, geometry, suits_winograd(c, geometry) ? Method::kWinograd : Method::kDirect, fusion);
+  if (tuned::PointwiseConv::suits(geometry, fusion.layouts))
+    return unpacked_convolution(c, tuned::PointwiseConv(geometry, dtype), fusion);
+  const DType weight_dtype = c.held_dtype("weight");
+  if (const int side = winograd_side(c, geometry); side > 0)
+    return packed_convolution(c, tuned::Winograd(geometry, side, fusion.layouts, weight_dtype), str("winograd ", side),
+                              fusion);
+  return packed_convolution(c, tuned::Conv(geometry, Method::kDirect, fusion.layouts, dtype, weight_dtype), "panels",
+                            fusion);
 }
 
 bool is_finite(const Tensor& weight) {
@@ -90,7 +108,11 @@ Kernel make_pool(Call& c, const Fusion& fusion) {
 bool covers_conv(const Call& c) { return tuned::Conv::covers(conv_geometry(c), Method::kDirect); }
 
 Kernel make_conv_transpose(Call& c, const Fusion& fusion) {
-  return convolution(c, conv_transpose_geometry(c), Method::kTransposed, fusion);
+  const ConvGeometry geometry = conv_transpose_geometry(c);
+  const tuned::Conv conv(geometry, Method::kTransposed, fusion.layouts, c.result_working_dtype(),
+                         c.held_dtype("weight"));
+  // The phases, and so the packing, depend on the size of the result.
+  return packed_convolution(c, conv, str("phases of ", geometry.window.input, geometry.window.pad_before), fusion);
 }
 
 }  // namespace
