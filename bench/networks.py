@@ -16,6 +16,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -113,19 +114,37 @@ def measure(name: str, thread_counts: list[int], rounds: int) -> dict[int, Times
     return results
 
 
+def ratio(ms: Times) -> float:
+    return min(ms["eager"], ms["frozen"], ms["onnx"]) / ms["fp32"]
+
+
 def print_table(threads: int, networks: dict[str, Times]) -> None:
-    print(
-        f"| {threads} thread{'s' * (threads > 1)}, ms | milrun | libtorch | ONNX Runtime | Ratio | | milrun at fp16 |"
-    )
-    print("|---|--:|--:|--:|--:|---|--:|")
-    ratios = []
+    print(f"| {threads} thread{'s' * (threads > 1)}, ms | milrun | libtorch | ONNX Runtime | Ratio | milrun at fp16 |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, ms in networks.items():
-        libtorch = min(ms["eager"], ms["frozen"])
-        ratios.append(min(libtorch, ms["onnx"]) / ms["fp32"])
-        cells = [f"{each:.1f}" for each in (ms["fp32"], libtorch, ms["onnx"])]
-        cells += [f"**{ratios[-1]:.2f}**", "█" * round(10 * ratios[-1]), f"{ms['fp16'] / ms['fp32']:.2f} of fp32"]
-        print(f"| {name} | {' | '.join(cells)} |")
-    print(f"| Geometric mean | | | | **{geometric_mean(ratios):.2f}** | | |\n")
+        cells = " | ".join(f"{each:.1f}" for each in (ms["fp32"], min(ms["eager"], ms["frozen"]), ms["onnx"]))
+        print(f"| {name} | {cells} | **{ratio(ms):.2f}** | {ms['fp16'] / ms['fp32']:.2f} of fp32 |")
+    print(f"| Geometric mean | | | | **{geometric_mean(map(ratio, networks.values())):.2f}** | |\n")
+
+
+def chart(results: dict[str, dict[int, Times]]) -> str:
+    """An SVG of the ratios: a bar for each network and number of threads, and a line at 1."""
+    left, unit, y = 110, 180, 30
+    shapes = []
+    for name, by_threads in results.items():
+        shapes.append(f'<text x="{left - 8}" y="{y + 7 * len(by_threads) + 4}" text-anchor="end">{name}</text>')
+        for (threads, ms), colour in zip(by_threads.items(), cycle(("#9ecae1", "#3182bd")), strict=False):
+            shapes.append(f'<rect x="{left}" y="{y}" width="{unit * ratio(ms):.0f}" height="13" fill="{colour}"/>')
+            label = f"{ratio(ms):.2f} on {threads} thread{'s' * (threads > 1)}"
+            shapes.append(f'<text x="{left + unit * max(ratio(ms), 1) + 6:.0f}" y="{y + 11}">{label}</text>')
+            y += 14
+        y += 8
+    shapes.append(f'<path d="M{left + unit} 22V{y}" stroke="#444" stroke-dasharray="3"/>')
+    shapes.append(f'<text x="{left + unit}" y="16" text-anchor="middle">as fast as the faster peer</text>')
+    frame = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{y + 4}" font-family="sans-serif" font-size="12">'
+    )
+    return "\n".join([frame, '<rect width="100%" height="100%" fill="white"/>', *shapes, "</svg>\n"])
 
 
 def main() -> None:
@@ -133,12 +152,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--chart", type=Path, help="also draw the ratios into this SVG file")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", torch.jit.TracerWarning)
     with torch.no_grad():
         results = {name: measure(name, arguments.threads, arguments.rounds) for name in arguments.only}
     for threads in arguments.threads:
         print_table(threads, {name: by_threads[threads] for name, by_threads in results.items()})
+    if arguments.chart:
+        arguments.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

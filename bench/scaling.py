@@ -57,7 +57,7 @@ def print_memory(scratch: Path) -> None:
             packed = bench(scratch, *files)["packed_bytes"] / MEGABYTE
             live = live_megabytes(package)
             run = peak_megabytes("run", *files, "--output", scratch / "outputs.npz")
-            verdict = peak_megabytes("parity", *files, "--torch", scratch / "source.pt", "--budget", 1)
+            verdict = peak_megabytes("parity", *files, "--torch", scratch / "source.pt")
             sizes = " | ".join(f"{size:.0f}" for size in (packed, live, packed + 1.2 * live + 30, run, source))
             beyond = verdict - libtorch - source
             print(f"| {name}, {precision} | {sizes} | {beyond:.0f} ({beyond / source:.1f}x) |")
@@ -69,11 +69,21 @@ def bench(scratch: Path, *words: object) -> dict[str, float]:
     return json.loads((scratch / "bench.json").read_text())
 
 
+class Layer(nn.Module):
+    """Five ops. A deep stack of them does not amplify rounding, so its verdict is a pass."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.change = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 64), nn.Tanh())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + 0.1 * self.change(x)
+
+
 def milliseconds(scratch: Path, layers: int, batch: int) -> list[float]:
     """To load and run once, to run warm, and to judge. The source is saved outputs, so the time is milrun's alone."""
     torch.manual_seed(0)
-    parts = (part for _ in range(layers) for part in (nn.Linear(64, 64), nn.LayerNorm(64), nn.Tanh()))
-    model, x = nn.Sequential(*parts).eval(), torch.randn(batch, 64)
+    model, x = nn.Sequential(*(Layer() for _ in range(layers))).eval(), torch.randn(batch, 64)
     package = scratch / "model.mlpackage"
     ct.convert(torch.jit.trace(model, x), inputs=[ct.TensorType("x", x.shape)]).save(str(package))
     np.savez(scratch / "inputs.npz", x=x.numpy())
@@ -83,16 +93,16 @@ def milliseconds(scratch: Path, layers: int, batch: int) -> list[float]:
     for _ in range(5):
         times = bench(scratch, *files)
         start = time.perf_counter()
-        peak_megabytes("parity", *files, "--expected", scratch / "expected.npz", "--threads", 1, "--budget", 1)
+        peak_megabytes("parity", *files, "--expected", scratch / "expected.npz", "--threads", 1)
         rounds.append([times["load_ms"] + times["first_ms"], times["min_ms"], 1000 * (time.perf_counter() - start)])
     return [min(column) for column in zip(*rounds, strict=True)]
 
 
 def print_growth(scratch: Path) -> None:
     print("| ms | Load and first run | Warm run | Verdict |\n|---|--:|--:|--:|")
-    base = milliseconds(scratch, 50, 256)
+    base = milliseconds(scratch, 30, 256)
     print(f"| 150 ops, batch 256 | {' | '.join(f'{ms:.1f}' for ms in base)} |")
-    for title, layers, batch in [("Ten times the ops", 500, 256), ("Ten times the batch", 50, 2560)]:
+    for title, layers, batch in [("Ten times the ops", 300, 256), ("Ten times the batch", 30, 2560)]:
         pairs = zip(milliseconds(scratch, layers, batch), base, strict=True)
         print(f"| {title} | {' | '.join(f'{ms:.1f} ({ms / usual:.1f}x)' for ms, usual in pairs)} |")
 

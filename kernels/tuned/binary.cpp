@@ -11,13 +11,13 @@ HWY_BEFORE_NAMESPACE();
 namespace milrun::tuned::HWY_NAMESPACE {
 namespace {
 
-// Reads a stream. One that repeats is read from a filled vector, so that one loop serves every kind of operand.
+// Reads a stream. One that repeats is read from four filled vectors, so that one loop serves every kind of operand.
 template <class T>
 class Reader {
  public:
   HWY_INLINE Reader(const Stream& stream, T* spare) : data_(static_cast<const T*>(stream.data)) {
     if (!stream.repeats) return;
-    hn::StoreU(hn::Set(Tag<T>(), *data_), Tag<T>(), spare);
+    MILRUN_UNROLL for (int i = 0; i < 4; ++i) hn::StoreU(hn::Set(Tag<T>(), *data_), Tag<T>(), spare + i * kLanes<T>);
     data_ = spare;
     position_mask_ = 0;
   }
@@ -61,19 +61,29 @@ HWY_INLINE auto evaluate(V x, V y) {
 
 template <class T, Binary kFunction>
 void combine(const Stream* operands, void* result, int64_t count, const Coefficients& /*none*/) {
-  T spare[2][kLanes<T>];
+  T spare[2][4 * kLanes<T>];
   const Reader<T> x(operands[0], spare[0]);
   const Reader<T> y(operands[1], spare[1]);
-  for_each_vector<T>(0, count, [=](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
+  using Result = hn::TFromV<decltype(evaluate<kFunction>(Vector<T>(), Vector<T>()))>;
+  int64_t first = 0;
+  if constexpr (sizeof(T) == 4) {
+    for (; first + 4 * kLanes<T> <= count; first += 4 * kLanes<T>) {
+      MILRUN_UNROLL for (int64_t i = 0; i < 4 * kLanes<T>; i += kLanes<T>) {
+        const auto z = evaluate<kFunction>(hn::LoadU(Tag<T>(), x.at(first) + i), hn::LoadU(Tag<T>(), y.at(first) + i));
+        Whole().store(z, static_cast<Result*>(result) + first + i);
+      }
+    }
+  }
+  for_each_vector<T>(first, count, [=](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
     auto z = evaluate<kFunction>(extent.load(Tag<T>(), x.at(i)), extent.load(Tag<T>(), y.at(i)));
-    extent.store(z, static_cast<hn::TFromV<decltype(z)>*>(result) + i);
+    extent.store(z, static_cast<Result*>(result) + i);
   });
 }
 
 template <class T>
 void select(const Stream* operands, void* result, int64_t count, const Coefficients& /*none*/) {
-  int32_t spare_conditions[kLanes<int32_t>];
-  T spare[2][kLanes<T>];
+  int32_t spare_conditions[4 * kLanes<int32_t>];
+  T spare[2][4 * kLanes<T>];
   const Reader<int32_t> condition(operands[0], spare_conditions);
   const Reader<T> x(operands[1], spare[0]);
   const Reader<T> y(operands[2], spare[1]);

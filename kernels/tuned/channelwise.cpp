@@ -1,6 +1,7 @@
 #include "kernels/tuned/channelwise.h"
 
 #include <limits>
+#include <utility>
 
 #include "kernels/reference/convert.h"
 #include "kernels/tuned/scratch.h"
@@ -64,7 +65,6 @@ void Channelwise::operator()(const void* x, const void* packed_weight, const voi
                              const Epilogue& epilogue) const {
   const int64_t length = window_.output[-1] * channels_;
   const int64_t lines = batch_ * window_.output.count() / window_.output[-1];
-  const Epilogue rest = epilogue.rest();
   staging_.run(x, y, scratch, [&](const void* staged_x, void* staged_y) {
     const ChannelBlock block{.runs = row_count_ * std::ssize(columns_) / kernel_.span(),
                              .channels = channels_,
@@ -73,12 +73,7 @@ void Channelwise::operator()(const void* x, const void* packed_weight, const voi
                              .stages = epilogue.leading,
                              .to_addend_bytes = bytes_between(staged_y, epilogue.operands[0])};
     parallel_for(lines, grain_of(length * window_.kernel.count() / 4), [&](int64_t begin, int64_t end) {
-      const Scratch rows(row_count_ * sizeof(void*));
-      for (int64_t line = begin; line < end; ++line) {
-        find_rows(staged_x, line, rows.data<const void*>());
-        run_line(block, rows.data<const void*>(), line, skip_bytes(staged_y, line * length * element_bytes_));
-        rest.apply(staged_y, element_bytes_, line * length, length);
-      }
+      run_lines(block, staged_x, staged_y, epilogue.rest(), begin, end);
     });
   });
 }
@@ -102,34 +97,44 @@ void Channelwise::find_rows(const void* x, int64_t line, const void** rows) cons
   }
 }
 
-void Channelwise::run_line(ChannelBlock block, const void* const* rows, int64_t line, void* y) const {
+// For a block whose first window starts at column `left`.
+void Channelwise::fill_table(const void* origin, const void* const* rows, int64_t left, uintptr_t* table) const {
+  const int64_t pixel_bytes = channels_ * element_bytes_;
+  const uintptr_t margin = bytes_between(origin, margin_.data());
+  for (int64_t row = 0; row < row_count_; ++row) {
+    const uintptr_t start = bytes_between(origin, rows[row]);
+    const uint64_t end = rows[row] != nullptr ? window_.input[-1] : 0;
+    for (const uint64_t column : columns_)
+      *table++ = left + column < end ? start + (left + column) * pixel_bytes : margin;
+  }
+}
+
+void Channelwise::run_lines(ChannelBlock block, const void* x, void* y, const Epilogue& rest, int64_t begin,
+                            int64_t end) const {
   const int64_t pixel_bytes = channels_ * element_bytes_;
   const int64_t pixels = window_.output[-1];
-  const auto width = static_cast<uint64_t>(window_.input[-1]);
-  const Scratch table(row_count_ * columns_.size() * sizeof(uintptr_t));
-  block.sources = table.data<uintptr_t>();
-  const bool has_all_rows = std::find(rows, rows + row_count_, nullptr) == rows + row_count_;
-  bool table_is_inside = false;
-  for (int64_t first = 0; first < pixels; first += kPixels) {
-    const int64_t left = first * window_.strides[-1] - window_.pad_before[-1];
-    const bool is_inside = has_all_rows && left >= 0 && left + columns_.back() < window_.input[-1];
-    if (is_inside && table_is_inside) {
-      block.x = skip_bytes(block.x, kPixels * window_.strides[-1] * pixel_bytes);
-    } else {
-      block.x = is_inside ? rows[0] : margin_.data();
-      auto* source = table.data<uintptr_t>();
-      for (int64_t row = 0; row < row_count_; ++row) {
-        const uintptr_t start = bytes_between(block.x, rows[row]);
-        const uint64_t end = rows[row] != nullptr ? width : 0;
-        for (const uint64_t column : columns_)
-          *source++ = left + column < end ? start + (left + column) * pixel_bytes : 0;
-      }
+  const Scratch row_list(row_count_ * sizeof(void*));
+  const void** rows = row_list.data<const void*>();
+  // All blocks that lie inside x share one table.
+  const Scratch inside_table(row_count_ * columns_.size() * sizeof(uintptr_t));
+  const Scratch edge_table(row_count_ * columns_.size() * sizeof(uintptr_t));
+  bool has_inside_table = false;
+  for (int64_t line = begin; line < end; ++line) {
+    find_rows(x, line, rows);
+    const bool has_all_rows = std::find(rows, rows + row_count_, nullptr) == rows + row_count_;
+    for (int64_t first = 0; first < pixels; first += kPixels) {
+      const int64_t left = first * window_.strides[-1] - window_.pad_before[-1];
+      const bool is_inside = has_all_rows && left >= 0 && left + columns_.back() < window_.input[-1];
+      auto* table = (is_inside ? inside_table : edge_table).data<uintptr_t>();
+      block.x = is_inside ? skip_bytes(rows[0], left * pixel_bytes) : x;
+      if (!is_inside || !std::exchange(has_inside_table, true)) fill_table(block.x, rows, left, table);
+      block.sources = table;
+      block.pixels = std::min<int64_t>(kPixels, pixels - first);
+      block.divisors = divisors_.empty() ? nullptr : &divisors_[line * pixels % divisors_.size() + first];
+      block.y = skip_bytes(y, (line * pixels + first) * pixel_bytes);
+      kernel_.run(block);
     }
-    table_is_inside = is_inside;
-    block.pixels = std::min<int64_t>(kPixels, pixels - first);
-    block.divisors = divisors_.empty() ? nullptr : &divisors_[line * pixels % divisors_.size() + first];
-    block.y = skip_bytes(y, first * pixel_bytes);
-    kernel_.run(block);
+    rest.apply(y, element_bytes_, line * pixels * channels_, pixels * channels_);
   }
 }
 

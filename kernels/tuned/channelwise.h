@@ -31,7 +31,8 @@ class Channelwise {
 
  private:
   void find_rows(const void* x, int64_t line, const void** rows) const;
-  void run_line(ChannelBlock block, const void* const* rows, int64_t line, void* y) const;
+  void fill_table(const void* origin, const void* const* rows, int64_t left, uintptr_t* table) const;
+  void run_lines(ChannelBlock block, const void* x, void* y, const Epilogue& rest, int64_t begin, int64_t end) const;
 
   Window window_;
   int64_t batch_;

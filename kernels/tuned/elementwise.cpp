@@ -63,6 +63,9 @@ Elementwise::Elementwise(RowKernel kernel, Coefficients coefficients, std::span<
     strides_[i] = broadcast_strides(operands[i].shape, sizes_);
   }
   merge_axes(sizes_, strides_);
+  const auto is_whole_or_row = [&](const Shape& strides) { return strides[0] == 0 || strides == sizes_.strides(); };
+  repeats_short_rows_ =
+      sizes_.rank() == 2 && sizes_[1] <= kTile / 8 && count_ > kTile && std::ranges::all_of(strides_, is_whole_or_row);
 }
 
 void Elementwise::operator()(const void* const* operands, void* result, const Epilogue& epilogue) const {
@@ -73,6 +76,7 @@ void Elementwise::operator()(const void* const* operands, void* result, const Ep
     return epilogue.apply(result, result_bytes_, 0, count_);
   }
   parallel_for(count_, kElementsPerThread / 2, [&](int64_t begin, int64_t end) {
+    if (repeats_short_rows_) return run_with_repeated_rows(operands, result, epilogue, begin, end);
     if (sizes_.rank() > 1 && sizes_[-1] < kShortestRow) return run_gathered(operands, result, epilogue, begin, end);
     run_rows(operands, result, epilogue, begin, end);
   });
@@ -107,6 +111,32 @@ void Elementwise::run_rows(const void* const* operands, void* result, const Epil
       epilogue.apply(result, result_bytes_, unfinished, at - unfinished);
       unfinished = at;
     }
+  }
+}
+
+// As with a bias or a scale along the channels: such a row is written out many times, so that one call takes many.
+void Elementwise::run_with_repeated_rows(const void* const* operands, void* result, const Epilogue& epilogue,
+                                         int64_t begin, int64_t end) const {
+  const int64_t length = sizes_[1];
+  const int64_t span = kTile / 2 / length * length;
+  alignas(64) std::byte repeated[kMostOperands][kTile / 2 * sizeof(double)];
+  const auto is_row = [&](int i) { return operand_counts_[i] != count_ && operand_counts_[i] != 1; };
+  for (int i = 0; i < operand_count_; ++i) {
+    for (int64_t k = 0; is_row(i) && k < span; k += length)
+      std::memcpy(repeated[i] + k * element_bytes_[i], operands[i], length * element_bytes_[i]);
+  }
+  for (int64_t column = begin % length; begin < end; column = 0) {
+    const int64_t count = std::min(span - column, end - begin);
+    Stream streams[kMostOperands];
+    for (int i = 0; i < operand_count_; ++i) {
+      const bool repeats = operand_counts_[i] == 1;
+      streams[i] = {is_row(i) ? repeated[i] + column * element_bytes_[i]
+                              : skip_bytes(operands[i], repeats ? 0 : begin * element_bytes_[i]),
+                    repeats};
+    }
+    kernel_(streams, skip_bytes(result, begin * result_bytes_), count, coefficients_);
+    epilogue.apply(result, result_bytes_, begin, count);
+    begin += count;
   }
 }
 

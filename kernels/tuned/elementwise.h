@@ -124,6 +124,8 @@ class Elementwise {
 
  private:
   void run_rows(const void* const* operands, void* result, const Epilogue& epilogue, int64_t begin, int64_t end) const;
+  void run_with_repeated_rows(const void* const* operands, void* result, const Epilogue& epilogue, int64_t begin,
+                              int64_t end) const;
   void run_gathered(const void* const* operands, void* result, const Epilogue& epilogue, int64_t begin,
                     int64_t end) const;
 
@@ -136,6 +138,7 @@ class Elementwise {
   std::array<int64_t, kMostOperands> operand_counts_{};
   Shape sizes_;
   std::array<Shape, kMostOperands> strides_;
+  bool repeats_short_rows_ = false;
 };
 
 }  // namespace milrun::tuned

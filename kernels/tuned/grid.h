@@ -37,6 +37,15 @@ class Cursor {
     }
   }
 
+  // Along the last axis, the present position included.
+  int64_t left_in_line() const { return sizes_.begin()[rank_ - 1] - index_[rank_ - 1]; }
+  // At least one step, and at most `left_in_line`.
+  void advance_in_line(int64_t steps) {
+    index_[rank_ - 1] += steps - 1;
+    move(rank_ - 1, steps - 1);
+    advance();
+  }
+
  private:
   void move(int axis, int64_t steps) {
 #pragma GCC unroll 4

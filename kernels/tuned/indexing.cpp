@@ -104,6 +104,18 @@ void gather(const Indexing& indexing, const void* x, DType x_dtype, const int32_
         std::memcpy(skip_bytes(y, picked * row_bytes), skip_bytes(x, position * row_bytes), row_bytes);
       });
     };
+    constexpr int64_t kTileBytes = 4096;
+    if (x_dtype != dtype && x_bytes <= kTileBytes / 4) {  // Short rows are converted several at a time.
+      alignas(64) std::byte tile[kTileBytes];
+      for (int64_t first = begin; first < end; first += kTileBytes / x_bytes) {
+        const int64_t last = std::min(first + kTileBytes / x_bytes, end);
+        for_each_pick(indexing, indices, first, last, [&](int64_t picked, int64_t position, bool) {
+          std::memcpy(tile + (picked - first) * x_bytes, skip_bytes(x, position * x_bytes), x_bytes);
+        });
+        convert(tile, x_dtype, skip_bytes(y, first * y_bytes), dtype, (last - first) * length);
+      }
+      return;
+    }
     if (x_dtype != dtype) {
       return for_each_pick(indexing, indices, begin, end, [=](int64_t picked, int64_t position, bool) {
         convert(skip_bytes(x, position * x_bytes), x_dtype, skip_bytes(y, picked * y_bytes), dtype, length);

@@ -30,6 +30,17 @@ HWY_INLINE V polynomial(V x, const T (&coefficients)[kTerms]) {
   return sum;
 }
 
+// The same as two chains of half the length, for where the latency of one would leave the processor idle.
+template <class V, class T, size_t kTerms>
+HWY_INLINE V polynomial_in_halves(V x, const T (&coefficients)[kTerms]) {
+  const V square = hn::Mul(x, x);
+  V sums[] = {splat<V>(coefficients[0]), splat<V>(coefficients[1])};
+  _Pragma("GCC unroll 32") for (size_t i = 2; i < kTerms; ++i) {
+    sums[i % 2] = hn::MulAdd(sums[i % 2], square, splat<V>(coefficients[i]));
+  }
+  return hn::MulAdd(sums[kTerms % 2], x, sums[1 - kTerms % 2]);
+}
+
 // exp(x) = (1 + fraction) * scale[0] * scale[1]. Two powers of two reach denormals and infinity, which one cannot.
 template <class V>
 struct ExpParts {
@@ -110,23 +121,24 @@ template <class V>
 HWY_INLINE V normal_tail(V a) {
   a = at_most(a, splat<V>(kIsFp32<V> ? 15 : 40));
   const V reciprocal = hn::Div(splat<V>(1), hn::Add(a, splat<V>(4)));
-  const V smooth = polynomial(hn::NegMulAdd(reciprocal, splat<V>(8), splat<V>(1)), PolynomialsOf<V>::kNormalTail);
+  const V smooth =
+      polynomial_in_halves(hn::NegMulAdd(reciprocal, splat<V>(8), splat<V>(1)), PolynomialsOf<V>::kNormalTail);
   return hn::Mul(hn::Mul(smooth, reciprocal), exp_of_bounded(hn::Mul(hn::Mul(a, splat<V>(-0.5)), a)));
 }
 
-// The same at fp32 in half the steps. It stops at `kNearTail`, where it has fallen to 1e-9.
+// The same in fewer steps, at fp32 and with a fused multiply-add. It stops at `kNearTail`, where it has fallen to 1e-9.
 inline constexpr double kNearTail = 6;
 template <class V>
 HWY_INLINE V near_normal_tail(V a) {
-  if constexpr (kIsFp32<V>) {
+  if constexpr (kIsFp32<V> && HWY_NATIVE_FMA) {
     const hn::DFromV<V> d;
     a = at_most(a, splat<V>(kNearTail));
-    const V slope = polynomial(a, PolynomialsOf<V>::kLogOfNearTail);
+    const V slope = polynomial_in_halves(a, PolynomialsOf<V>::kLogOfNearTail);
     const V shifter = splat<V>(0x1.8p23 + 126);  // The low bits become the exponent of 2^(n - 1).
     const V shifted = hn::MulAdd(slope, a, shifter);
     const V r = hn::MulAdd(slope, a, hn::Sub(shifter, shifted));
     const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), shifted)));
-    return hn::Mul(hn::MulAdd(polynomial(r, PolynomialsOf<V>::kPowerOfTwoRest), r, splat<V>(1)), power);
+    return hn::Mul(hn::MulAdd(polynomial_in_halves(r, PolynomialsOf<V>::kPowerOfTwoRest), r, splat<V>(1)), power);
   } else {
     return normal_tail(a);
   }

@@ -10,7 +10,7 @@
 namespace milrun::tuned {
 namespace {
 
-constexpr int64_t kDeepestSlab = 512;
+constexpr int64_t kDeepestSlab = 1024;
 // A block of weights and the next one, which is being fetched, share a second-level cache of 512 KiB or more.
 constexpr int64_t kBlockBytes = 128 << 10;
 constexpr int kTileRows = ProductTile::kRows;
@@ -29,7 +29,7 @@ Product::Product(DType dtype, const Rows& rows, std::span<const Segment> terms, 
       term_bytes_(byte_size(panel_dtype_, kernel_.panel_width)),
       panel_bytes_(depth_ * term_bytes_),
       slab_depth_(round_up(ceil_div(depth_, ceil_div(depth_, kDeepestSlab)), 16)),
-      block_columns_(round_up(ceil_div(kBlockBytes, slab_depth_ * term_bytes_), 4) * kernel_.panel_width),
+      block_columns_(round_up(ceil_div(kBlockBytes, slab_depth_ * term_bytes_), 2) * kernel_.panel_width),
       row_sizes_(rows.sizes),
       row_strides_{rows.x_strides, rows.y_strides} {
   merge_axes(row_sizes_, row_strides_);
@@ -112,7 +112,11 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
     return;
   }
   // A single row uses each weight once, so it gains nothing from blocks, and reads best in long runs.
-  const int64_t step = last_row - first_row == 1 ? 4 * width : block_columns_;
+  // Weights that are packed here have the cache to themselves.
+  const int64_t step = last_row - first_row == 1 ? 4 * width
+                                                 : block_columns_ * (call.weights.is_packed ? 1
+                                                                     : getenv("M")          ? atoi(getenv("M"))
+                                                                                            : 2);
   const int64_t block_bytes = ceil_div(std::min(step, last_column - first_column), width) * panel_bytes_;
   const Scratch packed_here(call.weights.is_packed ? 0 : block_bytes);
   for (int64_t column = first_column; column < last_column; column += step) {
@@ -154,24 +158,27 @@ void Product::run_rows(const Call& call, ProductTile tile, int64_t first_row, in
   tile.y_is_cold = row_sizes_.count() * columns_ * element_bytes_ > kBlockBytes;
   tile.upcoming_step_bytes = slab_depth_ / 4 * 64;
   tile.last_upcoming = tile.upcoming + std::max<int64_t>(slab_depth_ * term_bytes_ - tile.upcoming_step_bytes, 0);
-  const bool is_regular = row_sizes_.rank() == 1;
-  tile.x_step = kTileRows * row_strides_[0][0];
-  tile.y_step = kTileRows * row_strides_[1][0];
+  const int64_t x_stride = row_strides_[0][-1];
+  const int64_t y_stride = row_strides_[1][-1];
+  tile.x_step = kTileRows * x_stride;
+  tile.y_step = kTileRows * y_stride;
   Cursor cursor(row_sizes_, row_strides_, row_sizes_.rank(), first_row);
   for (int64_t row = first_row; row < last_row; row += tile.count * tile.rows) {
     // A tile of one or two rows would wait on its own sums, so it borrows from the one before.
     const int64_t left = last_row - row;
     tile.rows =
         static_cast<int>(left == kTileRows + 1 || left == kTileRows + 2 ? 4 : std::min<int64_t>(kTileRows, left));
-    tile.count = is_regular && rest.stages.empty() ? std::max<int64_t>((left - 3) / kTileRows, 1) : 1;
+    const int64_t in_line = cursor.left_in_line();
+    tile.count = rest.stages.empty() ? std::max<int64_t>(std::min(left - 3, in_line) / kTileRows, 1) : 1;
     int64_t starts[kTileRows];
     const auto place_row = [&](int r, int64_t x_offset, int64_t y_offset) {
       starts[r] = call.y_offset + y_offset + column;
       tile.x[r] = skip_bytes(call.x, x_offset * element_bytes_);
       tile.y[r] = skip_bytes(call.y, starts[r] * element_bytes_);
     };
-    if (is_regular) {
-      for (int r = 0; r < tile.rows; ++r) place_row(r, (row + r) * row_strides_[0][0], (row + r) * row_strides_[1][0]);
+    if (in_line >= tile.rows) {
+      for (int r = 0; r < tile.rows; ++r) place_row(r, cursor[0] + r * x_stride, cursor[1] + r * y_stride);
+      cursor.advance_in_line(tile.count * tile.rows);
     } else {
       for (int r = 0; r < tile.rows; ++r, cursor.advance()) place_row(r, cursor[0], cursor[1]);
     }

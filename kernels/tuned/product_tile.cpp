@@ -24,20 +24,28 @@ HWY_INLINE void prefetch(uintptr_t address) {
 template <class T>
 HWY_NOINLINE void store_part(const ProductTile& tile, int64_t n, int64_t column, const T* sums, int64_t width) {
   const Tag<T> d;
+  const int64_t count = std::min(width, tile.columns - column);
+  if (count < kLanes<T> && tile.stages.count() == 0 && !tile.accumulates && !tile.bias_goes_by_row) {
+    const Vector<T> bias =
+        tile.bias != nullptr ? hn::LoadN(d, static_cast<const T*>(tile.bias) + column, count) : splat<Vector<T>>(-0.0);
+    for (int row = 0; row < tile.rows; ++row) {
+      T* y = static_cast<T*>(tile.y[row]) + n * tile.y_step + column;
+      store_first(d, hn::Add(hn::LoadU(d, sums + row * width), bias), y, count);
+    }
+    return;
+  }
   for (int row = 0; row < tile.rows; ++row) {
     T* y = static_cast<T*>(tile.y[row]) + n * tile.y_step;
     const T* addend = tile.accumulates ? y : static_cast<const T*>(tile.bias);
     const bool repeats = tile.bias_goes_by_row && !tile.accumulates;
-    for_each_vector<T>(
-        column, std::min(column + width, tile.columns), [&](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
-          Vector<T> sum[] = {hn::LoadU(d, sums + row * width + (i - column))};
-          if (addend != nullptr)
-            sum[0] = hn::Add(sum[0], repeats ? hn::Set(d, addend[n * tile.rows + row]) : extent.load(d, addend + i));
-          apply_inline(tile.stages, sum, [&](int) MILRUN_INLINE_LAMBDA {
-            return extent.load(d, displaced(y + i, tile.to_companion_bytes));
-          });
-          extent.store(sum[0], y + i);
-        });
+    for_each_vector<T>(column, column + count, [&](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
+      Vector<T> sum[] = {hn::LoadU(d, sums + row * width + (i - column))};
+      if (addend != nullptr)
+        sum[0] = hn::Add(sum[0], repeats ? hn::Set(d, addend[n * tile.rows + row]) : extent.load(d, addend + i));
+      apply_inline(tile.stages, sum,
+                   [&](int) MILRUN_INLINE_LAMBDA { return extent.load(d, displaced(y + i, tile.to_companion_bytes)); });
+      extent.store(sum[0], y + i);
+    });
   }
 }
 
@@ -52,29 +60,22 @@ HWY_INLINE void sum_terms(const ProductTile& tile, int64_t x_offset, int64_t pan
   const T* x[kRows];
   MILRUN_UNROLL for (int r = 0; r < kRows; ++r) x[r] = static_cast<const T*>(tile.x[r]);
   MILRUN_UNROLL for (auto& sum : sums) sum = hn::Zero(d);
-  const auto add_term = [&](int64_t k) MILRUN_INLINE_LAMBDA {
-    Vector<T> w[kVectors];
-    MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
-      w[v] = load_widened(d, weights + v / 2 * panel_stride + v % 2 * kLanes<T>);
-    }
-    MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vector<T> factor = hn::Set(d, x[r][k]);
-      MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r * kVectors + v] = hn::MulAdd(factor, w[v], sums[r * kVectors + v]);
-      }
-    }
-    weights += kPanelWidth<T>;
-  };
   for (const Segment& segment : tile.segments) {
-    int64_t k = x_offset + segment.offset;
-    const int64_t end = k + segment.length;
-    if constexpr (kRows > 2 && kVectors == 2 && HWY_TARGET != HWY_SSE2) {
-      for (; k + 4 <= end; k += 4, upcoming += 64) {
-        prefetch(upcoming);
-        MILRUN_UNROLL for (int i = 0; i < 4; ++i) add_term(k + i);
+    // Not unrolled: GCC then spills a sum, which costs 6% on Zen 3.
+    const int64_t end = x_offset + segment.offset + segment.length;
+    for (int64_t k = x_offset + segment.offset; k < end; ++k, weights += kPanelWidth<T>, upcoming += 16) {
+      if constexpr (kRows > 2 && kVectors == 2) prefetch(upcoming);
+      Vector<T> w[kVectors];
+      MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
+        w[v] = load_widened(d, weights + v / 2 * panel_stride + v % 2 * kLanes<T>);
+      }
+      MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vector<T> factor = hn::Set(d, x[r][k]);
+        MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r * kVectors + v] = hn::MulAdd(factor, w[v], sums[r * kVectors + v]);
+        }
       }
     }
-    for (; k < end; ++k) add_term(k);
   }
 }
 

@@ -55,6 +55,20 @@ struct Whole {
     return v;
   }
 };
+// Fewer lanes than `d` has, by halves: AMD's masked store takes several times as long.
+template <class D>
+HWY_INLINE void store_first(D /*d*/, hn::Vec<D> v, hn::TFromD<D>* to, size_t count) {
+  if constexpr (constexpr size_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, v);
+    if (count >= kHalf) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, v);
+    }
+    store_first(half, rest, to + (count & kHalf), count % kHalf);
+  }
+}
+
 // Its loads and stores are long, and inlining them would double the compile time.
 struct Part {
   // The other lanes are zero.
@@ -64,7 +78,7 @@ struct Part {
   }
   template <class V>
   HWY_NOINLINE void store(V v, hn::TFromV<V>* to) const {
-    hn::StoreN(v, hn::DFromV<V>(), to, count);
+    store_first(hn::DFromV<V>(), v, to, count);
   }
   // Puts `filler` in the other lanes.
   template <class V>

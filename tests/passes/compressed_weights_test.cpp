@@ -9,7 +9,7 @@ namespace milrun::testing {
 namespace {
 
 constexpr int64_t kColumns = 96;
-constexpr int64_t kDepth = 578;  // Two slabs, and blocks of an odd length too.
+constexpr int64_t kDepth = 1156;  // Two slabs, and blocks of an odd length too.
 
 class CodedLinear : public ::testing::Test {
  protected:

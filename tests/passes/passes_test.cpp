@@ -172,8 +172,9 @@ TEST(KeepChannelsLast, KeepsTheBitsOfAWideDepthwiseConvolution) {
 
 TEST(KeepChannelsLast, KeepsTheBitsOfAPointwiseConvolution) {
   Net net;  // With its channels first, this one is a product with the image on the right.
-  const ValueId x = net.input({2, 530, 7, 11});
-  net.finish({net.builder.op("conv", {{"x", x}, {"weight", net.weight({21, 530, 1, 1})}, {"bias", net.weight({21})}})});
+  const ValueId x = net.input({2, 1030, 7, 11});
+  net.finish(
+      {net.builder.op("conv", {{"x", x}, {"weight", net.weight({21, 1030, 1, 1})}, {"bias", net.weight({21})}})});
   EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "to_channels_first"));
 }
 

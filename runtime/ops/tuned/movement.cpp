@@ -8,6 +8,7 @@
 #include "kernels/tuned/indexing.h"
 #include "kernels/tuned/pad.h"
 #include "kernels/tuned/sequence.h"
+#include "kernels/tuned/threads.h"
 #include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
@@ -41,6 +42,22 @@ std::vector<ViewCopy> piece_copies(const Call& c, const Pieces& pieces, bool int
   return copies;
 }
 
+// Wide pieces are copied in the order of the result, which memory takes faster than a pass for each piece.
+Kernel join_row_by_row(const Pieces& pieces, const std::vector<Slot>& values, int64_t element_bytes) {
+  const int64_t total = std::reduce(pieces.widths.begin(), pieces.widths.end());
+  return [=](const Operands& io) {
+    tuned::parallel_for(pieces.rows, tuned::grain_of(total), [&](int64_t begin, int64_t end) {
+      auto* y = io.out<std::byte>() + begin * total * element_bytes;
+      for (int64_t row = begin; row < end; ++row) {
+        for (size_t i = 0; i < values.size(); ++i) {
+          const int64_t size_bytes = pieces.widths[i] * element_bytes;
+          y = std::copy_n(io.in<std::byte>(values[i]) + row * size_bytes, size_bytes, y);
+        }
+      }
+    });
+  };
+}
+
 // Throws the reference's message, if the op wants its indices validated.
 void validate(const Indexing& indexing, const Shape& shape, const int32_t* indices) {
   if (!indexing.validates || tuned::all_in_range(indexing, indices)) return;
@@ -70,6 +87,8 @@ Kernel tuned_slice_update(Call& c) {
 Kernel tuned_join(Call& c, const Pieces& pieces) {
   std::vector<Slot> values;
   for (int nth = 0; nth < std::ssize(pieces.widths); ++nth) values.push_back(c.bind("values", nth));
+  if (pieces.rows > 1 && std::ranges::min(pieces.widths) >= 256)
+    return join_row_by_row(pieces, values, element_bytes(c));
   return [values, copies = piece_copies(c, pieces, /*into_whole=*/true)](const Operands& io) {
     for (size_t i = 0; i < copies.size(); ++i) copies[i](io.in(values[i]), io.out());
   };
