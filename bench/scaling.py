@@ -5,6 +5,7 @@ Run networks.py first: memory is measured on the networks that it converts.
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +22,9 @@ MEGABYTE = 1e6
 
 def peak_megabytes(*words: object) -> float:
     command = ["/usr/bin/time", "--format=%M", BUILD / "milrun", *words]
-    done = subprocess.run([str(word) for word in command], check=True, capture_output=True, text=True)
+    done = subprocess.run([str(word) for word in command], check=False, capture_output=True, text=True)
+    if done.returncode not in (0, 1):  # Random weights may well fail at fp16, which makes for a fuller verdict.
+        sys.exit(done.stderr)
     return int(done.stderr.split()[-1]) * 1024 / MEGABYTE
 
 

@@ -34,6 +34,7 @@ int report_error(std::string_view message) {
 
 int run(int argc, const char* const* argv) {
   CLI::App app("Runs Core ML programs on any CPU, and checks them against their PyTorch source.", "milrun");
+  app.footer("The Python package adds `milrun sweep`, which hunts for bugs in coremltools.");
   app.set_version_flag("--version", MILRUN_VERSION);
   app.require_subcommand(0, 1);
   std::vector<std::pair<CLI::App*, Action>> actions;
@@ -41,6 +42,9 @@ int run(int argc, const char* const* argv) {
     CLI::App* flags = app.add_subcommand(command.name, command.help);
     actions.emplace_back(flags, command.add(*flags));
   }
+  if (argc > 1 && std::string_view(argv[1]) == "sweep")
+    return report_error(
+        "sweep is part of the Python package. In a checkout: PYTHONPATH=build/python .env/bin/python -m milrun sweep");
   try {
     app.parse(argc, argv);
     for (const auto& [flags, action] : actions) {

@@ -56,8 +56,20 @@ void Subject::announce(std::string_view purpose) const {
   if (options_.progress) options_.progress(purpose);
 }
 
+// A verdict must fit in memory beside its source, so large weights are packed for one precision at a time.
+void Subject::make_room_for(Precision precision) {
+  constexpr size_t kMostKeptBytes = 16 << 20;
+  for (size_t slot = 0; slot < sessions_.size(); ++slot) {
+    if (slot == static_cast<size_t>(precision) || !sessions_[slot]) continue;
+    if (plans_[slot]->shared_bytes() + sessions_[slot]->buffer_bytes() <= kMostKeptBytes) continue;
+    sessions_[slot].reset();
+    plans_[slot]->forget_shared();
+  }
+}
+
 Steps Subject::run(std::string_view purpose, Precision precision, const Steps& inputs, const Watchers& watchers) {
   announce(purpose);
+  make_room_for(precision);
   if (has_ops(Nature::kRandom)) sessions_[static_cast<size_t>(precision)].reset();  // Rewinds the generators.
   InOrder observer(watchers);
   State state;

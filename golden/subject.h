@@ -41,6 +41,7 @@ class Subject {
 
  private:
   Session& session(Precision precision);
+  void make_room_for(Precision precision);
 
   std::shared_ptr<const Program> program_;
   ParityOptions options_;

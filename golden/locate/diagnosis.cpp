@@ -167,7 +167,12 @@ class Diagnosis {
 
   void explain_divergence() {
     const std::optional<Divergence> divergence = find_divergence(trace_, *source_);
-    if (!divergence) return;
+    if (!divergence) {
+      const auto is_input = [&](int node) { return trace_[node].op == nullptr; };
+      if (std::ranges::any_of(trace_.wrong_outputs(), is_input))
+        hint("the program has no op for it: the output is an input, unchanged");
+      return;
+    }
     const std::vector<int>& nodes = divergence->program_nodes;
     const std::optional<Repair> repair = find_repair(trace_, *source_, *divergence);
     if (repair) hint(repair->explanation);

@@ -37,7 +37,10 @@ class Search {
                          [&](int node) { return program[node].op != nullptr && source.twin_of(node) < 0; })),
         theirs_(reach_back(source, source.wrong_outputs(), [&](int node) {
           return source[node].op && !source[node].is_static && source[node].twins.empty();
-        })) {}
+        })) {
+    // A wrong output may be an input, handed on as it is.
+    std::erase_if(ours_, [&](int node) { return program[node].op == nullptr; });
+  }
 
   std::optional<Divergence> find() {
     const std::vector<int> early(theirs_.begin(), theirs_.begin() + std::min(theirs_.size(), kMostSourceValues));

@@ -8,6 +8,10 @@ from milrun import _native
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["sweep"]:
+        from milrun.sweep import _command
+
+        return _command.main(sys.argv[2:])
     # As in the native program: Ctrl-C, or a reader that closes the pipe, ends the process at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -16,6 +16,7 @@ version: str
 class State: ...
 
 class Report:
+    def add_hint(self, hint: str, /) -> None: ...
     def render(self, model: str, source: str, /) -> tuple[str, str, str, list[dict[str, np.ndarray]]]:
         """The JSON, the text, the page and the inputs that were judged."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from milrun import _native
@@ -27,6 +27,7 @@ class _Options(TypedDict, total=False):
     budget: float | None
     atol: float | None
     rtol: float | None
+    blame: bool | Callable[[], Any]
 
 
 def parity(
@@ -42,6 +43,7 @@ def parity(
     budget: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
+    blame: bool | Callable[[], Any] = False,
 ) -> Report:
     """Says whether `model` computes what `source` does and, if not, why and where.
 
@@ -52,25 +54,42 @@ def parity(
 
     `budget` is the error allowed, as a share of an output's largest magnitude. `atol` and `rtol` replace the automatic
     verdict with a fixed tolerance. Whatever keeps the model from being judged gives the verdict `error`.
+
+    `blame` converts a failing model again, several times, to find the stage of coremltools that breaks it. Give a
+    function that repeats the conversion and returns the `MLModel`, or `True` if it was a plain one from torch.
     """
-    try:
-        for name, value in (("budget", budget), ("atol", atol), ("rtol", rtol)):
-            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
-                raise Error(f"{name} must be a number of 0 or more, not {value!r}")
-        loaded = load(model, function=function, precision=precision, kernels=kernels, threads=threads, seed=seed)
-        steps = _steps(inputs)
-        named = [named_inputs(_by_name(step, loaded)) for step in steps]
-        example = _as_arguments(steps[0], loaded) if steps else None
-        judged = loaded._native.parity(
-            None if source is None else open_source(source, example),
-            named,
-            budget,
-            None if atol is None and rtol is None else (atol or 0, rtol or 0),
-            _modules_by_value(model, function),
-        )
-    except Error as error:
-        judged = _native.error_report(_printable(str(error)))
-    return Report(judged, _name_of(model), "" if source is None else _name_of(source))
+
+    def judge(model: ModelLike, inputs: Any) -> _native.Report:
+        try:
+            for name, value in (("budget", budget), ("atol", atol), ("rtol", rtol)):
+                if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+                    raise Error(f"{name} must be a number of 0 or more, not {value!r}")
+            loaded = load(model, function=function, precision=precision, kernels=kernels, threads=threads, seed=seed)
+            steps = _steps(inputs)
+            named = [named_inputs(_by_name(step, loaded)) for step in steps]
+            example = _as_arguments(steps[0], loaded) if steps else None
+            return loaded._native.parity(
+                None if source is None else open_source(source, example),
+                named,
+                budget,
+                None if atol is None and rtol is None else (atol or 0, rtol or 0),
+                _modules_by_value(model, function),
+            )
+        except Error as error:
+            return _native.error_report(_printable(str(error)))
+
+    names = _name_of(model), "" if source is None else _name_of(source)
+    judged = judge(model, inputs)
+    report = Report(judged, *names)
+    if not blame or report.verdict != "fail":
+        return report
+    from milrun import _blame
+
+    steps = report.inputs if inputs is None else inputs
+    convert = blame if callable(blame) else _blame.plain_conversion(model, source, _steps(steps)[0])
+    found = _blame.find(convert, lambda converted: Report(judge(converted, steps), *names), report)
+    judged.add_hint(_printable(found.explanation))
+    return Report(judged, *names, found.stage, found.pipeline)
 
 
 def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **options: Unpack[_Options]) -> Report:

@@ -18,6 +18,9 @@ PREDICTIONS = "milrun_predictions"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--milrun", action="store_true", help="run the predictions of coremltools' models on milrun")
+    parser.addoption(
+        "--milrun-sweep", default="", metavar="FLAGS", help="those of `milrun sweep`, for --pyargs milrun.sweep"
+    )
 
 
 # A conftest.py may make models, so this comes before any is read. `addopts` and xdist's workers may set the option too

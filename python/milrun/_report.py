@@ -39,12 +39,21 @@ class Report:
     inputs: list[dict[str, np.ndarray]]
     """The inputs that failed, or the first that passed, by step. Give them to `parity` to repeat it."""
 
-    def __init__(self, native: _native.Report, model: str, source: str) -> None:
-        self._json, self._text, self._page, self.inputs = native.render(model, source)
-        vars(self).update(json.loads(self._json))
+    stage: str | None
+    """With `blame`: `frontend`, or the first of the converter's passes that breaks the model."""
+    pass_pipeline: Any
+    """With `blame`: a `ct.PassPipeline` without that pass, if a conversion with it passes. Otherwise `None`."""
+
+    def __init__(
+        self, native: _native.Report, model: str, source: str, stage: str | None = None, pass_pipeline: Any = None
+    ) -> None:
+        native_json, self._text, self._page, self.inputs = native.render(model, source)
+        fields = {**json.loads(native_json), "stage": stage}
+        self._json = json.dumps(fields, indent=1) + "\n"
+        vars(self).update(fields, pass_pipeline=pass_pipeline)
 
     def to_json(self) -> str:
-        """What `milrun parity --json` writes."""
+        """What `milrun parity --json` writes, and `stage`."""
         return self._json
 
     def to_html(self) -> str:

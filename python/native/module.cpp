@@ -159,7 +159,9 @@ void bind(nb::module_& module) {
   module.def("error_report", golden::error_report);
   module.def("run_command_line", run_command_line);
   nb::class_<SharedState>(module, "State").def(nb::init<>());
-  nb::class_<golden::Report>(module, "Report").def("render", render);
+  nb::class_<golden::Report>(module, "Report")
+      .def("render", render)
+      .def("add_hint", [](golden::Report& report, const std::string& hint) { report.hints.push_back(hint); });
   nb::class_<Loaded>(module, "Model")
       .def("interface", interface)
       .def("predict", predict, "inputs"_a, "state"_a.none(), "intermediates"_a.none())

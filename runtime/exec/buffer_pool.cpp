@@ -28,7 +28,7 @@ void BufferPool::make_room(size_t wanted_bytes) {
   constexpr size_t kMostTracked = 256;
   if (buffers_.size() == kMostTracked) buffers_.erase(buffers_.begin());
   // With this much to spare, a network at batch 1 keeps every buffer, and its warm runs ask for none.
-  constexpr size_t kSpareBytes = 14 << 20;
+  constexpr size_t kSpareBytes = 8 << 20;
   while (size_bytes() + wanted_bytes > peak_live_bytes_ + peak_live_bytes_ / 6 + kSpareBytes) {
     const auto idle = std::ranges::find_if(buffers_, &Buffer::is_idle);
     if (idle == buffers_.end()) return;

@@ -115,6 +115,11 @@ Tensor Plan::shared(const Operation& op, std::string_view key, const std::functi
   return entry;
 }
 
+void Plan::forget_shared() const {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->entries.clear();
+}
+
 size_t Plan::shared_bytes() const {
   const std::scoped_lock lock(shared_->mutex);
   size_t total = 0;

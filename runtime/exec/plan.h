@@ -64,6 +64,8 @@ class Plan {
   Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) const;
   // The size of all that, which is the weights as packed or converted so far.
   size_t shared_bytes() const;
+  // Lets go of it. What a session still needs, that session keeps.
+  void forget_shared() const;
 
  private:
   void fold_weights();

@@ -93,6 +93,12 @@ def test_a_source_that_refuses_all_drawn_inputs_gets_its_own_examples(capture):
     assert_array_equal(report.inputs[0]["x"], np.eye(6).flatten())
 
 
+def test_a_wrong_output_that_is_an_input_has_no_culprit():
+    report = milrun.parity(from_mil(lambda x: x, (4, 6)), lambda x: x * torch.zeros(()), X)
+    assert (report.kind, report.culprit) == ("logic", None)
+    assert "the output is an input" in report.hints[0]
+
+
 def test_the_report_is_the_json_and_shows_itself(wrong):
     with pytest.raises(AssertionError, match="logic") as raised:
         milrun.assert_parity(wrong[0], wrong[1]["module"])

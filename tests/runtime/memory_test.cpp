@@ -48,7 +48,7 @@ TEST(Memory, ThePoolHoldsLittleMoreThanWhatWasAliveAtOnce) {
   std::shared_ptr<std::byte> previous;
   for (int64_t size = 64; size > 0; size -= 3) {
     previous = pool.take_bytes(size * kMegabyte);
-    EXPECT_LE(pool.size_bytes(), (64 + 61) * kMegabyte * 6 / 5 + 14 * kMegabyte);
+    EXPECT_LE(pool.size_bytes(), (64 + 61) * kMegabyte * 6 / 5 + 8 * kMegabyte);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/tuned/channelwise.h"
 #include "kernels/tuned/conv.h"
+#include "kernels/tuned/convert.h"
 #include "kernels/tuned/plane_conv.h"
 #include "kernels/tuned/pointwise_conv.h"
 #include "kernels/tuned/reduce.h"
@@ -35,12 +36,16 @@ Kernel channelwise(Call& c, Kind kind, const Window& window, const Fusion& fusio
   };
 }
 
-// For the kernels that keep the channels first, and read the weight as it is stored.
+// For the kernels that keep the channels first. The weight is small beside the image, so no wide copy of it is kept.
 template <class Convolution>
 Kernel unpacked_convolution(Call& c, const Convolution& conv, const Fusion& fusion) {
-  const std::array slots{c.bind("x"), c.bind("weight"), c.bind("bias")};
-  return [conv, slots, finish = Finish(c, fusion)](const Operands& io) {
-    conv(io.in(slots[0]), io.in(slots[1]), io.in(slots[2]), io.out(), finish(io));
+  const WeightSlot weight(c, "weight");
+  const DType dtype = c.result_working_dtype();
+  const int64_t count = weight.dtype() == dtype ? 0 : c.shape("weight").count();
+  c.reserve_scratch(byte_size(dtype, count));
+  return [=, x = c.bind("x"), bias = c.bind("bias"), finish = Finish(c, fusion)](const Operands& io) {
+    if (count > 0) tuned::convert(weight.stored(io), weight.dtype(), io.scratch(), dtype, count);
+    conv(io.in(x), count > 0 ? io.scratch() : weight.stored(io), io.in(bias), io.out(), finish(io));
   };
 }
 

@@ -1,0 +1,197 @@
+"""Finds the stage of coremltools that breaks a model, by converting it with ever fewer passes."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import coremltools as ct
+import numpy as np
+from coremltools.converters.mil import converter
+from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipelineManager
+
+from milrun._arrays import is_instance, is_torch_tensor
+from milrun._errors import Error
+from milrun._model import is_mlmodel, load
+from milrun._report import Report
+from milrun._source import refusal
+
+FRONTEND = "frontend"
+
+# No package can be written without these, so they always run, and count as part of the frontend.
+_ESSENTIAL = (
+    "common::dead_code_elimination",
+    "common::dedup_op_and_var_names",
+    "common::lower_complex_dialect_ops",
+    "common::sanitize_input_output_names",
+    "common::update_output_dtypes",
+    "mil_backend::adjust_io_to_supported_types",
+    "mil_backend::insert_image_preprocessing_ops",
+    "mil_backend::sanitize_name_strings",
+    "nn_backend::handle_unused_inputs",
+    "tensorflow::backfill_make_list_elem_type",
+    "tensorflow::expand_tf_lstm",
+    "tensorflow::tf_lstm_to_core_lstm",
+    "torch::torch_tensor_assign_to_core",
+    "torch::torch_upsample_to_core_upsample",
+)
+
+
+@dataclass(frozen=True)
+class Blame:
+    stage: str | None
+    explanation: str
+    pipeline: Any = None
+
+
+class _Conversions:
+    """Repeats a conversion, and chooses among the passes of its three pipelines: frontend, main and backend."""
+
+    def __init__(self, convert: Callable[[], Any], judge: Callable[[Any], Report]) -> None:
+        self._convert, self._judge = convert, judge
+        self.passes: list[str] = []
+        """Those that may be left out, in order, as of the last conversion."""
+        self.main_pipeline: Any = None
+        self.failure = ""
+
+    def judge_with(self, keeps: Callable[[int, str], bool]) -> Report | None:
+        """None if the conversion raises."""
+        apply_pipeline = PassPipelineManager.apply_pipeline
+        passes: list[str] = []
+
+        def apply_some(program: Any, pipeline: Any) -> None:
+            if not pipeline.pipeline_name.startswith(("frontend_", "backend_")):
+                self.main_pipeline = pipeline
+            kept = []
+            for name in pipeline.passes:
+                if name in _ESSENTIAL or keeps(len(passes), name):
+                    kept.append(name)
+                if name not in _ESSENTIAL:
+                    passes.append(name)
+            apply_pipeline(program, _with_passes(pipeline, kept))
+
+        try:
+            with mock.patch.object(PassPipelineManager, "apply_pipeline", apply_some):
+                converted = self._convert()
+        except Exception as error:
+            converter._reset_conversion_state()
+            self.failure = str(refusal(error))
+            return None
+        self.passes = passes
+        return self._judge(converted)
+
+
+def _with_passes(pipeline: Any, passes: list[str]) -> Any:
+    chosen = ct.PassPipeline(passes, pipeline.pipeline_name)
+    chosen.set_options_by_another_pipeline(pipeline)
+    return chosen
+
+
+def _error_of(report: Report) -> float:
+    return max((float(output["error"] or 0) for output in report.outputs if not output["ok"]), default=math.inf)
+
+
+def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Report) -> Blame:
+    conversions = _Conversions(convert, judge)
+
+    def is_broken_after(count: int) -> bool | None:
+        report = conversions.judge_with(lambda position, _: position < count)
+        if report is None or report.verdict == "error":
+            return None
+        # Before the cast to fp16 the noise is far lower, so a small fault may show that is not the one at hand.
+        return report.kind == failure.kind and _error_of(report) >= min(_error_of(failure), 1) / 100
+
+    at_start = is_broken_after(0)
+    if at_start:
+        return Blame(FRONTEND, "it is wrong straight from the converter's frontend, so no pass pipeline avoids it")
+    if not is_broken_after(2**31):
+        cause = conversions.failure or "that gives a model without this fault"
+        return Blame(None, f"no stage is blamed. Converting again: {cause}. Give `blame` a function that repeats it")
+
+    passes = conversions.passes
+    right, wrong = 0 if at_start is False else -1, len(passes)
+    undecided = list(range(1, wrong))
+    while undecided:
+        count = undecided.pop(len(undecided) // 2)
+        is_broken = is_broken_after(count)
+        if is_broken is not None:
+            right, wrong = (right, count) if is_broken else (count, wrong)
+            undecided = [each for each in undecided if right < each < wrong]
+    if right < 0:
+        return Blame(FRONTEND, f"it is wrong as soon as it can be run, which is after {passes[wrong - 1]}")
+    return _avoid(passes[wrong - 1], conversions)
+
+
+def _avoid(culprit: str, conversions: _Conversions) -> Blame:
+    found = f"the converter's pass {culprit} is the first to break it"
+    without = conversions.judge_with(lambda _, name: name != culprit)
+    if not without:
+        return Blame(culprit, f"{found}, but leaving that out does not cure it")
+    main = conversions.main_pipeline
+    # coremltools drops a pass from its other two pipelines only if the default one has it.
+    if culprit not in [*main.passes, *ct.PassPipeline.DEFAULT.passes]:
+        return Blame(culprit, f"{found}. Leaving that out cures it, but no PassPipeline can")
+    advice = f"pipeline.remove_passes({[culprit]!r}), and convert with pass_pipeline=pipeline"
+    pipeline = _with_passes(main, [name for name in main.passes if name != culprit])
+    return Blame(culprit, f"{found}. A conversion without it passes: use\n{advice}", pipeline)
+
+
+def plain_conversion(model: Any, source: Any, step: Any) -> Callable[[], Any]:
+    """`ct.convert` with the model's own inputs, target and precision, and otherwise the defaults."""
+
+    def convert() -> Any:
+        spec = model.get_spec() if is_mlmodel(model) else ct.utils.load_spec(os.fspath(model))
+        if any(not each.type.HasField("multiArrayType") for each in spec.description.input) or spec.description.state:
+            raise Error("the model takes more than arrays")
+        (block,) = spec.mlProgram.functions["main"].block_specializations.values()
+        fp16 = ct.proto.MIL_pb2.FLOAT16
+        is_fp16 = any(each.type.tensorType.dataType == fp16 for op in block.operations for each in op.outputs)
+        names = [each.name for each in spec.description.input]
+        program = _captured(source, [step[name] for name in names] if isinstance(step, Mapping) else step)
+        return ct.convert(
+            program,
+            inputs=None if is_instance(program, "torch.export", "ExportedProgram") else _input_types(model, spec),
+            minimum_deployment_target=ct.target(spec.specificationVersion),
+            compute_precision=ct.precision.FLOAT16 if is_fp16 else ct.precision.FLOAT32,
+            skip_model_load=True,
+        )
+
+    return convert
+
+
+def _input_types(model: Any, spec: Any) -> list[Any]:
+    types = []
+    for feature, described in zip(load(model).inputs, spec.description.input, strict=True):
+        array = described.type.multiArrayType
+        shape = list(array.shape)
+        for axis, sizes in enumerate(array.shapeRange.sizeRanges):
+            if sizes.lowerBound != sizes.upperBound:
+                shape[axis] = ct.RangeDim(sizes.lowerBound, sizes.upperBound, shape[axis])
+        listed = [list(each.shape) for each in array.enumeratedShapes.shapes]
+        dtype = np.dtype(feature.dtype.replace("fp", "float")).type
+        types.append(ct.TensorType(feature.name, ct.EnumeratedShapes(listed, shape) if listed else shape, dtype))
+    return types
+
+
+def _captured(source: Any, arguments: Any) -> Any:
+    """A fresh form of the source for the converter, which edits what it is given."""
+    import torch
+
+    if isinstance(source, str | os.PathLike):
+        source = (torch.export.load if os.fspath(source).endswith(".pt2") else torch.jit.load)(source)
+    if is_instance(source, "torch.export", "ExportedProgram"):
+        return source.run_decompositions({})
+    if not isinstance(source, torch.nn.Module):
+        raise Error("the source is no torch model")
+    source = copy.deepcopy(source).eval()
+    if isinstance(source, torch.jit.ScriptModule):
+        return source
+    given = arguments if isinstance(arguments, list | tuple) else [arguments]
+    tensors = [each.clone() if is_torch_tensor(each) else torch.tensor(np.asarray(each)) for each in given]
+    example = tuple(each.float() if each.is_floating_point() else each for each in tensors)
+    return torch.jit.trace(source, example, strict=False, check_trace=False)
