@@ -13,7 +13,7 @@ from milrun.sweep._results import PASS, Unit
 
 FORMAT = 1
 # With these the same, a sweep makes the same calls.
-_DRAW = ("seed", "calls", "torch", "milrun")
+_DRAW = ("seed", "torch", "milrun")
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Baseline:
     findings: dict[str, list[str]] = field(default_factory=dict)
     """The wrong calls by key."""
     passed: dict[str, str] = field(default_factory=dict)
-    """For each unit, a `+` for each call that passed and a `-` for any other."""
+    """For each unit, a `+` for each draw that passed and a `-` for any other."""
 
     @staticmethod
     def read(path: Path) -> Baseline:
@@ -42,14 +42,14 @@ class Baseline:
 
     def is_new(self, finding: Finding, settings: dict[str, Any]) -> bool:
         """A known cause is new again if it takes in a call that used to pass, since it may hide a second one."""
-        places = (call.rpartition("#") for call in finding.calls)
-        has_spread = any(self.passed.get(unit, "")[int(position) :].startswith("+") for unit, _, position in places)
-        return finding.key not in self.findings or (has_spread and self._has_draw(settings))
+        places = (call.rpartition("#") for calls in finding.calls.values() for call in calls)
+        has_spread = any(self.passed.get(unit, "")[int(draw) :].startswith("+") for unit, _, draw in places)
+        return not finding.calls.keys() <= self.findings.keys() or (has_spread and self._has_draw(settings))
 
     def gone(self, findings: list[Finding], units: list[Unit]) -> list[str]:
         """The known keys that did not come up, though every unit that had shown them was run to its end."""
         finished = {unit.name for unit in units if unit.is_finished}
-        missing = self.findings.keys() - {finding.key for finding in findings}
+        missing = self.findings.keys() - {key for finding in findings for key in finding.calls}
         return sorted(key for key in missing if {call.rpartition("#")[0] for call in self.findings[key]} <= finished)
 
     def updated_text(self, findings: list[Finding], units: list[Unit], settings: dict[str, Any]) -> str:
@@ -59,11 +59,12 @@ class Baseline:
             key: {call for call in calls if call.rpartition("#")[0] not in finished}
             for key, calls in self.findings.items()
         }
-        for finding in findings:
-            known.setdefault(finding.key, set()).update(finding.calls)
+        for key, calls in (item for finding in findings for item in finding.calls.items()):
+            known.setdefault(key, set()).update(calls)
         passed = dict(self.passed) if self._has_draw(settings) else {}
         for unit in (unit for unit in units if unit.is_finished or unit.name not in passed):
-            passed[unit.name] = "".join("+" if result.outcome == PASS else "-" for result in unit.results)
+            draws = {result.draw for result in unit.results if result.outcome == PASS}
+            passed[unit.name] = "".join("+" if draw in draws else "-" for draw in range(max(draws, default=0) + 1))
         fields = {
             "format": FORMAT,
             "draw": {name: settings[name] for name in _DRAW},

@@ -105,7 +105,7 @@ class Call:
         if self.layer:
             members += ["torch.manual_seed(0)", *self.layer.splitlines()]
         names = {name: name if name in inputs else f"self.{name}" for name in self.operands}
-        body = [Template(line).substitute(names) for line in self.lines]
+        body = [part for line in self.lines for part in Template(line).substitute(names).split("; ")]
         if self.has_only_constants:
             body[-1] += ", spare + 1"
         methods = [("__init__(self)", ["super().__init__()", *members])] if members else []

@@ -19,6 +19,7 @@ import torch
 
 from milrun._errors import ParityError
 from milrun._parity import parity
+from milrun.sweep import _graphs
 from milrun.sweep._call import Call
 from milrun.sweep._judge import outputs_of
 from milrun.sweep._plan import operator_of
@@ -36,8 +37,8 @@ class Finding:
     kind: str
     operators: list[str]
     condition: str
-    calls: list[str]
-    """Each as `unit#position`."""
+    calls: dict[str, list[str]]
+    """Each as `unit#draw`, by its own key."""
     examples: list[Result]
     """The shortest first."""
     doubt: str | None = None
@@ -77,31 +78,47 @@ def _condition(wrong: list[Result], passed: list[Result]) -> str:
     return ", ".join(chosen + ["some calls"] * bool(left)) or "every call"
 
 
+def _same_causes(wrong: dict[str, list[tuple[str, Result]]]) -> Iterable[list[str]]:
+    """Within a composite op or a module, one fault may be located at several ops. Those keys are joined."""
+    joined: defaultdict[Any, list[str]] = defaultdict(list)
+    for key, members in sorted(wrong.items(), key=lambda item: (-len(item[1]), item[0])):
+        operators = frozenset(operator_of(unit) for unit, _ in members)
+        is_graph = _graphs.NAME in operators
+        joined[key if is_graph else (operators, key.partition(" ")[2])].append(key)
+    return sorted(joined.values())
+
+
 def group(units: Iterable[Unit]) -> list[Finding]:
-    wrong: defaultdict[str, list[tuple[str, int, Result]]] = defaultdict(list)
+    wrong: defaultdict[str, list[tuple[str, Result]]] = defaultdict(list)
     passed: defaultdict[str, list[Result]] = defaultdict(list)
     for unit in units:
         passed[operator_of(unit.name)] += [result for result in unit.results if result.outcome == PASS]
-        for position, result in enumerate(unit.results):
+        for result in unit.results:
             if result.fault:
-                wrong[result.fault["key"]].append((unit.name, position, result))
+                wrong[result.fault["key"]].append((unit.name, result))
     findings = []
-    for key, members in sorted(wrong.items()):
-        unit_name, _, first = min(members, key=lambda member: len(_call_of(member[2]).script()))
-        alike = [result for name, _, result in members if operator_of(name) == operator_of(unit_name)]
-        assert first.fault is not None
+    for keys in _same_causes(wrong):
+        members = sorted(wrong[keys[0]], key=lambda member: _plainness(member[0], member[1], keys[0]))
+        operator, first = operator_of(members[0][0]), members[0][1]
+        alike = [result for unit, result in members if operator_of(unit) == operator]
         findings.append(
             Finding(
-                key,
-                first.fault["stage"],
+                keys[0],
+                (first.fault or {})["stage"],
                 str(first.kind),
-                sorted({operator_of(name) for name, _, _ in members}),
-                _condition(alike, passed[operator_of(unit_name)]),
-                sorted(f"{name}#{position}" for name, position, _ in members),
-                sorted(alike, key=lambda result: len(_call_of(result).script()))[:MOST_TRIED],
+                sorted({operator_of(unit) for unit, _ in members}),
+                _condition(alike, passed[operator]),
+                {key: sorted(f"{unit}#{result.draw}" for unit, result in wrong[key]) for key in keys},
+                alike[:MOST_TRIED],
             )
         )
     return findings
+
+
+def _plainness(unit: str, result: Result, key: str) -> tuple[bool, bool, int]:
+    """Orders examples: those of the very op at fault first, then those with an input, then the shortest."""
+    call = _call_of(result)
+    return key.split()[0] not in unit.split("."), call.has_only_constants, len(call.script())
 
 
 def _kernel_doubt(folder: Path, native: Path | None, scope: dict[str, Any], kind: str) -> str | None:
@@ -109,7 +126,13 @@ def _kernel_doubt(folder: Path, native: Path | None, scope: dict[str, Any], kind
         report = parity(scope["mlmodel"], scope["model"], scope["inputs"], kernels="reference", threads=1)
         return None if report.kind == kind else f"with the reference kernels: {report.summary}"
     for precision in ("declared", "fp64"):
-        files = [folder / "model.mlpackage", "--inputs", folder / "inputs.npz", "--json", folder.parent / "ops.json"]
+        files: list[Path | str] = [
+            folder / "model.mlpackage",
+            "--inputs",
+            folder / "inputs.npz",
+            "--json",
+            folder.parent / "ops.json",
+        ]
         subprocess.run([native, "parity", *files, "--ops", "--precision", precision], check=False)
         checked = json.loads((folder.parent / "ops.json").read_text())
         # A program that is all constants has no kernel to check, and one that gets stuck is refused by a shape rule.
@@ -131,15 +154,16 @@ def _write_case(finding: Finding, result: Result, folder: Path, native: Path | N
         return f"its script says: {report.summary}"
 
     scope["mlmodel"].save(str(folder / "model.mlpackage"))
-    np.savez(folder / "inputs.npz", **report.inputs[0])
-    exec(call.definition() + call.capture(), fresh := {"torch": torch})  # The converter has edited the script's own.
+    inputs: dict[str, Any] = report.inputs[0]
+    np.savez(folder / "inputs.npz", **inputs)
+    fresh: dict[str, Any] = {"torch": torch}
+    exec(call.definition() + call.capture(), fresh)  # The converter has edited the script's own.
     if call.frontend == "trace":
-        fresh["program"].save(folder / "model.pt")  # type: ignore[attr-defined]
+        fresh["program"].save(folder / "model.pt")
     else:
         torch.export.save(fresh["program"], folder / "model.pt2")
     given = [
-        torch.from_numpy(array).to(each.dtype)
-        for array, each in zip(report.inputs[0].values(), scope["inputs"], strict=True)
+        torch.from_numpy(array).to(each.dtype) for array, each in zip(inputs.values(), scope["inputs"], strict=True)
     ]
     expected = [each.resolve_conj().resolve_neg().numpy() for each in outputs_of(scope["model"], given)]
     names = [each.name for each in scope["mlmodel"].get_spec().description.output]

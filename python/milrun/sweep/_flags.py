@@ -44,7 +44,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     flag("--only", type=lambda text: text.split(","), action="extend", default=[], metavar="OP,...",
          help="names of OpInfo or ModuleInfo, such as div, nn.functional.gelu or nn.LSTM; or graphs")  # fmt: skip
     flag("--seed", type=_at_least(0, int), default=0)
-    flag("--calls", type=_at_least(1, int), default=40, metavar="N", help="the most for one operator (default: 40)")
+    flag("--calls", type=_at_least(1, int), default=48, metavar="N", help="the most for one operator (default: 48)")
     flag("--seconds", type=_at_least(0, float), default=math.inf, help="start no call after this long")
     flag(
         "--jobs", type=_at_least(1, int), default=len(os.sched_getaffinity(0)), metavar="N", help="default: every core"

@@ -32,20 +32,19 @@ class _Graph:
     def shape(self) -> list[int]:
         return list(self.values[self.x].shape)
 
+    @property
+    def new(self) -> str:
+        return f"t{len(self.lines)}"
+
     def add(self, step: Callable[[_Graph], str]) -> None:
         for _ in range(4):
             try:
                 expression = step(self)
-                value = evaluate(expression, {**self.values, **self.constants})
+                value = _result_of(f"{self.new} = {expression}", {**self.values, **self.constants})
             except Exception:
                 continue
-            if (
-                0 < value.numel() <= 600
-                and 0 < value.dim() <= 5
-                and value.isfinite().all()
-                and value.abs().max() < 1000
-            ):
-                self.x = f"t{len(self.lines)}"
+            if 0 < value.numel() <= 600 and 0 < value.dim() <= 5 and value.float().abs().max() < 1000:
+                self.x = self.new
                 self.values[self.x] = value
                 self.lines.append(f"{self.x} = {expression}")
                 return
@@ -178,6 +177,58 @@ class _Graph:
             f"torch.where({self.constant(*self.shape[-1:])} > 0, {first}, {fill}).clamp(min=-9)",
         ])  # fmt: skip
 
+    def write(self) -> str:
+        """A copy, and then a statement that changes it in place."""
+        t, axis = self.new, self.axis() % len(self.shape)
+        parts = ["0", "-1", "1:", "::2", ":-1", "[0, -1]", "torch.tensor([1, 0])", "None", "..., 0", "1:, [0]"]
+        part = f"{t}[{':, ' * axis}{self.pick(parts)}]"
+        view = self.pick([part, part, f"{t}.view(-1)", f"{t}.transpose(0, -1)", f"{t}.chunk(2, {axis})[0]", t])
+        value = self.pick([self.operand(), "2", "0.5", f"{self.x}.amax()"])
+        return f"{self.x}.clone(); " + self.pick([
+            f"{part} = {value}", f"{part} {self.pick('+-*')}= {value}", f"{t}[{self.x} > 0] = {value}",
+            f"{part}[{self.pick(['0', ':1', '[0]'])}] = {value}",
+            f"{view}.{self.pick(['relu_()', 'mul_(2)', 'zero_()', 'fill_(1.5)', 'clamp_(min=0)'])}",
+        ])  # fmt: skip
+
+    def sized(self) -> str:
+        """Arithmetic on a size, which with flexible shapes is computed as the model runs."""
+        x, axis = self.x, self.axis()
+        size = f"{x}.shape[{axis}]"
+        number = self.pick(
+            [size, f"({size} // 2)", f"({size} / 2)", f"{size} ** -0.5", f"(-{size} % 3)", f"({size} - 1)"]
+        )
+        return self.pick([
+            f"{x} {self.pick('+*/')} {number}", f"{x}.narrow({axis}, 0, {number})", f"{x}[..., -{number}:]",
+            f"{x}.transpose({axis}, -1) * torch.{self.pick([f'arange({size})', f'linspace(0, 1, {size})'])}",
+            f"{x}.split({number}, {axis})[-1]", f"{x}.roll({number}, {axis})", f"{x}.new_full(({size}, 1), {number})",
+        ])  # fmt: skip
+
+    def idiom(self) -> str:
+        """A formula that converters recognize, or one that only looks like it."""
+        x, y = self.x, self.pick([self.x, self.x, list(self.values)[-2:][0]])
+        axis = self.axis()
+        other = self.pick([axis, axis, self.axis()])
+        centred = f"({x} - {x}.mean({axis}, keepdim=True))"
+        spread = (
+            f"({centred}.pow({self.pick([2, 2, 4])}).mean({other}, keepdim=True) + {self.pick([1e-5, 0.5, 1e-12])})"
+        )
+        half, cubic = self.pick([0.5, 0.5, 0.25]), self.pick([0.044715, 0.044715, 0.05])
+        edge, far_edge = (f"{x}.narrow({axis}, {start}, 1)" for start in (self.pick([0, 1]), self.shape[axis] - 2))
+        return self.pick([
+            f"torch.maximum({x}, {y} * {self.operand()})", f"{x} * {y}.sigmoid()",
+            f"{x}.pow({self.pick([2, 2, 3])}).sqrt()",
+            f"{x}.relu() + (-{y}).relu() * {self.operand()}", f"{x} * ({y} + 3).clamp(0, {self.pick([6, 5])}) / 6",
+            f"{centred} / {spread}.sqrt() * {self.operand()} + {self.operand()}",
+            f"{centred} * {spread}.rsqrt() * {self.operand()} + {self.operand()}",
+            f"{half} * {x} * (1 + torch.erf({y} / {self.pick([1.4142135, 1.4142135, 1.42, 2])}))",
+            f"{half} * {x} * (1 + torch.tanh(0.7978846 * ({y} + {cubic} * {x}.pow(3))))",
+            f"{x}.sum({axis}, keepdim={self.pick([True, False])}) / {self.pick([self.shape[axis], self.operand()])}",
+            f"torch.cat([{edge}, {x}, {far_edge}], {other})",
+            f"torch.stack([{x}, -{y}], {axis}).flatten({other}, {self.axis()})",
+            f"({x} + ({y} < 0) * {self.pick([-1e4, -1e9, torch.finfo().min])}).softmax({axis})",
+            f"{x}.masked_fill({y} < 0, {self.pick([-1e4, -1e9, torch.finfo().min])}).softmax({axis})",
+        ])  # fmt: skip
+
     def step_back(self) -> None:
         """So that the next step is a sibling of the last."""
         self.x = list(self.values)[-2:][0]
@@ -187,7 +238,7 @@ def _motif(chance: random.Random) -> list[Callable[[_Graph], str] | None]:
     """None stands for a step back."""
     g = _Graph
     steps = [g.affine, g.product, g.convolution, g.norm, g.transpose, g.reshape, g.pad, g.pool, g.reduction]
-    steps += [g.activation, g.cast, g.movement, g.join]
+    steps += [g.activation, g.cast, g.movement, g.join, g.write, g.sized, g.idiom]
     one, two = chance.choice(steps), chance.choice(steps)
     motifs: list[list[Callable[[_Graph], str] | None]] = [
         [chance.choice([g.product, g.convolution, g.reduction, g.norm, g.affine]), g.affine, g.affine],
@@ -199,20 +250,24 @@ def _motif(chance: random.Random) -> list[Callable[[_Graph], str] | None]:
         [one, None, one, g.join],
         [g.join, g.reshape, chance.choice([g.movement, g.transpose])],
         [one, g.join, two],
+        [g.idiom, chance.choice([g.affine, g.transpose, one])],
+        [one, chance.choice([g.write, g.sized, g.idiom])],
         chance.choices(steps, k=4),
     ]
     return chance.choice(motifs)
 
 
-def evaluate(expression: str, values: dict[str, torch.Tensor]) -> Any:
-    names = {name.lstrip("$"): value for name, value in values.items()}
-    return eval(expression.replace("$", ""), {"torch": torch, **names})
+def _result_of(line: str, values: dict[str, torch.Tensor]) -> Any:
+    scope = {"torch": torch, **{name.lstrip("$"): value for name, value in values.items()}}
+    exec(line.replace("$", ""), scope)
+    return scope[line.split(" = ")[0]]
 
 
 def _call(lines: list[str], values: dict[str, torch.Tensor]) -> Call:
     """What the lines read but do not compute becomes an operand. What none of them reads is returned."""
     names = [line.split(" = ")[0] for line in lines]
-    read = list(dict.fromkeys(re.findall(r"\$\w+|\bt\d+\b", " ".join(line.split(" = ", 1)[1] for line in lines))))
+    found = (re.findall(r"\$\w+|\bt\d+\b", line) for line in lines)
+    read = list(dict.fromkeys(name for own, *others in found for name in others if name != own))
     free = [name for name in read if name not in names]
     body = [*lines, f"return {', '.join(name for name in names if name not in read)}"]
     marked = (re.sub(r"\bt\d+\b", lambda found: "$" * (found[0] in free) + found[0], line) for line in body)
@@ -220,24 +275,21 @@ def _call(lines: list[str], values: dict[str, torch.Tensor]) -> Call:
     return Call(NAME, tuple(marked), operands, tuple(name for name in operands if name.startswith("w")))
 
 
-def graph_calls(chance: random.Random, count: int) -> list[Call]:
-    calls: list[Call] = []
-    while len(calls) < count:
+def random_graph(chance: random.Random) -> Call:
+    while True:
         graph = _Graph(chance)
         for step in _motif(chance):
             graph.add(step) if step else graph.step_back()
         if len(graph.lines) > 1:
-            calls.append(_call(graph.lines, {**graph.values, **graph.constants}))
-    return calls
+            return _call(graph.lines, {**graph.values, **graph.constants})
 
 
 def parts_of(call: Call) -> Iterator[Call]:
     """Each shorter run of a graph's steps, on the values that it really gets. Single steps come first."""
-    values = {f"${name}": evaluate(each.text, {}) for name, each in call.operands.items()}
+    values = {f"${name}": eval(each.text, {"torch": torch}) for name, each in call.operands.items()}
     lines = list(call.lines[:-1])
     for line in lines:
-        name, expression = line.split(" = ", 1)
-        values[name] = evaluate(expression, values)
+        values[line.split(" = ")[0]] = _result_of(line, values)
     for length in range(1, len(lines)):
         for first in range(len(lines) - length + 1):
             part = _call(lines[first : first + length], values)

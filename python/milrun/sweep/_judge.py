@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from coremltools.converters.mil import converter
-from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
 
 from milrun._arrays import leaves, map_leaves
 from milrun._blame import FRONTEND
@@ -19,14 +18,15 @@ from milrun._source import refusal
 from milrun.sweep import _graphs
 from milrun.sweep._call import IMPORTS, Call
 from milrun.sweep._results import PASS, RAISED, SET_ASIDE, UNSUPPORTED, WRONG, Result
+from milrun.sweep._samples import canonical_name, database
 
 _UNSUPPORTED = re.compile("not implemented|not supported|unsupported|only supports?|does ?n.t support", re.IGNORECASE)
 # Results in an open order, memory that is never written, and dropout in training, which no converter keeps.
 _LEFT_OUT = re.compile(r"sorted=False|topk\(.*, False\)|empty|resize_|dropout.*p=1")
 _SIMPLER: dict[str, dict[str, Any]] = {
+    "convert at fp32": {"precision": "fp32"},  # First, since fp16's noise may hide the fault from the others.
     "use fixed shapes": {"flexible_axes": {}},
     "make an operand an input": {"is_folded": False},
-    "convert at fp32": {"precision": "fp32"},
     "convert by tracing": {"frontend": "trace"},
 }
 
@@ -147,9 +147,11 @@ class Judge:
 
         report = self._parity(attempt.scope, blame=convert)
         stage = report.stage or "unknown"
-        subject = _translation(call, report) if stage == FRONTEND or stage in _PASSES_OF_EVERY_OP else ""
-        needs = ["flexible shapes"] * bool(call.flexible_axes) + ["constant operands"] * call.has_only_constants
-        key = " ".join(filter(None, (subject, "" if stage == FRONTEND else stage, report.kind, *needs[:1])))
+        # Modules and composite ops meet in the ATen op at fault, and so in one finding.
+        op = canonical_name(report.source_op["name"] if report.source_op else _short_name(call))
+        words = [op] * (stage == FRONTEND or stage in _PASSES_OF_EVERY_OP) + [stage] * (stage != FRONTEND)
+        needs = {"use fixed shapes": "flexible", "make an operand an input": "folded"}
+        key = " ".join([*words, str(report.kind), *(needs[cure] for cure in attempt.cures if cure in needs)])
         cures = attempt.cures + [f"remove {stage}"] * (report.pass_pipeline is not None and call.precision == "fp32")
         fault = {"key": key, "stage": stage, "call": asdict(call), "cures": cures}
         return replace(result, reason=report.summary, kind=report.kind, fault=fault)
@@ -159,13 +161,8 @@ class Judge:
 _PASSES_OF_EVERY_OP = ("common::add_fp16_cast", "common::add_int16_cast", "common::const_elimination", "unknown")
 
 
-def _translation(call: Call, report: Report) -> str:
-    """The converter's function for the op at fault. Aliases, modules and composite ops share it, and so one finding."""
-    names = [report.source_op["name"].split("::")[-1]] if report.source_op else []
-    for name in [*names, *reversed(call.operator.lower().split("."))]:
-        if function := _TORCH_OPS_REGISTRY.get_func(name):
-            return function.__name__
-    return names[0] if names else call.operator
+def _short_name(call: Call) -> str:
+    return call.operator if call.operator == _graphs.NAME else database()[call.operator].name.split(".")[-1]
 
 
 def _agrees(got: list[Any], expected: list[Any], share: float) -> bool:
@@ -178,7 +175,7 @@ def _agrees(got: list[Any], expected: list[Any], share: float) -> bool:
 def _doubt(call: Call, scope: dict[str, Any], report: Report) -> str | None:
     """Why a failure may not be the converter's fault."""
     if report.verdict == "error":
-        return f"it cannot be judged: {report.summary}"
+        return f"the program cannot run: {report.summary.split('.mlpackage: ')[-1].splitlines()[0]}"
     if open_behaviour := [warning["message"] for warning in report.warnings if warning["op"]]:
         return f"MIL leaves it open: {open_behaviour[0]}"
     fresh = _defined(call)

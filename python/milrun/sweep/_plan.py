@@ -15,10 +15,10 @@ import torch
 from milrun._errors import Error
 from milrun.sweep import _graphs
 from milrun.sweep._call import LARGEST_FLEXIBLE_SIZE, Call
-from milrun.sweep._judge import is_defined
 from milrun.sweep._samples import database, sample_calls
 
 GRAPH_UNITS = 80
+MOST_DRAWN = 400
 TARGETS = [name for name in ("iOS15", "iOS16", "iOS17", "iOS18", "iOS26") if hasattr(ct.target, name)]
 
 
@@ -62,20 +62,17 @@ def _with_settings(call: Call, frontend: str, chance: random.Random) -> Call:
         others = list(call.operands)[1:]
         constants = chance.choice([others, [], [name for name in others if chance.random() < 0.5]])
         call = replace(call, constants=tuple(constants), is_folded=chance.random() < 0.15)
-    flexible = _flexible(call, chance) if chance.random() < 0.25 else call
-    return flexible if flexible is not call and is_defined(flexible) else call
+    return _flexible(call, chance) if chance.random() < (0.7 if ".shape[" in "".join(call.lines) else 0.2) else call
 
 
-def calls_of(unit: str, seed: int, count: int) -> Iterator[Call]:
-    """Leaves out what is random or undefined. An operator with few samples gets each again, with other settings."""
+def calls_of(unit: str, seed: int) -> Iterator[Call]:
+    """Not all are defined. An operator with few samples gets each again, with other settings."""
     key = zlib.crc32(f"{seed} {unit}".encode())
     chance = random.Random(key)
     torch.manual_seed(key)
-    is_graph = operator_of(unit) == _graphs.NAME
-    samples = _graphs.graph_calls(chance, count) if is_graph else sample_calls(unit, chance)
-    defined = list(itertools.islice(filter(is_defined, samples), count))
-    for index in range(min(count, 6 * len(defined))):
-        lap, position = divmod(index, len(defined))
-        # Exporting takes several times as long, and both frontends lead to the same passes.
-        exports = position % 5 == 4 if is_graph else (lap + position) % 2 == 1
-        yield _with_settings(defined[position], "export" if exports else "trace", chance)
+    if operator_of(unit) == _graphs.NAME:
+        while True:  # Exporting takes several times as long, and both frontends lead to the same passes.
+            yield _with_settings(_graphs.random_graph(chance), "export" if chance.random() < 0.15 else "trace", chance)
+    samples = list(itertools.islice(sample_calls(unit, chance), MOST_DRAWN))
+    for lap, (position, sample) in itertools.product(range(4), enumerate(samples)):
+        yield _with_settings(sample, "export" if (lap + position) % 2 else "trace", chance)

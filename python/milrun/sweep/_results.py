@@ -24,6 +24,8 @@ class Result:
     kind: str | None = None
     fault: dict[str, Any] | None = None
     """For a wrong call: the `key` of its cause, the `stage`, the simplest `call`, and the `cures` seen to work."""
+    draw: int = 0
+    """Which of the unit's draws it was. Some are left out, so this is not its position."""
     seconds: float = 0
     milrun_seconds: float = 0
 

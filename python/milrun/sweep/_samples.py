@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
-import inspect
 import itertools
 import random
 import re
 import sys
 import types
 import unittest
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -19,11 +19,10 @@ from unittest import mock
 import torch
 
 from milrun.sweep._call import Call, NoLiteralError, Operand, literal
+from milrun.sweep._variations import Arguments, Parameter, edge_samples, parameters_of, vary
 
 MOST_ELEMENTS = 3000
 MOST_SAMPLES = 300
-# Where formulas change, round, cancel or overflow.
-EDGES = [-90.0, -20.0, -3.0, -2.5, -1.0, -0.5, -0.01, 0.0, 0.01, 0.5, 1.0, 1.5, 2.0, 6.0, 20.0, 90.0]
 _PLACEMENT = ("device", "layout", "pin_memory", "requires_grad")
 
 
@@ -85,30 +84,22 @@ def _traits_of(name: str, value: Any) -> list[str]:
     items = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(item, torch.Tensor) for item in items):
         return sorted({f"{name} is {_family(item.dtype)}" for item in items if isinstance(item, torch.Tensor)})
-    traits = [f"{name}={value!r}", *([f"{name} is given"] if value is not None else [])]
+    traits = [
+        *([f"{name}={value!r}"] if value is not None else []),
+        *([f"{name} is given"] if value is not None else [f"no {name}"]),
+    ]
     return traits + [f"{name} is negative"] * any(type(item) in (int, float) and item < 0 for item in items)
 
 
-def _traits(names: list[str], args: Any, kwargs: dict[str, Any]) -> tuple[str, ...]:
-    names = names + [f"argument {i + 1}" for i in range(len(names), len(args))]
-    named = [*zip(names, args, strict=False), *(item for item in kwargs.items() if item[0] not in _PLACEMENT)]
-    return tuple(trait for name, value in named for trait in _traits_of(name, value))
-
-
-def _parameter_names(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> list[str]:
-    """Those of the first overload that takes the arguments, or of the Python function."""
-    packet = getattr(torch.ops.aten, name, None) if not inspect.isfunction(function) and name[0] != "_" else None
-    for overload in packet.overloads() if packet else ():
-        schema = getattr(packet, overload)._schema
-        try:
-            torch._C._check_schema_allow_fake_script_object(schema, *args, **kwargs)
-        except Exception:
-            continue
-        return ["input" if each.name == "self" else each.name for each in schema.arguments if not each.kwarg_only]
-    if not inspect.isfunction(function):
-        return ["input"]
-    parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD and each.name != "self"]
+def _traits(parameters: list[Parameter], args: Any, kwargs: dict[str, Any]) -> tuple[str, ...]:
+    names = [each.name for each in parameters if each.is_positional]
+    names += [f"argument {i + 1}" for i in range(len(names), len(args))]
+    named = {**dict(zip(names, args, strict=False)), **kwargs}
+    absent = [f"no {each.name}" for each in parameters if each.choices and each.name not in named]
+    return (
+        *(trait for name in named if name not in _PLACEMENT for trait in _traits_of(name, named[name])),
+        *absent,
+    )
 
 
 def _public_function(name: str) -> Any:
@@ -130,89 +121,104 @@ def _spellings(info: Any) -> list[str]:
     return spellings
 
 
-def _edge_samples(info: Any, dtype: torch.dtype, kwargs: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """For an elementwise operator, whose own samples are all of moderate size."""
-    arity = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2}.get(type(info).__name__)
-    if arity is None or dtype == torch.bool:
-        return
-    for values in ([each for each in EDGES if abs(each) <= 6], EDGES):
-        grids = [
-            grid.flatten() for grid in torch.meshgrid([torch.tensor(values).to(dtype).unique()] * arity, indexing="ij")
-        ]
-        try:
-            is_defined = info.op(*grids, **kwargs).isfinite()
-        except Exception:  # Such as an integer division by 0.
-            is_defined = grids[-1] > 0
-        yield tuple(grid[is_defined] for grid in grids), kwargs
-        for scalar in (-2, 0, 1, 0.5) if arity == 2 else ():
-            yield (grids[0].unique(), scalar), kwargs
+def _in_public_order(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """A sample starts with a tensor, even where the function does not, as with `einsum`."""
+    try:
+        function(*args, **kwargs)
+    except Exception:
+        return (args[1], args[0], *args[2:]) if function and len(args) > 1 else args
+    return args
 
 
-def _operator_samples(info: Any, dtype: torch.dtype) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _operator_samples(info: Any, dtype: torch.dtype) -> Iterator[Arguments]:
+    is_wrapped = getattr(info.op, "__name__", "") == "<lambda>"
     kwargs: dict[str, Any] = {}
     for sample in itertools.islice(info.sample_inputs("cpu", dtype), MOST_SAMPLES):
-        kwargs = sample.kwargs
-        yield (sample.input, *sample.args), kwargs
-    yield from _edge_samples(info, dtype, kwargs)
+        args, kwargs = (sample.input, *sample.args), sample.kwargs
+        yield _in_public_order(_public_function(info.name), args, kwargs) if is_wrapped else args, kwargs
+    yield from edge_samples(info, dtype, kwargs)
+
+
+def _with_variations(
+    arguments: Arguments, parameters: list[Parameter], count: int, chance: random.Random
+) -> Iterator[Arguments]:
+    yield arguments
+    for _ in range(count):
+        yield vary(arguments, parameters, chance)
 
 
 def _operator_calls(name: str, info: Any, dtype: torch.dtype, chance: random.Random) -> Iterator[Call]:
     spellings = _spellings(info)
-    for args, kwargs in _operator_samples(info, dtype) if spellings else ():
-        writer = _Writer()
-        try:
-            written = writer.arguments(args, kwargs)
-        except NoLiteralError:
-            continue
-        spelling = chance.choice(spellings) if chance.random() < 0.2 else spellings[0]
-        text = spelling.format(all=", ".join(written), first=written[0], rest=", ".join(written[1:]))
-        if info.name.startswith("fft.") and not re.search("irfft|^fft.hfft|shift", info.name):
-            text = f"torch.view_as_real({text})"  # Core ML gives no complex output.
-        names = _parameter_names(_public_function(info.name), info.aten_name or info.name.split(".")[-1], args, kwargs)
-        traits = _traits(names, args, kwargs) + ("in place",) * (".clone()" in spelling)
-        yield Call(name, (f"return {text}",), writer.operands, traits=traits)
+    samples = list(_operator_samples(info, dtype)) if spellings else []
+    function, aten_name = _public_function(info.name), info.aten_name or info.name.split(".")[-1]
+    for sample in samples:
+        parameters = parameters_of(function, aten_name, sample)
+        for args, kwargs in _with_variations(sample, parameters, 1 + 40 // len(samples), chance):
+            writer = _Writer()
+            try:
+                written = writer.arguments(args, kwargs)
+            except NoLiteralError:
+                continue
+            spelling = chance.choice(spellings) if chance.random() < 0.15 else spellings[0]
+            text = spelling.format(all=", ".join(written), first=written[0], rest=", ".join(written[1:]))
+            if info.name.startswith("fft.") and not re.search("irfft|^fft.hfft|shift", info.name):
+                text = f"torch.view_as_real({text})"  # Core ML gives no complex output.
+            traits = _traits(parameters, args, kwargs) + ("in place",) * (".clone()" in spelling)
+            yield Call(name, (f"return {text}",), writer.operands, traits=traits)
 
 
-def _module_calls(name: str, info: Any) -> Iterator[Call]:
+def _module_calls(name: str, info: Any, chance: random.Random) -> Iterator[Call]:
     samples = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False)
-    for sample in itertools.islice(samples, MOST_SAMPLES):
+    parameters = [each for each in parameters_of(info.module_cls.__init__, "", ((), {})) if each.name != "dtype"]
+    for sample in samples[:MOST_SAMPLES]:
         made, called = sample.constructor_input, sample.forward_input
-        settings, writer = _Writer(), _Writer()
-        try:
-            layer = f"self.layer = torch.{name}({', '.join(settings.arguments(made.args, made.kwargs))})"
-            text = f"return self.layer({', '.join(writer.arguments(called.args, called.kwargs))})"
-        except NoLiteralError:
-            continue
-        if "Norm" in name:  # As made, its scales are 1 and its shifts 0, which would hide their being dropped.
-            layer += (
-                "\nfor tensor in self.layer.state_dict().values():\n    tensor.copy_(torch.rand(tensor.shape) + 0.5)"
-            )
-        traits = _traits(_parameter_names(info.module_cls.__init__, name, (), {}), made.args, made.kwargs)
-        traits += _traits(_parameter_names(info.module_cls.forward, name, (), {}), called.args, called.kwargs)
-        if not settings.operands:
-            yield Call(name, (text,), writer.operands, layer=layer, traits=traits)
+        for args, kwargs in _with_variations((made.args, made.kwargs), parameters, 1 + 30 // len(samples), chance):
+            settings, writer = _Writer(), _Writer()
+            try:
+                layer = f"self.layer = torch.{name}({', '.join(settings.arguments(args, kwargs))})"
+                text = f"return self.layer({', '.join(writer.arguments(called.args, called.kwargs))})"
+            except NoLiteralError:
+                continue
+            if "Norm" in name:  # As made, its scales are 1 and its shifts 0, which would hide their being dropped.
+                layer += (
+                    "\nfor value in self.layer.state_dict().values():\n    value.copy_(torch.rand(value.shape) + 0.5)"
+                )
+            traits = _traits(parameters, args, kwargs)
+            traits += _traits(parameters_of(info.module_cls.forward, "", ((), {})), called.args, called.kwargs)
+            if not settings.operands:
+                yield Call(name, (text,), writer.operands, layer=layer, traits=traits)
 
 
-def sample_calls(name: str, chance: random.Random) -> list[Call]:
-    """Ordered so that the first few differ as much as they can: each next one has the most traits not yet seen."""
+def sample_calls(name: str, chance: random.Random) -> Iterator[Call]:
+    """So that the first few differ as much as they can, each next one has the most traits that were seldom seen."""
     info = database()[name]
     if hasattr(info, "module_cls"):
-        sources = [_module_calls(name, info)]
+        sources = [_module_calls(name, info, chance)]
     else:
         dtypes = (dtype for dtype in (torch.float32, torch.int64, torch.bool) if info.supports_dtype(dtype, "cpu"))
         sources = [_operator_calls(name, info, dtype, chance) for dtype in dtypes]
-    left: list[Call] = []
+    pools: list[list[Call]] = []
     for source in sources:
-        try:
-            left.extend(source)
-        except Exception:  # Some samples need scipy or a GPU.
-            continue
-    chance.shuffle(left)
-    seen: defaultdict[str, int] = defaultdict(int)
-    ordered = []
-    while left and len(ordered) < MOST_SAMPLES:
-        novelty = [sum(0.5 ** seen[trait] for trait in call.traits) / (len(call.traits) + 1) for call in left]
-        ordered.append(left.pop(novelty.index(max(novelty))))
-        for trait in ordered[-1].traits:
-            seen[trait] += 1
-    return ordered
+        with contextlib.suppress(Exception):  # Some samples need scipy or a GPU.
+            pools.append([])
+            pools[-1].extend(source)
+        chance.shuffle(pools[-1])
+    seen: Counter[str] = Counter()
+    # Floats come three times as often as integers, and those twice as often as bools.
+    for turn in itertools.cycle([0, 0, 1, 0, 0, 2, 0, 0, 1]):
+        pool = pools[turn] if turn < len(pools) and pools[turn] else next(filter(None, pools), None)
+        if pool is None:
+            return
+        novelty = [sum(0.5 ** seen[trait] for trait in call.traits) for call in pool[:100]]
+        call = pool.pop(novelty.index(max(novelty)))
+        seen.update(call.traits)
+        yield call
+
+
+def canonical_name(aten_name: str) -> str:
+    """The same for an op's aliases and its form that works in place."""
+    name = aten_name.removeprefix("aten::").strip("_")
+    aliased = (
+        info.name for info in database().values() if name in (each.name for each in getattr(info, "aliases", ()))
+    )
+    return next(aliased, name).split(".")[-1]
