@@ -1,5 +1,5 @@
 // Times each row of rows.cpp on milrun's tuned kernel and in libtorch, on one thread, as `FAMILY/ROW/SIZE/SIDE`.
-// scripts/kernel_ratios.py turns one run into a table.
+// kernels.py turns one run into a table.
 #include <benchmark/benchmark.h>
 
 #include <cmath>

@@ -8,7 +8,7 @@
 
 namespace milrun::golden {
 
-// The outcome of one case folder: see docs/cases.md.
+// The outcome of one case folder: see docs/commands.md.
 struct CaseResult {
   std::string name;
   bool passed = false;

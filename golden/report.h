@@ -112,7 +112,7 @@ struct Report {
 
 // Fits a screen, and leads with the cause.
 std::string to_text(const Report& report);
-// See docs/reports.md.
+// See docs/commands.md.
 std::string to_json(const Report& report);
 // One self-contained page.
 std::string to_html(const Report& report);

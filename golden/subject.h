@@ -50,14 +50,4 @@ class Subject {
   std::array<std::optional<Session>, 3> sessions_;
 };
 
-// Calls `visit(id)` for each value that an operation reads, in its blocks too.
-template <class Visit>
-void for_each_read(const Operation& op, const Visit& visit) {
-  for (const Argument& argument : op.arguments) visit(argument.value);
-  for (const Block& block : op.blocks) {
-    for (const Operation& nested : block.operations) for_each_read(nested, visit);
-    for (const ValueId id : block.outputs) visit(id);
-  }
-}
-
 }  // namespace milrun::golden

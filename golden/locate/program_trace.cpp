@@ -5,6 +5,8 @@
 
 #include "golden/noise.h"
 
+#include "runtime/ir/reads.h"
+
 namespace milrun::golden {
 namespace {
 

@@ -6,6 +6,8 @@
 #include "runtime/ops/builder.h"
 #include "runtime/ops/check.h"
 
+#include "runtime/ir/reads.h"
+
 namespace milrun::golden {
 namespace {
 

@@ -93,7 +93,8 @@ def _with_passes(pipeline: Any, passes: list[str]) -> Any:
 
 
 def _error_of(report: Report) -> float:
-    return max((float(output["error"] or 0) for output in report.outputs if not output["ok"]), default=math.inf)
+    errors = (float(output["error"] or 0) for output in report.outputs if not output["ok"])
+    return math.inf if report.kind == "shape" else max(errors, default=math.inf)
 
 
 def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Report) -> Blame:
@@ -104,7 +105,7 @@ def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Re
         if report is None or report.verdict == "error":
             return None
         # Before the cast to fp16 the noise is far lower, so a small fault may show that is not the one at hand.
-        return report.kind == failure.kind and _error_of(report) >= min(_error_of(failure), 1) / 100
+        return report.verdict == "fail" and _error_of(report) >= min(_error_of(failure), 1) / 100
 
     at_start = is_broken_after(0)
     if at_start:

@@ -24,11 +24,6 @@ Features decode_npz(const Bytes& bytes) {
 
 }  // namespace
 
-Tensor read_npy(const std::filesystem::path& path) {
-  const Bytes bytes = map_file(path);
-  return within(path.native(), [&] { return decode_npy(bytes.view); });
-}
-
 Features read_npz(const std::filesystem::path& path) {
   const Bytes bytes = map_file(path);
   return within(path.native(), [&] { return decode_npz(bytes); });

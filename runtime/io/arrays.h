@@ -7,7 +7,6 @@
 namespace milrun {
 
 // numpy's files. Arrays keep their stored dtype, and an archive's entries their order.
-Tensor read_npy(const std::filesystem::path& path);
 Features read_npz(const std::filesystem::path& path);
 
 // Whole or not at all. A dictionary becomes `NAME.keys` and `NAME.values`, and a list `NAME.0`, `NAME.1` and so on.

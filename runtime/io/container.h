@@ -19,7 +19,6 @@ class Container {
   explicit Container(std::filesystem::path folder) : folder_(std::move(folder)) {}
   explicit Container(ZipArchive archive);
 
-  bool is_archive() const { return archive_.has_value(); }
   bool has_file(const std::filesystem::path& path) const;
   Bytes open(const std::filesystem::path& path) const;
   // The files at most `depth` folders below `folder`, sorted. What macOS adds to an archive is left out.

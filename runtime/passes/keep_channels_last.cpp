@@ -4,6 +4,8 @@
 #include "runtime/ops/tuned/factories.h"
 #include "runtime/passes/passes.h"
 
+#include "runtime/ir/reads.h"
+
 namespace milrun {
 namespace {
 

@@ -1,5 +1,7 @@
 #include "runtime/passes/rewrite.h"
 
+#include "runtime/ir/reads.h"
+
 namespace milrun {
 namespace {
 

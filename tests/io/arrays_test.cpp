@@ -53,12 +53,15 @@ TEST(Arrays, UnnamedOnesGoByPosition) {
 }
 
 TEST(Arrays, ScalarStandsForOneElement) {
-  EXPECT_EQ(first_output(load_fixture("two_functions"), {{"x", read_npy(fixture("scalar.npy"))}})[1], 4);
+  EXPECT_EQ(first_output(load_fixture("two_functions"),
+                         {read_input(load_fixture("two_functions")->function(), "x", fixture("scalar.npy"))})[1],
+            4);
 }
 
 TEST(Arrays, RefusedWithTheCause) {
   EXPECT_THAT([] { read_npz(fixture("pickled.npz")); }, Refuses("pickled.npz", "'ragged'", "pickled array"));
-  EXPECT_THAT([] { read_npy(fixture("complex.npy")); }, Refuses("complex.npy", "c8"));
+  EXPECT_THAT([] { read_input(load_fixture("two_functions")->function(), "x", fixture("complex.npy")); },
+              Refuses("complex.npy", "c8"));
   EXPECT_THAT([] { read_npz(fixture("scalar.npy")); }, Refuses("one .npy array, not an .npz"));
   EXPECT_THAT([] { read_npz(fixture("absent.npz")); }, Refuses("absent.npz", "No such file"));
   const auto with_shape = [](const char* shape) {

@@ -284,6 +284,16 @@ def random_graph(chance: random.Random) -> Call:
             return _call(graph.lines, {**graph.values, **graph.constants})
 
 
+def kind_of_write(call: Call) -> str | None:
+    """The ATen ops of a write in place say little of it, since they are those of its views and its value."""
+    statements = [line.partition("; ")[2] for line in call.lines if "; " in line]
+    if not statements:
+        return None
+    target = re.split(r" [-+*]?= ", statements[0])[0]
+    is_direct = target != statements[0] and "][" not in target
+    return "assignment" if is_direct else "write_through_view"
+
+
 def parts_of(call: Call) -> Iterator[Call]:
     """Each shorter run of a graph's steps, on the values that it really gets. Single steps come first."""
     values = {f"${name}": eval(each.text, {"torch": torch}) for name, each in call.operands.items()}

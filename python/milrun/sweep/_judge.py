@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from dataclasses import asdict, dataclass, field, replace
@@ -59,10 +60,11 @@ def is_defined(call: Call) -> bool:
         if call.flexible_axes:
             exec(call.capture().splitlines()[0], scope)
             outputs_of(scope["model"], scope["example"])
-        state = torch.get_rng_state()
+        states = [torch.get_rng_state(), *(each.clone() for each in scope["model"].buffers())]
         outputs = outputs_of(scope["model"], scope["inputs"])
         tensors = [*outputs, *scope["inputs"], *scope["model"].buffers()]
-        is_settled = torch.equal(state, torch.get_rng_state()) and not _LEFT_OUT.search(call.lines[-1])
+        is_repeatable = all(map(torch.equal, states, [torch.get_rng_state(), *scope["model"].buffers()]))
+        is_settled = is_repeatable and not _LEFT_OUT.search(call.lines[-1])
         return bool(outputs) and is_settled and all(map(_fits_core_ml, tensors))
     except Exception:
         return False
@@ -93,7 +95,8 @@ class Judge:
         result = Result(attempt.outcome, attempt.reason, call.all_traits())
         if attempt.outcome == WRONG:
             attempt = self._simplest(attempt)
-            result = self._explained(attempt, result)
+            doubt = _doubt_of_fp16(attempt) if attempt.call.precision == "fp16" else None
+            result = Result(SET_ASIDE, doubt, result.traits) if doubt else self._explained(attempt, result)
         return replace(result, milrun_seconds=self._milrun_seconds)
 
     def attempt(self, call: Call) -> Attempt:
@@ -147,9 +150,7 @@ class Judge:
 
         report = self._parity(attempt.scope, blame=convert)
         stage = report.stage or "unknown"
-        # Modules and composite ops meet in the ATen op at fault, and so in one finding.
-        op = canonical_name(report.source_op["name"] if report.source_op else _short_name(call))
-        words = [op] * (stage == FRONTEND or stage in _PASSES_OF_EVERY_OP) + [stage] * (stage != FRONTEND)
+        words = [_op_at_fault(call, report)] * _differs_by_op(stage, report) + [stage] * (stage != FRONTEND)
         needs = {"use fixed shapes": "flexible", "make an operand an input": "folded"}
         key = " ".join([*words, str(report.kind), *(needs[cure] for cure in attempt.cures if cure in needs)])
         cures = attempt.cures + [f"remove {stage}"] * (report.pass_pipeline is not None and call.precision == "fp32")
@@ -157,11 +158,19 @@ class Judge:
         return replace(result, reason=report.summary, kind=report.kind, fault=fault)
 
 
-# Their faults differ from op to op.
-_PASSES_OF_EVERY_OP = ("common::add_fp16_cast", "common::add_int16_cast", "common::const_elimination", "unknown")
+def _differs_by_op(stage: str, report: Report) -> bool:
+    """Most passes have one pattern. These touch every op, but a constant that fp16 damages is always one fault."""
+    if stage == "common::add_fp16_cast":
+        return report.kind != "logic"
+    return stage in (FRONTEND, "common::add_int16_cast", "common::const_elimination", "unknown")
 
 
-def _short_name(call: Call) -> str:
+def _op_at_fault(call: Call, report: Report) -> str:
+    """Modules and composite ops meet in the ATen op at fault, and so in one finding."""
+    if call.operator == _graphs.NAME and (write := _graphs.kind_of_write(call)):
+        return write
+    if report.source_op:
+        return canonical_name(report.source_op["name"])
     return call.operator if call.operator == _graphs.NAME else database()[call.operator].name.split(".")[-1]
 
 
@@ -191,18 +200,20 @@ def _doubt(call: Call, scope: dict[str, Any], report: Report) -> str | None:
         is_captured = False
     if not is_captured:
         return f"PyTorch's own {call.frontend} does not compute it"
-    if call.precision == "fp32":
-        return "fp32 is not enough for it" if report.kind == "precision" else None
-    if report.kind == "precision" and any(each.is_floating_point() for each in [*expected, *inputs]):
-        return "fp16 is not enough for it"
-    if report.kind in ("overflow", "precision") and not _survives_fp16(model, inputs, expected):
-        return "fp16 is not enough for it, in PyTorch either"
-    return None
+    is_of_floats = any(each.is_floating_point() for each in [*expected, *inputs])
+    return f"{call.precision} is not enough for it" if report.kind == "precision" and is_of_floats else None
 
 
-def _survives_fp16(model: Any, inputs: Any, expected: list[Any]) -> bool:
-    try:
+def _doubt_of_fp16(attempt: Attempt) -> str | None:
+    """For a fault that goes away at fp32."""
+    report = attempt.report
+    if report.kind == "logic" and all(float(output["error"] or 0) <= report.budget for output in report.outputs):
+        return "constants were folded at fp16, within the budget"
+    scope = _defined(attempt.call)
+    model, inputs = scope["model"], scope["inputs"]
+    expected = outputs_of(model, inputs)
+    with contextlib.suppress(Exception):
         outputs = outputs_of(model.half(), [each.half() if each.is_floating_point() else each for each in inputs])
-    except Exception:
-        return False
-    return _agrees([each.half() if each.is_floating_point() else each for each in outputs], expected, 0.01)
+        if _agrees([each.half() if each.is_floating_point() else each for each in outputs], expected, 0.01):
+            return None
+    return "fp16 is not enough for it, in PyTorch either"
