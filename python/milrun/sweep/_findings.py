@@ -80,11 +80,12 @@ def _condition(wrong: list[Result], passed: list[Result]) -> str:
 
 def _same_causes(wrong: dict[str, list[tuple[str, Result]]]) -> Iterable[list[str]]:
     """Within a composite op or a module, one fault may be located at several ops. Those keys are joined."""
-    joined: defaultdict[Any, list[str]] = defaultdict(list)
-    for key, members in sorted(wrong.items(), key=lambda item: (-len(item[1]), item[0])):
-        operators = frozenset(operator_of(unit) for unit, _ in members)
-        is_graph = _graphs.NAME in operators
-        joined[key if is_graph else (operators, key.partition(" ")[2])].append(key)
+    operators = {key: {operator_of(unit) for unit, _ in members} for key, members in wrong.items()}
+    joined: dict[str, list[str]] = {}
+    for key in sorted(wrong, key=lambda key: (-len(operators[key]), -len(wrong[key]), key)):
+        alike = (other for other in joined if other.partition(" ")[2] == key.partition(" ")[2])
+        wider = (other for other in alike if operators[key] <= operators[other] - {_graphs.NAME})
+        joined.setdefault(next(wider, key), []).append(key)
     return sorted(joined.values())
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from coremltools.converters.mil import converter
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from milrun._arrays import leaves, map_leaves
 from milrun._blame import FRONTEND
@@ -95,7 +96,7 @@ class Judge:
         result = Result(attempt.outcome, attempt.reason, call.all_traits())
         if attempt.outcome == WRONG:
             attempt = self._simplest(attempt)
-            doubt = _doubt_of_fp16(attempt) if attempt.call.precision == "fp16" else None
+            doubt = _doubt_of_simplest(attempt)
             result = Result(SET_ASIDE, doubt, result.traits) if doubt else self._explained(attempt, result)
         return replace(result, milrun_seconds=self._milrun_seconds)
 
@@ -171,7 +172,7 @@ def _op_at_fault(call: Call, report: Report) -> str:
         return write
     if report.source_op:
         return canonical_name(report.source_op["name"])
-    return call.operator if call.operator == _graphs.NAME else database()[call.operator].name.split(".")[-1]
+    return call.operator if call.operator == _graphs.NAME else database()[call.operator].name.split(".")[-1].lower()
 
 
 def _agrees(got: list[Any], expected: list[Any], share: float) -> bool:
@@ -179,6 +180,17 @@ def _agrees(got: list[Any], expected: list[Any], share: float) -> bool:
         return False
     pairs = ((a.double(), b.double()) for a, b in zip(got, expected, strict=True))
     return all((a - b).abs().max() <= share * b.abs().max() for a, b in pairs)
+
+
+class _IntegerRange(TorchDispatchMode):
+    exceed_int32 = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        for _, value in leaves(result) if "empty" not in op.name() else ():
+            if isinstance(value, torch.Tensor) and value.dtype == torch.int64:
+                self.exceed_int32 |= bool((value.double().abs() >= 2**31).any())
+        return result
 
 
 def _doubt(call: Call, scope: dict[str, Any], report: Report) -> str | None:
@@ -189,7 +201,10 @@ def _doubt(call: Call, scope: dict[str, Any], report: Report) -> str | None:
         return f"MIL leaves it open: {open_behaviour[0]}"
     fresh = _defined(call)
     model, inputs = fresh["model"], fresh["inputs"]
-    expected = outputs_of(model, inputs)
+    with _IntegerRange() as integers:
+        expected = outputs_of(model, inputs)
+    if integers.exceed_int32:
+        return "it needs int64 on the way, which Core ML does not have"
     try:
         exec(call.capture(), fresh)
         program = fresh["program"]
@@ -204,11 +219,22 @@ def _doubt(call: Call, scope: dict[str, Any], report: Report) -> str | None:
     return f"{call.precision} is not enough for it" if report.kind == "precision" and is_of_floats else None
 
 
-def _doubt_of_fp16(attempt: Attempt) -> str | None:
-    """For a fault that goes away at fp32."""
-    report = attempt.report
-    if report.kind == "logic" and all(float(output["error"] or 0) <= report.budget for output in report.outputs):
-        return "constants were folded at fp16, within the budget"
+def _doubt_of_simplest(attempt: Attempt) -> str | None:
+    """If it is still at fp16, the fault goes away at fp32, and so on for the other settings."""
+    call, report = attempt.call, attempt.report
+    if "cannot run at a shape" in report.summary and "use fixed shapes" not in attempt.cures:
+        return f"the program cannot run: {report.summary.splitlines()[0]}"
+    if report.source_op and "dropout" in report.source_op["name"]:
+        return "it is dropout in training, which no converter keeps"
+    if call.has_only_constants and re.search("topk|sort", call.lines[-1]):
+        values = next(attempt.scope["model"].buffers())
+        if values.unique().numel() < values.numel():
+            return "PyTorch leaves the order of a tie open"
+    allowed = report.budget if call.precision == "fp16" else 1e-3 if call.has_only_constants else 0
+    if report.kind == "logic" and all(float(output["error"] or 0) < allowed for output in report.outputs):
+        return f"it is only the rounding of constants, which the converter computes at {call.precision}"
+    if call.precision == "fp32":
+        return None
     scope = _defined(attempt.call)
     model, inputs = scope["model"], scope["inputs"]
     expected = outputs_of(model, inputs)
