@@ -157,8 +157,9 @@ class Call:
         return f"{size}mlmodel = ct.convert(\n" + "".join(f"    {each},\n" for each in arguments) + ")\n"
 
     def script(self) -> str:
+        """It judges against a new model, since the converter may edit the weights of the one that it is given."""
         parts = self.definition(), self.capture(), self.conversion()
-        return f"{IMPORTS}\nimport milrun\n\n\n{''.join(parts)}milrun.assert_parity(mlmodel, model, inputs)\n"
+        return f"{IMPORTS}\nimport milrun\n\n\n{''.join(parts)}milrun.assert_parity(mlmodel, Model().eval(), inputs)\n"
 
     def all_traits(self) -> list[str]:
         shapes = "flexible shapes" if self.flexible_axes else "fixed shapes"

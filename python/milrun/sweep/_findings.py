@@ -124,7 +124,7 @@ def _plainness(unit: str, result: Result, key: str) -> tuple[bool, bool, int]:
 
 def _kernel_doubt(folder: Path, native: Path | None, scope: dict[str, Any], kind: str) -> str | None:
     if native is None:
-        report = parity(scope["mlmodel"], scope["model"], scope["inputs"], kernels="reference", threads=1)
+        report = parity(scope["mlmodel"], scope["Model"]().eval(), scope["inputs"], kernels="reference", threads=1)
         return None if report.kind == kind else f"with the reference kernels: {report.summary}"
     for precision in ("declared", "fp64"):
         files: list[Path | str] = [
@@ -166,7 +166,7 @@ def _write_case(finding: Finding, result: Result, folder: Path, native: Path | N
     given = [
         torch.from_numpy(array).to(each.dtype) for array, each in zip(inputs.values(), scope["inputs"], strict=True)
     ]
-    expected = [each.resolve_conj().resolve_neg().numpy() for each in outputs_of(scope["model"], given)]
+    expected = [each.resolve_conj().resolve_neg().numpy() for each in outputs_of(fresh["model"], given)]
     names = [each.name for each in scope["mlmodel"].get_spec().description.output]
     names = names if len(names) == len(expected) else [f"output_{i}" for i in range(len(expected))]
     np.savez(folder / "expected.npz", **dict(zip(names, expected, strict=True)))

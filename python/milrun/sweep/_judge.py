@@ -119,8 +119,9 @@ class Judge:
         return Attempt(call, SET_ASIDE if doubt else WRONG, doubt or report.summary, scope, report)
 
     def _parity(self, scope: dict[str, Any], **options: Any) -> Report:
+        source = scope["Model"]().eval()
         start = time.process_time()
-        report = parity(scope["mlmodel"], scope["model"], scope["inputs"], **self._options, **options)
+        report = parity(scope["mlmodel"], source, scope["inputs"], **self._options, **options)
         self._milrun_seconds += time.process_time() - start
         return report
 
@@ -144,7 +145,7 @@ class Judge:
         def convert() -> Any:
             start, scope = time.process_time(), dict(attempt.scope)
             try:
-                exec(call.capture() + call.conversion(), scope)
+                exec(call.definition() + call.capture() + call.conversion(), scope)
             finally:
                 self._milrun_seconds -= time.process_time() - start
             return scope["mlmodel"]
@@ -231,7 +232,8 @@ def _doubt_of_simplest(attempt: Attempt) -> str | None:
         if values.unique().numel() < values.numel():
             return "PyTorch leaves the order of a tie open"
     allowed = report.budget if call.precision == "fp16" else 1e-3 if call.has_only_constants else 0
-    if report.kind == "logic" and all(float(output["error"] or 0) < allowed for output in report.outputs):
+    errors = (float(each["error"] or 0) for each in report.outputs if float(each["max_abs_error"] or 0) > 1e-7)
+    if report.kind == "logic" and allowed and all(error < allowed for error in errors):
         return f"it is only the rounding of constants, which the converter computes at {call.precision}"
     if call.precision == "fp32":
         return None

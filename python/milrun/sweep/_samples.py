@@ -23,6 +23,8 @@ from milrun.sweep._variations import Arguments, Parameter, edge_samples, paramet
 
 MOST_ELEMENTS = 3000
 MOST_SAMPLES = 300
+# They do not check that, so a varied sample would be undefined.
+_NEED_SORTED_INPUT = ("bucketize", "searchsorted")
 _PLACEMENT = ("device", "layout", "pin_memory", "requires_grad")
 
 
@@ -153,7 +155,8 @@ def _operator_calls(name: str, info: Any, dtype: torch.dtype, chance: random.Ran
     function, aten_name = _public_function(info.name), info.aten_name or info.name.split(".")[-1]
     for sample in samples:
         parameters = parameters_of(function, aten_name, sample)
-        for args, kwargs in _with_variations(sample, parameters, 1 + 40 // len(samples), chance):
+        variations = 0 if info.name in _NEED_SORTED_INPUT else 1 + 40 // len(samples)
+        for args, kwargs in _with_variations(sample, parameters, variations, chance):
             writer = _Writer()
             try:
                 written = writer.arguments(args, kwargs)
