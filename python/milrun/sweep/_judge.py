@@ -111,7 +111,8 @@ class Judge:
         except Exception as error:
             converter._reset_conversion_state()
             is_unsupported = isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error))
-            return Attempt(call, UNSUPPORTED if is_unsupported else RAISED, str(refusal(error)))
+            reason = re.sub(r"\bis\d+\b", "is", str(refusal(error)))  # Symbols are numbered through a process.
+            return Attempt(call, UNSUPPORTED if is_unsupported else RAISED, reason)
         report = self._parity(scope)
         if report:
             return Attempt(call, PASS)
