@@ -29,6 +29,7 @@ SENTENCES = [
 PROMPT = "It is a truth universally acknowledged, that"
 CONTEXT = 64
 DECODED_TOKENS = 30
+MOST_RECONVERSIONS = 3
 
 
 @dataclass
@@ -192,12 +193,18 @@ def trace(subject: Subject) -> Any:
 
 
 def advice_cures(subject: Subject, report: milrun.Report) -> bool:
-    """Converts again with the `compute_precision` that the report printed, which confirms its cause."""
-    advice = re.search(r"compute_precision=ct\.transform.*", str(report))
-    if advice is None:
-        return False
-    converted = convert(subject, trace(subject), "fp16", **eval(f"dict({advice[0]})", {"ct": ct}))
-    return bool(milrun.parity(converted, subject.module, subject.steps))
+    """Converts again as the report advises, which confirms its cause. One fault may hide the next."""
+    selectors = []
+    while not report and len(selectors) < MOST_RECONVERSIONS:
+        advice = re.search(r"compute_precision=(ct\.transform.*)", str(report))
+        if advice is None:
+            return False
+        selectors.append(eval(advice[1], {"ct": ct}).op_selector)
+        precision = ct.transform.FP16ComputePrecision(lambda op: all(selects(op) for selects in selectors))
+        converted = convert(subject, trace(subject), "fp16", compute_precision=precision)
+        report = milrun.parity(converted, subject.module, subject.steps)
+        print(f"converted as advised\n{report}", file=sys.stderr, flush=True)
+    return bool(selectors and report)
 
 
 def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:

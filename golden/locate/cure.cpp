@@ -61,7 +61,7 @@ Ops fp16_ops_around(const Function& function, const Operation& culprit) {
 // suffixes, and before a name that starts with a digit got its prefix.
 std::string name_before_passes(std::string name) {
   for (const std::string_view suffix : {"_cast_uint16", "_cast_int16", "_cast_fp16"}) {
-    if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
+    if (name.ends_with(suffix)) return name_before_passes(name.substr(0, name.size() - suffix.size()));
   }
   for (const std::string_view prefix : {"op_", "var_"}) {
     if (name.starts_with(prefix) && std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0)
@@ -128,11 +128,20 @@ std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement, cons
 
 std::string op_selector_for(const Function& function, const Ops& ops) {
   std::vector<std::string> names;
-  for (const Operation* op : ops)
-    names.push_back(quote_for_python(name_before_passes(op->name.empty() ? function.label(*op) : op->name)));
+  bool spares_transposes = false;
+  for (const Operation* op : ops) {
+    // A later pass renames every transpose. Its result keeps the old name, unless that pass made or merged it.
+    const bool is_renamed = op->type == "transpose" && !op->name.ends_with("_cast_fp16");
+    if (is_renamed && !function.label(*op).ends_with("_cast_fp16")) {
+      spares_transposes = true;
+    } else {
+      names.push_back(
+          quote_for_python(name_before_passes(is_renamed || op->name.empty() ? function.label(*op) : op->name)));
+    }
+  }
   return str(
       R"(compute_precision=ct.transform.FP16ComputePrecision(op_selector=lambda op: op.name.replace(".", "_") not in {)",
-      join(names), "})");
+      join(names), "}", spares_transposes ? R"( and op.op_type != "transpose")" : "", ")");
 }
 
 }  // namespace milrun::golden

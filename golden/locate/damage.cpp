@@ -62,6 +62,8 @@ std::string Damage::explain(int node) const {
   }
   double inherited = 0;
   for (const int argument : trace_[node].arguments) inherited = std::max(inherited, errors_[argument]);
+  // A sketch waters down an error that only a few elements of a large value have.
+  if (!is_over_budget(node)) return "no one op stands out: the error builds up on the way, and this is where it shows";
   return str("the error grows here from ", percent(inherited), " to ", percent(errors_[node]),
              " of the largest magnitude");
 }

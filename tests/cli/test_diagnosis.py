@@ -46,6 +46,19 @@ def test_the_printed_op_selector_cures_an_overflow(milrun):
     assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
 
 
+@pytest.mark.parametrize(
+    "move",
+    [lambda x: x.transpose(0, 1), lambda x: x.view(4, 2, 4).transpose(0, 1).relu().transpose(1, 2).flatten(0, 1)],
+    ids=["renamed", "merged"],
+)
+def test_the_printed_op_selector_spares_transposes_that_the_converter_has_renamed(milrun, move):
+    network = buried(lambda x: move((x * 1000).square()).cumsum(0).sqrt().reshape(4, 8) / 1000)
+    example = torch.randn(4, 8)
+    report = milrun.judge(make_case(milrun.folder / "plain", network, example))
+    options = eval(f"dict({report['op_selector']})", {"ct": ct})
+    assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
+
+
 def test_a_constant_that_overflowed_is_named_with_a_way_round(milrun):
     network, example = buried(lambda x: (x + (x < -1).float() * torch.finfo().min).softmax(-1)), torch.randn(4, 8)
     report = milrun.judge(make_case(milrun.folder / "plain", network, example))
