@@ -68,6 +68,7 @@ Judgement judge_trials(Subject& subject, SourceModel* source, Report& report) {
 // Holds each op to the oracle. A disagreement is milrun's own fault, and overrides whatever else the report says.
 bool kernels_are_right(Subject& subject, const Steps& inputs, Precision precision, Report& report) {
   subject.announce("checking each op against libtorch");
+  subject.make_room();
   PlanOptions plan = subject.options().plan;
   plan.precision = precision;
   plan.weights = PlanOptions::Weights::kComputed;

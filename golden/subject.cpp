@@ -1,5 +1,9 @@
 #include "golden/subject.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace milrun::golden {
 namespace {
 
@@ -57,19 +61,22 @@ void Subject::announce(std::string_view purpose) const {
 }
 
 // A verdict must fit in memory beside its source, so large weights are packed for one precision at a time.
-void Subject::make_room_for(Precision precision) {
+void Subject::make_room(std::optional<Precision> spared) {
   constexpr size_t kMostKeptBytes = 16 << 20;
   for (size_t slot = 0; slot < sessions_.size(); ++slot) {
-    if (slot == static_cast<size_t>(precision) || !sessions_[slot]) continue;
+    if (spared == static_cast<Precision>(slot) || !sessions_[slot]) continue;
     if (plans_[slot]->shared_bytes() + sessions_[slot]->buffer_bytes() <= kMostKeptBytes) continue;
     sessions_[slot].reset();
     plans_[slot]->forget_shared();
+#ifdef __GLIBC__
+    malloc_trim(0);  // What comes next has other sizes, and would be added to the holes that these leave.
+#endif
   }
 }
 
 Steps Subject::run(std::string_view purpose, Precision precision, const Steps& inputs, const Watchers& watchers) {
   announce(purpose);
-  make_room_for(precision);
+  make_room(precision);
   if (has_ops(Nature::kRandom)) sessions_[static_cast<size_t>(precision)].reset();  // Rewinds the generators.
   InOrder observer(watchers);
   State state;

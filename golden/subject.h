@@ -38,10 +38,11 @@ class Subject {
   // Every run starts from a fresh state, and draws the same random numbers. `purpose` goes to the progress callback.
   Steps run(std::string_view purpose, Precision precision, const Steps& inputs, const Watchers& watchers = {});
   void announce(std::string_view purpose) const;
+  // Lets go of large packed weights and buffers, as before a costly run of something else.
+  void make_room(std::optional<Precision> spared = {});
 
  private:
   Session& session(Precision precision);
-  void make_room_for(Precision precision);
 
   std::shared_ptr<const Program> program_;
   ParityOptions options_;

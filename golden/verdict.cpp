@@ -148,6 +148,7 @@ class Judge {
   void run_source_at_fp64() {
     if (source_ == nullptr || options_.tolerance || std::exchange(source_ran_at_fp64_, true)) return;
     subject_.announce("running the source at fp64");
+    subject_.make_room();
     if (const std::optional<Steps> wide = source_->run_at_fp64(result_.source_inputs)) {
       add_expected_fp64(result_.targets, *wide, expected_);
       result_.outputs = compare_within_budget(result_.targets, result_.declared, options_);

@@ -53,6 +53,7 @@ SourceTrace::SourceTrace(SourceModel& source, const ProgramTrace& program, bool 
       nodes_.push_back(std::move(node));
     });
     program.subject().announce("tracing the source");
+    program.subject().make_room();
     const bool traced = source.trace(program.judgement().source_inputs, at_fp64, counter);
     outputs_ = counter.outputs;
     // At fp64 a source may be another function, as when an epsilon follows the dtype.
@@ -135,6 +136,7 @@ std::map<int, Tensor> SourceTrace::capture(const std::vector<int>& nodes) const 
     if (std::ranges::count(nodes, node) > 0) captured[node] = value.clone();
   });
   program_.subject().announce("capturing the source's values");
+  program_.subject().make_room();
   source_.trace(program_.judgement().source_inputs, at_fp64_, counter);
   require(captured.size() == std::set(nodes.begin(), nodes.end()).size(),
           "the source does not run the same ops each time");
