@@ -1,6 +1,7 @@
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/images.h"
+#include "runtime/io/wire/writer.h"
 #include "tests/io/support.h"
 
 namespace milrun::testing {
@@ -165,6 +166,13 @@ TEST(CompressedWeights, AreRoundedOnlyAtTheDeclaredPrecision) {
   EXPECT_EQ(at(Precision::kDeclared), 6140);
   EXPECT_EQ(at(Precision::kFp32), 6141);
   EXPECT_EQ(at(Precision::kFp64), 6141);
+}
+
+TEST(Writing, AListOfValuesBelowAByteIsRefused) {
+  const auto program = parse_program(program_text("tensor<fp32, [2]> x", R"(
+    tensor<fp32, [2]> y = custom_layer(class_name = string("Mine"), x = x, weights = tensor<uint4, [4]>([1, 2, 3, 4]));)"));
+  WeightWriter weights;
+  EXPECT_THAT([&] { encode_model_file(*program, weights); }, Refuses("a list cannot hold uint4"));
 }
 
 TEST(Images, DamagedFilesAreRefused) {

@@ -170,6 +170,7 @@ void encode_immediate(const Tensor& tensor, wire::Value& message) {
 
 void encode_as_list(const Tensor& vector, wire::Value& message) {
   const DType dtype = vector.dtype();
+  require(dtype == kString || bit_width(dtype) >= 8, "a list cannot hold ", dtype);
   encode_type({dtype, Shape(), Type::Kind::kList, vector.count()}, *message.mutable_type());
   wire::Value::Immediate::List& list = *message.mutable_immediate()->mutable_list();
   for (int64_t i = 0; i < vector.count(); ++i) {
