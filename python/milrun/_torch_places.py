@@ -46,15 +46,21 @@ def _innermost(frames: list[tuple[str, str]]) -> tuple[str, int]:
     return "", 0
 
 
+def _module_of(node: torch.fx.Node) -> str:
+    """torch 2.5 may write `getattr(L['self'].body, '1')`, of which a saved program keeps only the first word."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path != "getattr"]
+    path = paths[-1] if paths else ""
+    return ".".join(re.findall(r"\w+", path.partition("]")[2])) if "L['" in path else path
+
+
 class GraphRunner(torch.fx.Interpreter):
     """Runs an exported program's graph node by node."""
 
     place = Place()
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        stack = list(node.meta.get("nn_module_stack", {}).values())
         frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-        self.place = Place(stack[-1][0] if stack else "", *_innermost(frames[::-1]), node.name)
+        self.place = Place(_module_of(node), *_innermost(frames[::-1]), node.name)
         return super().run_node(node)
 
 

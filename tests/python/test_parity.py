@@ -82,6 +82,16 @@ def test_a_wrong_conversion_fails_at_its_module(wrong, form):
     assert (report.source_op["name"], report.source_op["file"]) == ("aten::remainder", __file__)
 
 
+def test_modules_are_found_as_torch_2_5_spells_them(wrong):
+    exported = torch.export.export(network(Fraction()), (X,))
+    for node in exported.graph.nodes:
+        stack = node.meta.get("nn_module_stack", {})
+        stack.update(
+            {key: ("getattr(L['fn'].body, '1')", kind) for key, (path, kind) in stack.items() if path == "body.1"}
+        )
+    assert milrun.parity(wrong[0], exported, {"x": X}).module == "body.1"
+
+
 @pytest.mark.parametrize("capture", [torch.jit.trace, torch.export.export])
 def test_a_source_that_refuses_all_drawn_inputs_gets_its_own_examples(capture):
     class Choosy(nn.Module):
