@@ -45,7 +45,8 @@ class MixedPrecision : public Watcher {
   std::set<const Operation*> kept_;
 };
 
-Ops fp16_ops_around(const Function& function, const Operation& culprit) {
+// The nearest to any suspect come first.
+Ops fp16_ops_around(const Function& function, const Ops& suspects) {
   Ops ops;
   for_each_operation(function.body, [&](const Operation& op) {
     const auto is_fp16 = [&](ValueId id) { return function[id].type.dtype == kFp16; };
@@ -53,7 +54,12 @@ Ops fp16_ops_around(const Function& function, const Operation& culprit) {
         std::ranges::any_of(op.results, is_fp16) || std::ranges::any_of(op.arguments, is_fp16, &Argument::value);
     if (touches && !is_inserted_cast(function, op) && op.def->nature != Nature::kWeight) ops.push_back(&op);
   });
-  std::ranges::stable_sort(ops, {}, [&](const Operation* op) { return std::abs(op->index - culprit.index); });
+  std::vector<int> distances(function.operation_count, function.operation_count);
+  for (const Operation* op : ops) {
+    for (const Operation* suspect : suspects)
+      distances[op->index] = std::min(distances[op->index], std::abs(op->index - suspect->index));
+  }
+  std::ranges::stable_sort(ops, {}, [&](const Operation* op) { return distances[op->index]; });
   return ops;
 }
 
@@ -72,7 +78,7 @@ std::string name_before_passes(std::string name) {
 
 }  // namespace
 
-std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement, const Operation& culprit) {
+std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement, const Ops& suspects) {
   const Function& function = subject.function();
   ParityOptions goal = subject.options();
   bool fp32_outputs = false;
@@ -94,7 +100,7 @@ std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement, cons
     }
   };
 
-  const Ops all = fp16_ops_around(function, culprit);
+  const Ops all = fp16_ops_around(function, suspects);
   if (!cures(all)) {
     fp32_outputs = true;
     if (!cures(all)) return std::nullopt;
@@ -104,7 +110,7 @@ std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement, cons
   if (!cures(all)) goal.budget *= 2;
 
   Ops kept = all;
-  for (size_t count = 1; count < all.size(); count *= 2) {
+  for (size_t count = suspects.size(); count < all.size(); count *= 2) {
     const Ops nearest(all.begin(), all.begin() + count);
     if (!cures(nearest)) continue;
     kept = nearest;

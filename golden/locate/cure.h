@@ -14,8 +14,10 @@ struct Cure {
 };
 
 // A small set of ops that, kept at fp32, bring the outputs within budget; a run has confirmed it. The search starts
-// around `culprit`. Nothing if even all ops at fp32 do not, so that the stored constants must be at fault.
-std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement, const Operation& culprit);
+// around `suspects`, of which there is at least one. Nothing if even all ops at fp32 do not, so that the stored
+// constants must be at fault.
+std::optional<Cure> find_cure(Subject& subject, const Judgement& judgement,
+                              const std::vector<const Operation*>& suspects);
 
 // The `compute_precision` argument that makes coremltools keep those ops at fp32, as Python.
 std::string op_selector_for(const Function& function, const std::vector<const Operation*>& ops);

@@ -270,6 +270,20 @@ class Diagnosis {
     return first_nan || first_of_any;
   }
 
+  // What overflows in one layer tends to in every other, so each op that gives or reads too large a value counts.
+  std::vector<const Operation*> suspects(int culprit) const {
+    const auto is_too_large = [&](int node) {
+      return trace_.function()[trace_[node].id].type.dtype == kFp16 && trace_[node].exact.peak > highest_value(kFp16);
+    };
+    std::vector<const Operation*> ops{trace_[culprit].op};
+    for (int node = 0; node < trace_.size() && judgement_.kind == Kind::kOverflow; ++node) {
+      const Operation* op = trace_[node].op;
+      if (op == nullptr || std::ranges::count(ops, op) > 0) continue;
+      if (is_too_large(node) || std::ranges::any_of(trace_[node].arguments, is_too_large)) ops.push_back(op);
+    }
+    return ops;
+  }
+
   void explain_rounding() {
     const std::optional<Damage::Entry> entry = damage_.entry();
     if (!entry) return;
@@ -277,7 +291,7 @@ class Diagnosis {
     if (source_) blame_source({source_->op_behind(entry->node)});
     hint(entry->explanation);
     if (subject_.options().plan.precision != Precision::kDeclared) return;
-    const auto cure = find_cure(subject_, judgement_, *trace_[entry->node].op);
+    const auto cure = find_cure(subject_, judgement_, suspects(entry->node));
     const bool has_fp16 = std::ranges::any_of(report_.ops, [](const OpReport& op) { return op.result.dtype == kFp16; });
     if (cure && !cure->ops.empty()) {
       if (cure->needs_fp32_outputs)

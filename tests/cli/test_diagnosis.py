@@ -46,6 +46,19 @@ def test_the_printed_op_selector_cures_an_overflow(milrun):
     assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
 
 
+def test_an_overflow_in_every_layer_is_cured_by_sparing_little_else(milrun):
+    def layer():
+        return nn.Sequential(
+            *(each for _ in range(2) for each in (nn.Linear(8, 8), nn.ELU())), Formula(rms_norm_of_large_values)
+        )
+
+    network = nn.Sequential(*(layer() for _ in range(32)))
+    report = milrun.judge(make_case(milrun.folder / "deep", network, torch.randn(4, 8)))
+    assert report["kind"] == "overflow"
+    assert report["keep_fp32"]
+    assert not [name for name in report["keep_fp32"] if name.startswith("linear")]
+
+
 @pytest.mark.parametrize(
     "move",
     [lambda x: x.transpose(0, 1), lambda x: x.view(4, 2, 4).transpose(0, 1).relu().transpose(1, 2).flatten(0, 1)],

@@ -1,6 +1,7 @@
 """Files as users bring them, and files meant to do harm."""
 
 import json
+import os
 import resource
 import shutil
 import subprocess
@@ -84,6 +85,19 @@ def test_a_hostile_model_ends_at_a_limit_within_2_gb(tmp_path, limit):
     )
     assert_refused(result, "limit", limit)
     assert not (tmp_path / "out.npz").exists()
+
+
+def test_a_terminal_is_shown_progress_while_a_case_runs_into_its_timeout(tmp_path):
+    (tmp_path / "model.mil").write_text(HOSTILE["--max-loop-iterations"])
+    (tmp_path / "source.json").write_text(json.dumps({"expect": "runs"}))
+    command = [ROOT / "build/milrun", "test", tmp_path, "--timeout", "1", "--max-loop-iterations", str(10**15)]
+    screen, terminal = os.openpty()
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, text=True, check=False)
+    os.close(terminal)
+    assert os.read(screen, 1000).endswith(b" s] 1 of 1 cases\r\x1b[K")
+    os.close(screen)
+    assert result.stdout.endswith("0 passed, 1 failed\n")
+    assert subprocess.run(command, capture_output=True, check=False).stderr == b""
 
 
 def test_limits_can_be_moved(milrun):
