@@ -52,7 +52,8 @@ TEST(Verdict, RoundingAloneIsAPass) {
 TEST(Verdict, SavingRunsChangesNoVerdict) {
   int saved = 0;
   for (const DType dtype : {kFp16, kFp32}) {
-    for (double factor = 1e-8; factor < 1; factor *= 1.5) {
+    for (int power = 0; power < 46; ++power) {
+      const double factor = 1e-8 * std::pow(1.5, power);
       int runs = 0;
       ParityOptions options{.progress = [&](std::string_view) { ++runs; }};
       const auto program = scaled_by(dtype, 0.1 * (1 + factor));
