@@ -194,7 +194,7 @@ def trace(subject: Subject) -> Any:
 
 def advice_cures(subject: Subject, report: milrun.Report) -> bool:
     """Converts again as the report advises, which confirms its cause. One fault may hide the next."""
-    selectors = []
+    selectors: list[Callable[[Any], bool]] = []
     while not report and len(selectors) < MOST_RECONVERSIONS:
         advice = re.search(r"compute_precision=(ct\.transform.*)", str(report))
         if advice is None:
