@@ -22,6 +22,7 @@ Product::Product(DType dtype, const Rows& rows, std::span<const Segment> terms, 
       stored_dtype_(weights.dtype),
       panel_dtype_(dtype == kFp32 && weights.dtype == kFp16 ? kFp16 : dtype),
       kernel_(tile_kernel(dtype, panel_dtype_)),
+      widens_first_(kernel_.widens_slowly && rows.sizes.count() >= 4 * kTileRows),
       element_bytes_(byte_size(dtype, 1)),
       columns_(weights.columns),
       column_stride_(weights.column_stride),
@@ -29,10 +30,12 @@ Product::Product(DType dtype, const Rows& rows, std::span<const Segment> terms, 
       term_bytes_(byte_size(panel_dtype_, kernel_.panel_width)),
       panel_bytes_(depth_ * term_bytes_),
       slab_depth_(round_up(ceil_div(depth_, ceil_div(depth_, kDeepestSlab)), 16)),
-      block_columns_(round_up(ceil_div(kBlockBytes, slab_depth_ * term_bytes_), 2) * kernel_.panel_width),
+      block_columns_(round_up(ceil_div(kBlockBytes, slab_depth_ * term_bytes_ * (widens_first_ ? 2 : 1)), 2) *
+                     kernel_.panel_width),
       row_sizes_(rows.sizes),
       row_strides_{rows.x_strides, rows.y_strides} {
   merge_axes(row_sizes_, row_strides_);
+  if (widens_first_) kernel_ = tile_kernel(dtype, dtype);
 
   int64_t term = 0;
   for (Segment rest : terms) {
@@ -115,7 +118,8 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
   // Weights that are packed here have the cache to themselves.
   const int64_t step = last_row - first_row == 1 ? 4 * width : block_columns_ * (call.weights.is_packed ? 1 : 2);
   const int64_t block_bytes = ceil_div(std::min(step, last_column - first_column), width) * panel_bytes_;
-  const Scratch packed_here(call.weights.is_packed ? 0 : block_bytes);
+  const int64_t packed_here_bytes = call.weights.is_packed ? 0 : block_bytes;
+  const Scratch packed_here(packed_here_bytes + (widens_first_ ? 2 * block_bytes / depth_ * slab_depth_ : 0));
   for (int64_t column = first_column; column < last_column; column += step) {
     const int64_t end = std::min(column + step, last_column);
     const void* block = packed_here.data();
@@ -132,16 +136,27 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
       const bool is_last = &slab == &slabs_.back();
       const void* panels = skip_bytes(block, slab.first_term * term_bytes_);
       const void* upcoming = is_last ? next_block : skip_bytes(panels, slab_depth_ * term_bytes_);
-      const ProductTile tile{.segments = slab.segments,
-                             .columns = end - column,
-                             .panels = panels,
-                             .panel_stride_bytes = panel_bytes_,
-                             .upcoming = reinterpret_cast<uintptr_t>(upcoming != nullptr ? upcoming : panels),
-                             .accumulates = slab.first_term > 0,
-                             .bias_goes_by_row = call.bias_goes_by_row};
+      ProductTile tile{.segments = slab.segments,
+                       .columns = end - column,
+                       .panels = panels,
+                       .panel_stride_bytes = panel_bytes_,
+                       .upcoming = reinterpret_cast<uintptr_t>(upcoming != nullptr ? upcoming : panels),
+                       .accumulates = slab.first_term > 0,
+                       .bias_goes_by_row = call.bias_goes_by_row};
+      if (widens_first_) widen_slab(tile, slab.first_term, packed_here.data() + packed_here_bytes);
       run_rows(call, tile, first_row, last_row, column, is_last);
     }
   }
+}
+
+void Product::widen_slab(ProductTile& tile, int64_t first_term, void* widened) const {
+  const int64_t count = std::min(slab_depth_, depth_ - first_term) * kernel_.panel_width;
+  tile.panel_stride_bytes = count * element_bytes_;
+  for (int64_t n = 0; n < ceil_div(tile.columns, kernel_.panel_width); ++n) {
+    convert(skip_bytes(tile.panels, n * panel_bytes_), panel_dtype_, skip_bytes(widened, n * tile.panel_stride_bytes),
+            dtype_, count);
+  }
+  tile.panels = widened;
 }
 
 void Product::run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,
@@ -153,6 +168,7 @@ void Product::run_rows(const Call& call, ProductTile tile, int64_t first_row, in
     if (rest.operands[0] != nullptr) tile.to_companion_bytes = bytes_between(call.y, rest.operands[0]);
   }
   tile.y_is_cold = row_sizes_.count() * columns_ * element_bytes_ > kBlockBytes;
+  tile.upcoming_stride_bytes = panel_bytes_;
   tile.upcoming_step_bytes = slab_depth_ / 4 * 64;
   tile.last_upcoming = tile.upcoming + std::max<int64_t>(slab_depth_ * term_bytes_ - tile.upcoming_step_bytes, 0);
   const int64_t x_stride = row_strides_[0][-1];

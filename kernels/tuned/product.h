@@ -72,6 +72,7 @@ class Product {
   int64_t part_columns() const { return ceil_div(8 << 20, panel_bytes_) * kernel_.panel_width; }
   void pack_columns(const void* weights, int64_t first, int64_t last, void* packed) const;
   void run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column, int64_t last_column) const;
+  void widen_slab(ProductTile& tile, int64_t first_term, void* widened) const;
   void run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,
                 bool finishes) const;
 
@@ -79,6 +80,8 @@ class Product {
   DType stored_dtype_;
   DType panel_dtype_;
   TileKernel kernel_;
+  // Whether enough rows share each fp16 weight that it pays to widen a block of them before the tiles run.
+  bool widens_first_;
   int64_t element_bytes_;
   int64_t columns_;
   int64_t column_stride_;

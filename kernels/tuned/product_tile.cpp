@@ -56,7 +56,7 @@ HWY_INLINE void sum_terms(const ProductTile& tile, int64_t x_offset, int64_t pan
   const Tag<T> d;
   const int64_t panel_stride = tile.panel_stride_bytes / sizeof(Weight);
   const Weight* weights = static_cast<const Weight*>(tile.panels) + panel * panel_stride;
-  upcoming += panel * tile.panel_stride_bytes;
+  upcoming += panel * tile.upcoming_stride_bytes;
   const T* x[kRows];
   MILRUN_UNROLL for (int r = 0; r < kRows; ++r) x[r] = static_cast<const T*>(tile.x[r]);
   MILRUN_UNROLL for (auto& sum : sums) sum = hn::Zero(d);
@@ -147,8 +147,8 @@ void multiply_tile(const ProductTile& tile) {
 
 TileKernel find_tile_kernel(DType dtype, DType panel_dtype) {
   if (dtype == kFp64) return {multiply_tile<double, double>, kPanelWidth<double>};
-  return {panel_dtype == kFp16 ? multiply_tile<float, hwy::float16_t> : multiply_tile<float, float>,
-          kPanelWidth<float>};
+  if (panel_dtype == kFp32) return {multiply_tile<float, float>, kPanelWidth<float>};
+  return {multiply_tile<float, hwy::float16_t>, kPanelWidth<float>, HWY_TARGET == HWY_AVX3};
 }
 
 }  // namespace milrun::tuned::HWY_NAMESPACE

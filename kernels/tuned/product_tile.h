@@ -31,9 +31,10 @@ struct ProductTile {
   int64_t columns = 0;
   const void* panels = nullptr;
   int64_t panel_stride_bytes = 0;
-  // Weights to draw into the cache meanwhile, a line for every four terms, laid out like `panels`. Never read.
+  // Panels to draw into the cache meanwhile, a line for every four terms. Never read.
   // Each tile moves on by a step, until the last part.
   uintptr_t upcoming = 0;
+  uintptr_t upcoming_stride_bytes = 0;
   uintptr_t upcoming_step_bytes = 0;
   uintptr_t last_upcoming = 0;
   // Whether to fetch y while the sums are taken, and with it whatever lies so many bytes on, such as a residual.
@@ -49,6 +50,8 @@ struct ProductTile {
 struct TileKernel {
   void (*run)(const ProductTile& tile);
   int64_t panel_width;
+  // With AVX-512, widening fp16 weights takes slots from the multiply-adds: a sixth of them on Zen 4.
+  bool widens_slowly = false;
 };
 
 // The panels are held as `dtype`, or as fp16 for fp32.
