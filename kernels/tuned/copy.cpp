@@ -84,11 +84,22 @@ HWY_INLINE void transpose_block(const T* x, int64_t x_stride, T* y, int64_t y_st
   MILRUN_UNROLL for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, y + i * y_stride);
 }
 
+// What a column of blocks reads: runs too many and too short for the processor to fetch ahead by itself.
+template <class T>
+HWY_INLINE void prefetch_runs(const T* x, int64_t stride, int64_t length) {
+  for (int64_t run = 0; run < kBlockColumns<T>; ++run) {
+    for (int64_t i = 0; i < length; i += 64 / sizeof(T)) __builtin_prefetch(x + run * stride + i, 0, 2);
+  }
+}
+
 // Finishes each cache line of x before it moves on. Blocks at the edges overlap their neighbours.
 template <class T>
 HWY_NOINLINE void transpose_tile(const T* x, int64_t x_stride, T* y, int64_t y_stride, int64_t rows, int64_t columns) {
+  const bool runs_are_pages_apart = x_stride * static_cast<int64_t>(sizeof(T)) >= 4096;
   for (int64_t j = 0; j < columns; j += kBlockColumns<T>) {
     const int64_t column = std::min(j, columns - kBlockColumns<T>);
+    const int64_t next = std::min(j + kBlockColumns<T>, columns - kBlockColumns<T>);
+    if (runs_are_pages_apart && next > column) prefetch_runs(x + next * x_stride, x_stride, rows);
     for (int64_t i = 0; i < rows; i += kBlockRows<T>) {
       const int64_t row = std::min(i, rows - kBlockRows<T>);
       transpose_block(x + row + column * x_stride, x_stride, y + row * y_stride + column, y_stride);
@@ -141,6 +152,8 @@ ViewCopy::PlaneKernel kernel_for(const Plane& plane) {
 
 }  // namespace
 
+void copy_words(const void* source, void* target, int64_t count) { copy_rows<uint32_t, 1>({1, count}, source, target); }
+
 ViewCopy::PlaneKernel find_plane_kernel(const Plane& plane, int64_t element_bytes) {
   if (element_bytes == 2) return kernel_for<uint16_t>(plane);
   return element_bytes == 4 ? kernel_for<uint32_t>(plane) : kernel_for<uint64_t>(plane);
@@ -153,6 +166,7 @@ HWY_AFTER_NAMESPACE();
 namespace milrun::tuned {
 
 HWY_EXPORT(find_plane_kernel);
+HWY_EXPORT(copy_words);
 
 ViewCopy::ViewCopy(const Shape& sizes, const Strided& source, const Strided& target, int64_t element_bytes)
     : element_bytes_(element_bytes),
@@ -208,6 +222,10 @@ void ViewCopy::operator()(const void* source, void* target) const {
       });
     }
   });
+}
+
+void copy_run(const void* source, void* target, int64_t size_bytes) {
+  HWY_DYNAMIC_DISPATCH(copy_words)(source, target, size_bytes / 4);
 }
 
 void copy_bytes(const void* source, void* target, int64_t size_bytes) {

@@ -43,6 +43,9 @@ class ViewCopy {
   PlaneKernel kernel_ = nullptr;
 };
 
+// At least 64 bytes, in words of 4. It keeps to a loop of vectors, which beats `memcpy` on a few kilobytes.
+void copy_run(const void* source, void* target, int64_t size_bytes);
+
 // `memcpy` on all threads.
 void copy_bytes(const void* source, void* target, int64_t size_bytes);
 

@@ -64,7 +64,8 @@ HWY_INLINE void sum_terms(const ProductTile& tile, int64_t x_offset, int64_t pan
     // Not unrolled: GCC then spills a sum, which costs 6% on Zen 3.
     const int64_t end = x_offset + segment.offset + segment.length;
     for (int64_t k = x_offset + segment.offset; k < end; ++k, weights += kPanelWidth<T>, upcoming += 16) {
-      if constexpr (kRows > 2 && kVectors == 2) prefetch(upcoming);
+      if constexpr (kRows > 2 && kVectors >= 2) prefetch(upcoming);
+      if constexpr (kRows > 2 && kVectors == 4) prefetch(upcoming + tile.upcoming_stride_bytes);
       Vector<T> w[kVectors];
       MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
         w[v] = load_widened(d, weights + v / 2 * panel_stride + v % 2 * kLanes<T>);
@@ -139,7 +140,13 @@ void multiply_tile(const ProductTile& tile) {
   if (tile.rows <= 2) return multiply_blocks<T, Weight, 2, 2>(tile, by_fours, tile.columns);
   // A last panel that is at most half full takes one vector.
   const int64_t by_pairs = (tile.columns + kLanes<T> - 1) / kPanelWidth<T> * kPanelWidth<T>;
-  (tile.rows <= 4 ? multiply_blocks<T, Weight, 4, 2> : multiply_blocks<T, Weight, 6, 2>)(tile, 0, by_pairs);
+  int64_t done = 0;
+  if constexpr (kIsAvx512) {  // It has the registers for two panels at once.
+    done = by_pairs - by_pairs % (2 * kPanelWidth<T>);
+    if (done > 0) (tile.rows <= 4 ? multiply_blocks<T, Weight, 4, 4> : multiply_blocks<T, Weight, 6, 4>)(tile, 0, done);
+  }
+  if (done < by_pairs)
+    (tile.rows <= 4 ? multiply_blocks<T, Weight, 4, 2> : multiply_blocks<T, Weight, 6, 2>)(tile, done, by_pairs);
   if (by_pairs < tile.columns) multiply_blocks<T, Weight, 6, 1>(tile, by_pairs, tile.columns);
 }
 
@@ -148,7 +155,7 @@ void multiply_tile(const ProductTile& tile) {
 TileKernel find_tile_kernel(DType dtype, DType panel_dtype) {
   if (dtype == kFp64) return {multiply_tile<double, double>, kPanelWidth<double>};
   if (panel_dtype == kFp32) return {multiply_tile<float, float>, kPanelWidth<float>};
-  return {multiply_tile<float, hwy::float16_t>, kPanelWidth<float>, HWY_TARGET == HWY_AVX3};
+  return {multiply_tile<float, hwy::float16_t>, kPanelWidth<float>, kIsAvx512};
 }
 
 }  // namespace milrun::tuned::HWY_NAMESPACE

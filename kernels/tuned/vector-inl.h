@@ -14,7 +14,7 @@
 #include "kernels/tuned/inline_stages.h"
 
 // Unrolls a loop of known length, so that an array of vectors lives in registers.
-#define MILRUN_UNROLL _Pragma("GCC unroll 16")
+#define MILRUN_UNROLL _Pragma("GCC unroll 24")
 #define MILRUN_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
@@ -31,6 +31,8 @@ template <class T>
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+inline constexpr bool kIsAvx512 = HWY_TARGET == HWY_AVX3;
 
 // Highway's emulation of them reads an infinity or NaN as a large number.
 inline constexpr bool kHasFp16Conversions = (HWY_TARGET & (HWY_AVX3 | HWY_AVX2 | HWY_NEON_WITHOUT_AES)) != 0;
@@ -55,10 +57,12 @@ struct Whole {
     return v;
   }
 };
-// Fewer lanes than `d` has, by halves: AMD's masked store takes several times as long.
+// Fewer lanes than `d` has. Without AVX-512 it goes by halves: AMD's older masked store takes several times as long.
 template <class D>
-HWY_INLINE void store_first(D /*d*/, hn::Vec<D> v, hn::TFromD<D>* to, size_t count) {
-  if constexpr (constexpr size_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
+HWY_INLINE void store_first(D d, hn::Vec<D> v, hn::TFromD<D>* to, size_t count) {
+  if constexpr (kIsAvx512) {
+    hn::StoreN(v, d, to, count);
+  } else if constexpr (constexpr size_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
     const hn::Half<D> half;
     auto rest = hn::LowerHalf(half, v);
     if (count >= kHalf) {

@@ -51,7 +51,8 @@ Kernel join_row_by_row(const Pieces& pieces, const std::vector<Slot>& values, in
       for (int64_t row = begin; row < end; ++row) {
         for (size_t i = 0; i < values.size(); ++i) {
           const int64_t size_bytes = pieces.widths[i] * element_bytes;
-          y = std::copy_n(io.in<std::byte>(values[i]) + row * size_bytes, size_bytes, y);
+          tuned::copy_run(io.in<std::byte>(values[i]) + row * size_bytes, y, size_bytes);
+          y += size_bytes;
         }
       }
     });
