@@ -95,7 +95,7 @@ def print_summary(runs: Runs, ratios: dict[str, float], target: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default=".", help="only the kernels that match this regular expression")
-    parser.add_argument("--repetitions", type=int, default=9)
+    parser.add_argument("--repetitions", type=int, default=25)
     arguments = parser.parse_args()
     runs, target = fastest_runs(arguments.pattern, arguments.repetitions)
     print_summary(runs, print_table(runs), target)
