@@ -16,9 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace milrun::tuned::HWY_NAMESPACE {
 namespace {
 
-// Widening is the slow step, so eight vectors are first added in pairs at fp32.
+// Widening is the slow step, so eight vectors, or four of AVX-512's, are first added in pairs at fp32.
 HWY_INLINE double sum_floats(const float* x, int64_t length) {
-  constexpr int64_t kStep = 8 * kLanes<float>;
+  constexpr int64_t kStep = (kIsAvx512 ? 4 : 8) * kLanes<float>;
   const Tag<double> d;
   Vector<double> sum = hn::Zero(d);
   int64_t i = 0;
@@ -27,7 +27,8 @@ HWY_INLINE double sum_floats(const float* x, int64_t length) {
       const float* first = x + i + 2 * n * kLanes<float>;
       return hn::Add(hn::LoadU(Tag<float>(), first), hn::LoadU(Tag<float>(), first + kLanes<float>));
     };
-    const Vector<float> all = hn::Add(hn::Add(pair(0), pair(1)), hn::Add(pair(2), pair(3)));
+    Vector<float> all = hn::Add(pair(0), pair(1));
+    if constexpr (!kIsAvx512) all = hn::Add(all, hn::Add(pair(2), pair(3)));
     sum = hn::Add(sum, hn::Add(hn::PromoteLowerTo(d, all), hn::PromoteUpperTo(d, all)));
   }
   return hn::ReduceSum(d, sum) + (i < length ? fold_row(Sum(), x + i, length - i) : 0);
