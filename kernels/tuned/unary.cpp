@@ -67,13 +67,7 @@ HWY_NOINLINE void map(const Stream* operands, void* result, int64_t count, const
   const T* x = static_cast<const T*>(operands[0].data);
   T* y = static_cast<T*>(result);
   const int64_t whole = count - count % kLanes<T>;
-  // A load may wait for a recent store to the same place in another page, which makes a long formula four times as
-  // slow. So if y lies just ahead of x in its page, as after two allocations in a row, the walk goes backwards.
-  const bool goes_back = (bytes_between(x, y) - 1) % 4096 < 256;
-  const int64_t step = goes_back ? -kLanes<T> : kLanes<T>;
-  const int64_t end = goes_back ? step : whole;
-  for (int64_t i = goes_back ? whole + step : 0; i != end; i += step)
-    hn::StoreU(evaluate<kFunction>(hn::LoadU(d, x + i), a, b), d, y + i);
+  for (int64_t i = 0; i < whole; i += kLanes<T>) hn::StoreU(evaluate<kFunction>(hn::LoadU(d, x + i), a, b), d, y + i);
   if (whole == count) return;
   T padded[kLanes<T>] = {};
   std::copy(x + whole, x + count, padded);

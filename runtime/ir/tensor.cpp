@@ -12,10 +12,22 @@
 #include "kernels/tuned/convert.h"
 
 namespace milrun {
+namespace {
+
+constexpr size_t kPageBytes = 4 << 10;
+constexpr size_t kHugePageBytes = 2 << 20;
+
+// A load may wait for a recent store to the same place in another page. A result that starts a cache line further
+// into its page than its operand, as after two allocations in a row, can so make a kernel four times as slow.
+size_t alignment_for(size_t size_bytes) {
+  if (size_bytes >= kHugePageBytes) return kHugePageBytes;
+  return size_bytes >= 2 * kPageBytes ? kPageBytes : 64;
+}
+
+}  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
-  constexpr size_t kHugePageBytes = 2 << 20;
-  const std::align_val_t alignment{size_bytes >= kHugePageBytes ? kHugePageBytes : 64};
+  const std::align_val_t alignment{alignment_for(size_bytes)};
   static std::atomic<uint64_t> live_bytes = 0;
   require_tensor_size(size_bytes);
   const bool is_allowed = (live_bytes += size_bytes) <= limits().memory_bytes;

@@ -52,6 +52,11 @@ TEST(Memory, ThePoolHoldsLittleMoreThanWhatWasAliveAtOnce) {
   }
 }
 
+TEST(Memory, TensorsOfAFewPagesAllStartAtTheSamePlaceInTheirPage) {
+  const std::vector tensors{Tensor(kFp32, {2048}), Tensor(kFp32, {4096}), Tensor(kFp32, {5000}), Tensor(kFp32, {4096})};
+  for (const Tensor& tensor : tensors) EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor.data()) % 4096, 0U);
+}
+
 TEST(Memory, AWarmRunAsksForNoBuffer) {
   Session session = session_of(R"((tensor<fp32, [64, 64]> x) {
     tensor<fp32, [64, 64]> product = matmul(x = x, y = x);

@@ -1,7 +1,6 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include <numeric>
 
 #include "base/random.h"
 #include "kernels/tuned/elementwise.h"
@@ -113,23 +112,6 @@ TEST(TunedMath, GivesAValueTheSameResultAtEveryPosition) {
         const std::vector<double> y = apply(claim, Tensor::full(kFp32, {37}, value)).to_vector();
         const auto differ = [](double a, double b) { return std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b); };
         EXPECT_EQ(std::ranges::adjacent_find(y, differ), y.end()) << claim.name << " of " << value;
-      }
-    }
-  });
-}
-
-// The distance decides which way the kernel walks.
-TEST(TunedMath, GivesTheSameRowAtAnyDistanceFromItsOperand) {
-  on_every_target([] {
-    for (const int64_t count : {0, 1, 16, 37, 64}) {
-      for (const int64_t distance : {0, 1024, 1025, 1040, 1500}) {
-        std::vector<float> memory(2048);
-        std::iota(memory.begin(), memory.end(), 0.0F);
-        std::vector<float> expected = memory;
-        for (int64_t i = 0; i < count; ++i) expected[100 + distance + i] = memory[100 + i] * memory[100 + i];
-        const tuned::Stream x{&memory[100]};
-        tuned::unary_kernel(Unary::kSquare, kFp32)(&x, &memory[100 + distance], count, {});
-        EXPECT_EQ(memory, expected) << count << " elements, " << distance << " apart";
       }
     }
   });
