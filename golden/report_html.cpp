@@ -9,7 +9,7 @@
 namespace milrun::golden {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 // cmake/pages.cmake makes these from golden/page/.
 constexpr std::string_view kReportPage =

@@ -5,6 +5,7 @@ add_compile_options(-idirafter/usr/include)
 
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(milrun_python NB_DOMAIN milrun NB_SUPPRESS_WARNINGS ${native_sources})
+compile_by_folder(milrun_python ${native_sources})
 set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/milrun)
 set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 target_link_libraries(milrun_python PRIVATE milrun_commands)

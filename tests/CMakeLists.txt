@@ -4,6 +4,7 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/tests/python/[^/]*$")
 list(FILTER test_sources EXCLUDE REGEX "/tests/mutation/(main|campaign|mutators).cpp$")
 add_executable(milrun_tests ${test_sources})
+compile_by_folder(milrun_tests ${test_sources})
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS MILRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests are many and short, so compiling them costs far more than running them.
 target_compile_options(milrun_tests PRIVATE -O0)

@@ -16,7 +16,7 @@ ValueId scalar(Draw& d, DType dtype, double value) { return d.value(Tensor::scal
 
 ValueId any_tensor(Draw& d, DType dtype, const Shape& shape) { return d.value(d.values(dtype, shape), d.chance(0.3)); }
 
-ValueId binary(Draw& d, Draw::Name op, ValueId x, ValueId y) {
+ValueId add_binary(Draw& d, Draw::Name op, ValueId x, ValueId y) {
   d.refer("x", x);
   d.refer("y", y);
   return d.emit(op)[0];
@@ -38,7 +38,7 @@ void cond(Draw& d) {
   const ValueId x = any_numbers(d);
   std::vector<Block> branches;
   for (const char* op : {"add", "mul"})
-    branches.push_back(block(d, {}, [&](const Ids&) { return Ids{binary(d, op, x, x)}; }));
+    branches.push_back(block(d, {}, [&](const Ids&) { return Ids{add_binary(d, op, x, x)}; }));
   d.data("pred", {});
   d.function().body.outputs = d.emit("cond", Types{type_of(d, x)}, std::move(branches));
 }
@@ -52,9 +52,9 @@ void while_loop(Draw& d) {
   for (const ValueId id : initial) types.push_back(type_of(d, id));
   const auto variables = [&] { return Ids{d.declare(types[0]), d.declare(types[1]), d.declare(types[2])}; };
   std::vector<Block> blocks;
-  blocks.push_back(block(d, variables(), [&](const Ids& v) { return Ids{binary(d, "less", v[0], count)}; }));
+  blocks.push_back(block(d, variables(), [&](const Ids& v) { return Ids{add_binary(d, "less", v[0], count)}; }));
   blocks.push_back(block(d, variables(), [&](const Ids& v) {
-    return Ids{binary(d, "add", v[0], scalar(d, kInt32, 1)), binary(d, "add", v[1], x), v[2]};
+    return Ids{add_binary(d, "add", v[0], scalar(d, kInt32, 1)), add_binary(d, "add", v[1], x), v[2]};
   }));
   for (const ValueId id : initial) d.refer("loop_vars", id);
   d.function().body.outputs = d.emit("while_loop", types, std::move(blocks));

@@ -109,7 +109,7 @@ void sparse_blockwise_shift_scale(Draw& d) {
   give_shift_scale(d, shape, "nonzero_data");
 }
 
-void cast(Draw& d) {
+void constexpr_cast(Draw& d) {
   d.data("source_val", d.shape(0, 4));
   d.word("output_dtype", {"fp32"});
 }
@@ -120,7 +120,7 @@ Generators weight_generators() {
   return {
       {"constexpr_affine_dequantize", affine_dequantize},
       {"constexpr_blockwise_shift_scale", blockwise_shift_scale},
-      {"constexpr_cast", cast},
+      {"constexpr_cast", constexpr_cast},
       {"constexpr_lut_to_dense", lut_to_dense},
       {"constexpr_lut_to_sparse", lut_to_sparse},
       {"constexpr_sparse_blockwise_shift_scale", sparse_blockwise_shift_scale},

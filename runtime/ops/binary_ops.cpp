@@ -8,10 +8,10 @@
 namespace milrun {
 namespace {
 
-using Formula = double (*)(double, double);
+using BinaryFormula = double (*)(double, double);
 
 // `on_int32` is for ops whose int32 result is not the real one, truncated and wrapped.
-OpDef binary(std::string_view name, Formula formula, Formula on_int32 = nullptr) {
+OpDef binary(std::string_view name, BinaryFormula formula, BinaryFormula on_int32 = nullptr) {
   return {
       .name = name,
       .parameters = {input("x", kNumbers), input("y").like("x")},
@@ -34,7 +34,7 @@ OpDef predicate(std::string_view name, DTypeSet dtypes = kNumbers) {
 }
 
 // An int32 division by zero gives 0 because an infinity or NaN is stored as that.
-OpDef division(std::string_view name, Formula formula, std::string_view reading) {
+OpDef division(std::string_view name, BinaryFormula formula, std::string_view reading) {
   OpDef def = binary(name, formula);
   def.open_behaviour = [](const Call& c) -> std::string {
     const bool divides = c.dtype("y") == kInt32 && c.shape("x").count() > 0;

@@ -27,9 +27,9 @@ Shape spatial_sizes(const Shape& shape) {
   return sizes;
 }
 
-class Padding {
+class WindowPadding {
  public:
-  Padding(const Call& c, int rank)
+  WindowPadding(const Call& c, int rank)
       : type_(static_cast<PadType>(c.choice("pad_type", {"valid", "custom", "same", "same_lower"}))),
         pairs_(type_ == PadType::kCustom ? per_axis(c, "pad", 2 * rank, 0) : Shape::filled(2 * rank, 0)) {
     require(type_ != PadType::kSameLower || c.opset() >= kIos16, "pad_type 'same_lower' needs iOS16 or later");
@@ -61,7 +61,7 @@ Window unplaced_window(const Call& c, const Shape& kernel) {
           .dilations = per_axis(c, "dilations", kernel.rank(), 1)};
 }
 
-int64_t window_count(const Window& window, const Padding& padding, int axis, bool ceil_mode) {
+int64_t window_count(const Window& window, const WindowPadding& padding, int axis, bool ceil_mode) {
   const int64_t size = window.input[axis];
   const int64_t stride = window.strides[axis];
   if (padding.is_same()) return ceil_div(size, stride);
@@ -76,7 +76,7 @@ int64_t window_count(const Window& window, const Padding& padding, int axis, boo
 }
 
 Window sliding_window(const Call& c, const Shape& kernel, bool ceil_mode) {
-  const Padding padding(c, kernel.rank());
+  const WindowPadding padding(c, kernel.rank());
   Window window = unplaced_window(c, kernel);
   window.input = spatial_sizes(c.shape("x"));
   for (int axis = 0; axis < window.rank(); ++axis) {
@@ -116,7 +116,7 @@ ConvGeometry conv_geometry(const Call& c) {
 
 Shape natural_transposed_sizes(const Call& c) {
   const Window window = unplaced_window(c, spatial_sizes(c.shape("weight")));
-  const Padding padding(c, window.rank());
+  const WindowPadding padding(c, window.rank());
   Shape sizes = spatial_sizes(c.shape("x"));
   for (int axis = 0; axis < window.rank(); ++axis) {
     const int64_t stride = window.strides[axis];
@@ -143,7 +143,7 @@ ConvGeometry conv_transpose_geometry(const Call& c) {
   Window& window = geometry.window = unplaced_window(c, spatial_sizes(weight));
   window.input = spatial_sizes(result);
   window.output = spatial_sizes(c.shape("x"));
-  Padding(c, window.rank()).place(window);
+  WindowPadding(c, window.rank()).place(window);
   return geometry;
 }
 

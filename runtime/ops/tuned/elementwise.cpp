@@ -104,7 +104,7 @@ Formula unary_formula(const Call& c, const UnaryRule& named, DType dtype) {
   return {tuned::unary_kernel(rule->function, dtype), coefficients, {"x"}};
 }
 
-bool covers(const Call& c) { return formula_of(c, kFp32).has_value(); }
+bool has_formula(const Call& c) { return formula_of(c, kFp32).has_value(); }
 
 // The operand's shape at the result's rank, in the order in which its elements lie.
 Shape shape_in_memory(const Call& c, std::string_view name, tuned::Layout layout) {
@@ -161,7 +161,7 @@ std::optional<Formula> formula_of(const Call& c, DType floats) {
 
 TunedFactory tuned_elementwise(std::string_view op) {
   if (!unary_rules().contains(op) && !binary_rules().contains(op) && op != "select") return {};
-  return Fusable{covers, make, Fusable::Layouts::kAlike};
+  return Fusable{has_formula, make, Fusable::Layouts::kAlike};
 }
 
 Kernel tuned_cast(Call& c) {

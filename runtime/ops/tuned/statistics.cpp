@@ -11,7 +11,7 @@ namespace {
 
 using Statistics = tuned::Normalization::Statistics;
 
-bool covers(const Call& c) { return is_float(c.dtype("x")) && c.shape("x").count() > 0; }
+bool has_floats(const Call& c) { return is_float(c.dtype("x")) && c.shape("x").count() > 0; }
 
 AxisSet axes_from(int first) { return AxisSet().set() << first; }
 
@@ -56,7 +56,7 @@ using RowsKernel = std::function<void(const Operands& io, int64_t rows, int64_t 
 
 // Where the rows are not contiguous, the kernel works on a reordered copy.
 Kernel along_rows(Call& c, AxisSet axes, const RowsKernel& kernel) {
-  if (!covers(c)) return {};
+  if (!has_floats(c)) return {};
   const Rows rows(c, axes);
   const Slot x = c.bind("x");
   const Finish finish(c);
@@ -88,7 +88,7 @@ Kernel normalization(Call& c, AxisSet axes, Statistics statistics, int64_t chann
 }
 
 Kernel reduction(Call& c, tuned::Reduction function) {
-  if (!covers(c)) return {};
+  if (!has_floats(c)) return {};
   const Rows rows(c, listed_axes(c));
   const DType dtype = c.result_working_dtype();
   const Slot x = c.bind("x");

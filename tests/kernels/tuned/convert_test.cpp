@@ -1,7 +1,6 @@
 #include "kernels/tuned/convert.h"
 
 #include <cmath>
-#include <limits>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -12,8 +11,6 @@
 
 namespace milrun::testing {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensor reference_as(const Tensor& x, DType dtype) {
   Tensor y(dtype, x.shape());
@@ -40,7 +37,7 @@ Tensor awkward_values() {
   while (values.size() < 4100) {
     const double edge =
         random.pick(std::array{0.0, 0.5, 1e-45, 6e-8, 127.9, 128.0, 255.5, 256.0, 32768.0, 65519.9, 65520.0, 0x1p31 - 1,
-                               0x1p31, 0x1p32 + 5, 1e19, 1e39, kInfinity, std::nan("")});
+                               0x1p31, 0x1p32 + 5, 1e19, 1e39, HUGE_VAL, std::nan("")});
     values.push_back(random.chance(0.5) ? edge : -edge);
   }
   return Tensor::of(kFp64, {std::ssize(values)}, values);
