@@ -1,4 +1,4 @@
-"""Prints kernels/tuned/polynomials.h: Chebyshev fits, at 60 digits, of the smooth parts of exp and erf.
+"""Prints kernels/tuned/polynomials.h: Chebyshev fits, at 60 digits, of the smooth parts of exp, log and erf.
 
 Usage: python scripts/fit_polynomials.py | clang-format > kernels/tuned/polynomials.h
 """
@@ -20,6 +20,11 @@ struct Polynomials;
 def exp_rest(r: mp.mpf) -> mp.mpf:
     """(exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2."""
     return mp.hyp1f1(1, 3, r) / 2
+
+
+def log_rest(f: mp.mpf) -> mp.mpf:
+    """(log(1 + f) - f) / f^2 for |f| <= 1 / 3."""
+    return -mp.hyp2f1(1, 2, 3, -f) / 2
 
 
 def erf_near_zero(square: mp.mpf) -> mp.mpf:
@@ -59,6 +64,7 @@ def main() -> None:
         print_fit("kErfNearZero", erf_near_zero, [0, 1], terms[1], c_type)
         print_fit("kNormalTail", normal_tail, [-1, tail_end], terms[2], c_type)
         if c_type == "float":
+            print_fit("kLogRest", log_rest, [-1 / 3, 1 / 3], 9, c_type)
             print_fit("kLogOfNearTail", log_of_near_tail, [0, 6], 12, c_type)
             print_fit("kPowerOfTwoRest", power_of_two_rest, [-0.5, 0.5], 6, c_type)
         print("};\n")

@@ -46,6 +46,7 @@ template <class V>
 struct ExpParts {
   V fraction;
   V scale[2];
+  V exponent;  // Of the scales' product. AVX-512 applies it in one instruction.
 };
 
 // x must lie within the bounds that `exp` applies.
@@ -64,13 +65,15 @@ HWY_INLINE ExpParts<V> exp_parts(V x) {
   const auto half = hn::ShiftRight<1>(exponents);
   return {hn::MulAdd(polynomial(r, PolynomialsOf<V>::kExpRest), hn::Mul(r, r), r),
           {hn::BitCast(d, hn::ShiftLeft<kMantissaBits>(half)),
-           hn::BitCast(d, hn::ShiftLeft<kMantissaBits>(hn::Sub(exponents, half)))}};
+           hn::BitCast(d, hn::ShiftLeft<kMantissaBits>(hn::Sub(exponents, half)))},
+          n};
 }
 
 // For x up to where exp overflows, or a little more.
 template <class V>
 HWY_INLINE V exp_of_bounded(V x) {
-  const auto [fraction, scale] = exp_parts(at_least(x, splat<V>(kIsFp32<V> ? -105 : -746)));
+  const auto [fraction, scale, exponent] = exp_parts(at_least(x, splat<V>(kIsFp32<V> ? -105 : -746)));
+  if constexpr (kIsAvx512) return hn::MulByFloorPow2(hn::Add(fraction, splat<V>(1)), exponent);
   return hn::Mul(hn::MulAdd(fraction, scale[0], scale[0]), scale[1]);
 }
 
@@ -82,21 +85,54 @@ HWY_INLINE V exp(V x) {
 // exp(x) - 1 for x <= 0.
 template <class V>
 HWY_INLINE V expm1_of_negative(V x) {
-  const auto [fraction, scale] = exp_parts(at_least(x, splat<V>(-40)));
-  const V power = hn::Mul(scale[0], scale[1]);
+  const auto [fraction, scale, exponent] = exp_parts(at_least(x, splat<V>(-40)));
+  const V power = kIsAvx512 ? hn::MulByFloorPow2(splat<V>(1), exponent) : hn::Mul(scale[0], scale[1]);
   return hn::MulAdd(fraction, power, hn::Sub(power, splat<V>(1)));
 }
 
-// Highway's Log is right only for normal, finite, positive numbers.
+// For normal, finite, positive numbers. At fp32 a polynomial is faster than the division in Highway's Log.
+template <class V>
+HWY_INLINE V log_of_normal(V x) {
+  const hn::DFromV<V> d;
+  if constexpr (kIsFp32<V> && HWY_NATIVE_FMA) {
+    // x = 2^n * (1 + f), with 1 + f from 2/3 to 4/3.
+    const hn::RebindToSigned<decltype(d)> integers;
+    const auto bits = hn::BitCast(integers, x);
+    const auto n = hn::ShiftRight<23>(hn::Sub(bits, hn::BitCast(integers, splat<V>(2.0 / 3))));
+    const V f = hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(n))), splat<V>(1));
+    const V near = hn::MulAdd(polynomial_in_halves(f, PolynomialsOf<V>::kLogRest), hn::Mul(f, f), f);
+    return hn::MulAdd(hn::ConvertTo(d, n), splat<V>(std::numbers::ln2), near);
+  } else {
+    return hn::Log(d, x);
+  }
+}
+
 template <class V>
 HWY_INLINE V log(V x) {
   using T = hn::TFromV<V>;
-  const auto is_tiny = hn::Lt(x, splat<V>(std::numeric_limits<T>::min()));
-  const V scaled = hn::Log(hn::DFromV<V>(), hn::IfThenElse(is_tiny, hn::Mul(x, splat<V>(0x1p64)), x));
+  const V least_normal = splat<V>(std::numeric_limits<T>::min());
+  const auto is_below_infinity = hn::Lt(x, splat<V>(kInfinity<T>));
+  if (HWY_LIKELY(hn::AllTrue(hn::DFromV<V>(), hn::And(hn::Ge(x, least_normal), is_below_infinity))))
+    return log_of_normal(x);
+  const auto is_tiny = hn::Lt(x, least_normal);
+  const V scaled = log_of_normal(hn::IfThenElse(is_tiny, hn::Mul(x, splat<V>(0x1p64)), x));
   const V regular = hn::Sub(scaled, hn::IfThenElseZero(is_tiny, splat<V>(64 * std::numbers::ln2)));
   const V special = hn::IfThenElse(hn::Lt(x, splat<V>(0)), splat<V>(std::numeric_limits<T>::quiet_NaN()),
                                    hn::IfThenElse(hn::Eq(x, splat<V>(0)), splat<V>(-kInfinity<T>), x));
-  return hn::IfThenElse(hn::And(hn::Gt(x, splat<V>(0)), hn::Lt(x, splat<V>(kInfinity<T>))), regular, special);
+  return hn::IfThenElse(hn::And(hn::Gt(x, splat<V>(0)), is_below_infinity), regular, special);
+}
+
+template <class V>
+HWY_INLINE V rsqrt(V x) {
+  if constexpr (kIsAvx512 && kIsFp32<V>) {
+    // One Newton step doubles the estimate's 14 bits. It gives NaN at zero and infinity, where the estimate is exact.
+    const V estimate = hn::ApproximateReciprocalSqrt(x);
+    const V residual = hn::NegMulAdd(hn::Mul(x, estimate), estimate, splat<V>(1));
+    return hn::IfThenElse(hn::IsNaN(residual), estimate,
+                          hn::MulAdd(residual, hn::Mul(estimate, splat<V>(0.5)), estimate));
+  } else {
+    return hn::Div(splat<V>(1), hn::Sqrt(x));
+  }
 }
 
 template <class V>

@@ -37,7 +37,7 @@ HWY_INLINE V evaluate(V x, V a, V b) {
   if constexpr (kFunction == kSquare) return hn::Mul(x, x);
   if constexpr (kFunction == kCube) return hn::Mul(hn::Mul(x, x), x);
   if constexpr (kFunction == kSqrt) return hn::Sqrt(x);
-  if constexpr (kFunction == kRsqrt) return hn::Div(one, hn::Sqrt(hn::Add(x, a)));
+  if constexpr (kFunction == kRsqrt) return rsqrt(hn::Add(x, a));
   if constexpr (kFunction == kInverse) return hn::Div(one, hn::Add(x, a));
   if constexpr (kFunction == kExp) return exp(x);
   if constexpr (kFunction == kLog) return log(hn::Add(x, a));
