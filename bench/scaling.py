@@ -48,8 +48,8 @@ def live_megabytes(package: Path) -> float:
 def print_memory(scratch: Path) -> None:
     tiny = BUILD.parent / "examples/linspace/fixed"
     libtorch = peak_megabytes("parity", tiny / "model.mlpackage", "--torch", tiny / "model.pt")
-    print("| MB | Weights, packed | Live values | Allowed | `run` | Source | Verdict, beyond the source |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| MB | Weights, packed | Live values | Allowed | One run | Two runs | Source | Verdict, beyond the source |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in ("resnet50", "mobilenet_v2", "unet", "vit_b16", "gpt2_prefill"):
         model, inputs = build(name)
         torch.jit.trace(model, inputs, check_trace=False).save(scratch / "source.pt")
@@ -59,9 +59,11 @@ def print_memory(scratch: Path) -> None:
             files = [package, "--inputs", package.parent / "inputs.npz"]
             packed = bench(scratch, *files)["packed_bytes"] / MEGABYTE
             live = live_megabytes(package)
-            run = peak_megabytes("run", *files, "--output", scratch / "outputs.npz")
+            runs = [
+                peak_megabytes("run", package, *files[1:] * count, "--output", scratch / "y.npz") for count in (1, 2)
+            ]
             verdict = peak_megabytes("parity", *files, "--torch", scratch / "source.pt")
-            sizes = " | ".join(f"{size:.0f}" for size in (packed, live, packed + 1.2 * live + 30, run, source))
+            sizes = " | ".join(f"{size:.0f}" for size in (packed, live, packed + 1.2 * live + 30, *runs, source))
             beyond = verdict - libtorch - source
             print(f"| {name}, {precision} | {sizes} | {beyond:.0f} ({beyond / source:.1f}x) |")
     print(f"\nThe verdict's figure leaves out the {libtorch:.0f} MB that one on a tiny model takes.\n")

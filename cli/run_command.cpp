@@ -37,7 +37,7 @@ int run_model(const RunFlags& flags) {
   golden::Steps inputs = flags.model.read_steps(plan->function());
   if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.seed));
 
-  Session session(plan, {flags.options.threads, flags.options.seed});
+  Session session(plan, {flags.options.threads, flags.options.seed, /*runs_once=*/inputs.size() == 1});
   golden::OpenBehaviour open;
   golden::Steps outputs;
   for (const Features& step : inputs) {

@@ -73,7 +73,7 @@ bool kernels_are_right(Subject& subject, const Steps& inputs, Precision precisio
   plan.precision = precision;
   plan.weights = PlanOptions::Weights::kComputed;
   Session session(std::make_shared<const Plan>(subject.program(), plan),
-                  {subject.options().threads, subject.options().seed});
+                  {subject.options().threads, subject.options().seed, /*runs_once=*/inputs.size() == 1});
   OpCheck check(*subject.options().oracle);
   for (const Features& step : inputs) session.run(step, &check);
   report.kernels = {check.compared(), check.skipped(), std::ssize(check.faults())};

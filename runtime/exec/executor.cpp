@@ -34,7 +34,8 @@ bool is_replaced(const Datum& original, const Datum& seen) {
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, uint64_t seed) : Executor(plan, std::make_shared<Resources>(seed)) {}
+Executor::Executor(const Plan& plan, uint64_t seed, bool runs_once)
+    : Executor(plan, std::make_shared<Resources>(seed, runs_once)) {}
 
 Executor::Executor(const Plan& plan, const Executor& sibling) : Executor(plan, sibling.resources_) {}
 
@@ -82,6 +83,7 @@ std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> in
     InterruptCheck::poll();
     if (!plan_.is_folded(op)) run_operation(op);
     for (const ValueId id : plan_.dead_after(op)) slots_[id] = {};
+    if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
   }
   std::vector<Datum> outputs;
   for (const ValueId id : block.outputs) outputs.push_back(datum(id));
@@ -101,6 +103,13 @@ void Executor::run_operation(const Operation& op) {
   if (observer_ != nullptr) return run_observed(op, step);
   Call call(function_, op, step.operands, this);
   compute(call, step);
+}
+
+void Executor::forget_kernels(const Operation& op) {
+  steps_[op.index] = {};
+  for (const Block& block : op.blocks)
+    for_each_operation(block, [&](const Operation& inner) { steps_[inner.index] = {}; });
+  plan_.forget_shared();
 }
 
 void Executor::run_observed(const Operation& op, Step& step) {

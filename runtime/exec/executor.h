@@ -14,7 +14,7 @@ namespace milrun {
 // Runs the operations of a plan. It keeps each one's result shapes and tuned kernel until its arguments change shape.
 class Executor final : public Context {
  public:
-  Executor(const Plan& plan, uint64_t seed);
+  Executor(const Plan& plan, uint64_t seed, bool runs_once = false);
   // For another form of the same function. The two share their buffers and random streams.
   Executor(const Plan& plan, const Executor& sibling);
 
@@ -37,6 +37,7 @@ class Executor final : public Context {
  private:
   struct Resources {
     uint64_t seed = 0;
+    bool runs_once = false;
     BufferPool pool;
     std::unordered_map<int, Random> random;  // By operation.
   };
@@ -60,6 +61,7 @@ class Executor final : public Context {
 
   const Datum& datum(ValueId id) const;
   void run_operation(const Operation& op);
+  void forget_kernels(const Operation& op);
   void run_observed(const Operation& op, Step& step);
   void compute(Call& call, Step& step);
   void prepare(Call& call, Step& step);

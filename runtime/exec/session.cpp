@@ -19,7 +19,9 @@ Tensor state_contents(const Value& value, const State& state) {
 }  // namespace
 
 Session::Session(std::shared_ptr<const Plan> plan, SessionOptions options)
-    : plan_(std::move(plan)), options_(options), executor_(std::make_unique<Executor>(*plan_, options.seed)) {}
+    : plan_(std::move(plan)),
+      options_(options),
+      executor_(std::make_unique<Executor>(*plan_, options.seed, options.runs_once)) {}
 
 Session::Session(Session&&) noexcept = default;
 Session::~Session() = default;

@@ -17,6 +17,8 @@ using State = std::map<std::string, Tensor, std::less<>>;
 struct SessionOptions {
   int threads = 0;    // 0 for every core. Results do not depend on it.
   uint64_t seed = 0;  // For random ops.
+  // Lets go of each op's kernel and packed weights as soon as it has run. A second run would make them again.
+  bool runs_once = false;
 };
 
 // Runs a plan many times, reusing its buffers and kernels. Use one session per thread.

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "runtime/exec/buffer_pool.h"
+#include "runtime/exec/observer.h"
 #include "runtime/io/model.h"
 #include "runtime/ops/builder.h"
 #include "tests/support/files.h"
@@ -40,6 +41,29 @@ TEST(Memory, APackedWeightLeavesItsFileBehind) {
     EXPECT_EQ(values_of(session.run({{"x", Tensor::full(kFp32, {1, 1024}, 1)}})), std::vector<double>(4096, 512));
     const int64_t resident = resident_bytes_of("large.mlpackage/Data/com.apple.CoreML/weights/weight.bin");
     EXPECT_TRUE(resident >= 0 && resident < kMegabyte) << resident;
+  }
+}
+
+TEST(Memory, ASessionThatRunsOnceHoldsOnePackedWeightAtATime) {
+  struct PeakOfPacked : Observer {
+    explicit PeakOfPacked(const Plan& watched) : plan(watched) {}
+    void after(Call& /*call*/) override { bytes = std::max(bytes, plan.shared_bytes()); }
+    const Plan& plan;
+    size_t bytes = 0;
+  };
+  Builder b;
+  ValueId y = b.input("x", kFp32, {1, 256});
+  for (int layer = 0; layer < 3; ++layer)
+    y = b.op("linear", {{"x", y}, {"weight", b.constant(Tensor::full(kFp32, {256, 256}, 1.0 / 128))}});
+  const std::shared_ptr<const Program> program = std::make_shared<const Program>(std::move(b).finish({y}));
+
+  for (const auto& [runs_once, weights_held] : {std::pair(false, 3), std::pair(true, 1)}) {
+    Session session(std::make_shared<const Plan>(program), {.runs_once = runs_once});
+    PeakOfPacked peak(session.plan());
+    const Features inputs{{"x", Tensor::full(kFp32, {1, 256}, 1)}};
+    EXPECT_EQ(values_of(session.run(inputs, &peak)), std::vector<double>(256, 8));
+    EXPECT_EQ(peak.bytes / byte_size(kFp32, 256 * 256), weights_held);
+    EXPECT_EQ(values_of(session.run(inputs)), std::vector<double>(256, 8));
   }
 }
 
