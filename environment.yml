@@ -13,6 +13,8 @@ dependencies:
   - torchvision
   - numpy<2.4
   - libhwy=1.4.0
+  - eigen=5
+  - xtensor=0.27
   - libprotobuf
   - gtest
   - benchmark

@@ -33,6 +33,14 @@ class Error : public std::runtime_error {
   explicit Error(const Parts&... parts) : std::runtime_error(str(parts...)) {}
 };
 
+// milrun could not finish: the memory ran out, or the work would pass one of the limits. That says nothing about the
+// model, so this is no `Error`, and no handler that takes a refusal for evidence can catch it.
+class LimitReached : public std::runtime_error {
+ public:
+  template <class... Parts>
+  explicit LimitReached(const Parts&... parts) : std::runtime_error(str(parts...)) {}
+};
+
 template <class... Parts>
 void require(bool condition, const Parts&... message) {
   if (!condition) [[unlikely]] {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/caller.h"
 #include "base/error.h"
 
 namespace milrun {
@@ -21,21 +22,25 @@ uint64_t Limits::available_memory_bytes() {
   return bytes;
 }
 
-Limits& limits() {
-  static Limits current;
-  return current;
+void reach_limit(std::string_view flag, std::string_view message) {
+  throw LimitReached(message, " (", option_name(flag), ")");
 }
 
 void require_tensor_size(uint64_t size_bytes) {
-  require(size_bytes <= limits().tensor_bytes, "a tensor of ", size_bytes, " bytes is above the limit of ",
-          limits().tensor_bytes, " bytes for one tensor (--max-tensor-size)");
-  require(size_bytes <= limits().memory_bytes, "a tensor of ", size_bytes, " bytes is above the memory limit of ",
-          limits().memory_bytes, " bytes (--max-memory)");
+  const Limits& most = limits();
+  if (size_bytes > most.tensor_bytes) {
+    reach_limit("max-tensor-size", str("a tensor of ", size_bytes, " bytes is above the limit of ", most.tensor_bytes,
+                                       " bytes for one tensor"));
+  }
+  if (size_bytes > most.memory_bytes) {
+    reach_limit("max-memory",
+                str("a tensor of ", size_bytes, " bytes is above the memory limit of ", most.memory_bytes, " bytes"));
+  }
 }
 
 void require_nesting(int depth, std::string_view what) {
-  require(depth <= limits().nesting, what, " are nested deeper than the limit of ", limits().nesting,
-          " (--max-nesting)");
+  if (depth > limits().nesting)
+    reach_limit("max-nesting", str(what, " are nested deeper than the limit of ", limits().nesting));
 }
 
 }  // namespace milrun

@@ -14,14 +14,18 @@ struct Limits {
   uint64_t unpacked_bytes = available_memory_bytes() / 2;
   // Of blocks in blocks, pipelines in pipelines, and brackets in a text.
   int nesting = 64;
+  static constexpr int kMostNesting = 1000;  // Each level takes some of the stack.
   int64_t loop_iterations = 1'000'000;
 
   // The machine's memory, or less where a control group or `ulimit` says so.
   static uint64_t available_memory_bytes();
 };
 
-// The limits of the whole process. Change them only while nothing loads or runs.
+// Those of whoever asked for the work on this thread: see caller.h.
 Limits& limits();
+
+// Throws `LimitReached`, and names the option that raises the limit.
+[[noreturn]] void reach_limit(std::string_view flag, std::string_view message);
 
 // Refuses a size that one tensor may not have, even with no other beside it.
 void require_tensor_size(uint64_t size_bytes);

@@ -10,6 +10,7 @@
 #include "bench/rows.h"
 #include "runtime/exec/executor.h"
 #include "runtime/ops/builder.h"
+#include "runtime/session/plan.h"
 
 namespace milrun::bench {
 namespace {

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "cli/command.h"
-#include "golden/quoting.h"
+#include "golden/report/quoting.h"
 
 namespace milrun::cli {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 struct Command {
   const char* name;
   const char* help;
-  Action (*add)(CLI::App&);
+  Action (*add)(CLI::App&, golden::TorchModule&);
 };
 
 constexpr Command kCommands[] = {
@@ -22,6 +22,7 @@ constexpr Command kCommands[] = {
     {"reduce", "Cut a failing model down to a small case folder", add_reduce},
     {"bench", "Time a model", add_bench},
     {"ops", "List the ops, their dtypes, and what milrun does where MIL is silent", add_ops},
+    {"rules", "List all that a report can say, with causes and remedies", add_rules},
     {"fuzz", "Check milrun's own kernels against libtorch on generated calls", add_fuzz},
 };
 
@@ -32,7 +33,7 @@ int report_error(std::string_view message) {
 
 }  // namespace
 
-int run(int argc, const char* const* argv) {
+int run(int argc, const char* const* argv, golden::TorchModule& torch) {
   CLI::App app("Runs Core ML programs on any CPU, and checks them against their PyTorch source.", "milrun");
   app.footer("The Python package adds `milrun sweep`, which hunts for bugs in coremltools.");
   app.set_version_flag("--version", MILRUN_VERSION);
@@ -40,7 +41,7 @@ int run(int argc, const char* const* argv) {
   std::vector<std::pair<CLI::App*, Action>> actions;
   for (const Command& command : kCommands) {
     CLI::App* flags = app.add_subcommand(command.name, command.help);
-    actions.emplace_back(flags, command.add(*flags));
+    actions.emplace_back(flags, command.add(*flags, torch));
   }
   if (argc > 1 && std::string_view(argv[1]) == "sweep")
     return report_error(

@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "cli/command.h"
-#include "golden/quoting.h"
-#include "golden/trials.h"
-#include "runtime/exec/inputs.h"
+#include "golden/experiment/samples.h"
+#include "golden/report/quoting.h"
 #include "runtime/exec/observer.h"
-#include "runtime/exec/session.h"
 #include "runtime/io/files.h"
 #include "runtime/io/model.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/session.h"
 
 namespace milrun::cli {
 namespace {
@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 
 struct BenchFlags {
   ModelFlags model;
-  golden::ParityOptions options;
+  RunOptions options;
   std::filesystem::path json;
   double seconds = 1;
 };
@@ -88,12 +88,12 @@ int bench(const BenchFlags& flags) {
   PlanOptions options = flags.options.plan;
   options.weights = PlanOptions::Weights::kCompressed;
   const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
-  Session session(plan, {flags.options.threads, flags.options.seed});
+  Session session(plan, flags.options.session);
   const double load_ms = milliseconds_since(start);
 
   const golden::Steps steps = flags.model.read_steps(plan->function());
   const Features inputs = accept_inputs(
-      plan->function(), steps.empty() ? golden::draw_inputs(plan->function(), flags.options.seed) : steps[0]);
+      plan->function(), steps.empty() ? golden::draw_inputs(plan->function(), flags.options.session.seed) : steps[0]);
   const Clock::time_point first_start = Clock::now();
   session.run(inputs);
   const double first_ms = milliseconds_since(first_start);
@@ -121,7 +121,7 @@ int bench(const BenchFlags& flags) {
 
 }  // namespace
 
-Action add_bench(CLI::App& command) {
+Action add_bench(CLI::App& command, golden::TorchModule& /*torch*/) {
   const auto flags = std::make_shared<BenchFlags>();
   flags->model.add_to(command);
   command.add_option("--seconds", flags->seconds, "How long to keep running it")

@@ -4,8 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "golden/cases.h"
-#include "golden/torch_module.h"
+#include "golden/suite/cases.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/files.h"
@@ -31,9 +30,8 @@ void add_limit_flags(CLI::App& command) {
   add_size("--max-tensor-size", limits().tensor_bytes, "The largest tensor, such as 500MB (default: 16GB)");
   add_size("--max-memory", limits().memory_bytes, "All tensors together (default: the memory available)");
   add_size("--max-unpacked-size", limits().unpacked_bytes, "What one archive may unpack to (default: half of that)");
-  // Each level takes some of the stack.
   command.add_option("--max-nesting", limits().nesting, "The depth of blocks, pipelines and brackets")
-      ->check(CLI::Range(1, 1000))
+      ->check(CLI::Range(1, Limits::kMostNesting))
       ->capture_default_str()
       ->group("Limits");
   command.add_option("--max-loop-iterations", limits().loop_iterations, "Of one loop, with the loops inside it")
@@ -44,21 +42,23 @@ void add_limit_flags(CLI::App& command) {
 
 }  // namespace
 
-void add_shared_flags(CLI::App& command, golden::ParityOptions& options) {
+void add_shared_flags(CLI::App& command, RunOptions& options) {
   add_choice(command, "--precision", options.plan.precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64},
              "Round each result to its declared dtype, or hold floats at fp32 or fp64");
   add_choice(command, "--kernels", options.plan.kernels, {KernelSet::kTuned, KernelSet::kReference},
              "Which kernels to run");
-  command.add_option("--threads", options.threads, "Threads to use; results do not depend on it (default: every core)")
+  command
+      .add_option("--threads", options.session.threads,
+                  "Threads to use; results do not depend on it (default: every core)")
       ->check(CLI::Range(1, 1024));
   command.add_option("--function", options.plan.function, "The function of a multifunction model");
-  command.add_option("--seed", options.seed, "For drawn inputs, random ops and noise")->capture_default_str();
+  command.add_option("--seed", options.session.seed, "For drawn inputs, random ops and noise")->capture_default_str();
   add_limit_flags(command);
 }
 
-void add_torch_library_flag(CLI::App& command, std::vector<std::filesystem::path>& loaded) {
-  const auto load = [&loaded](const std::vector<std::string>& files) {
-    for (const std::string& file : files) golden::load_torch_library(loaded.emplace_back(file));
+void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::vector<std::filesystem::path>& loaded) {
+  const auto load = [&loaded, &torch](const std::vector<std::string>& files) {
+    for (const std::string& file : files) torch.load_library(loaded.emplace_back(file));
   };
   command
       .add_option_function<std::vector<std::string>>(
@@ -67,14 +67,14 @@ void add_torch_library_flag(CLI::App& command, std::vector<std::filesystem::path
       ->type_name("FILE");
 }
 
-void add_verdict_flags(CLI::App& command, golden::ParityOptions& options) {
-  command.add_option("--budget", options.budget, "The error allowed, as a share of an output's largest magnitude")
+void add_verdict_flags(CLI::App& command, golden::Criteria& criteria) {
+  command.add_option("--budget", criteria.budget, "The error allowed, as a share of an output's largest magnitude")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   const auto add_tolerance = [&](const std::string& flag, double golden::Tolerance::* part, const std::string& help) {
-    const auto set = [&options, part](double value) {
-      options.tolerance = options.tolerance.value_or(golden::Tolerance());
-      (*options.tolerance).*part = value;
+    const auto set = [&criteria, part](double value) {
+      criteria.tolerance = criteria.tolerance.value_or(golden::Tolerance());
+      (*criteria.tolerance).*part = value;
     };
     command.add_option_function<double>(flag, set, help)->check(CLI::NonNegativeNumber);
   };
@@ -127,7 +127,8 @@ std::vector<std::filesystem::path> SourceFlags::files(size_t steps) const {
   return all;
 }
 
-void SourceFlags::add_to(CLI::App& command) {
+void SourceFlags::add_to(CLI::App& command, golden::TorchModule& module) {
+  torch_module = &module;
   CLI::Option* script =
       command.add_option("--torch", torch, "The TorchScript source. It is code: use only one that you trust");
   script->type_name("SOURCE.pt");
@@ -137,13 +138,13 @@ void SourceFlags::add_to(CLI::App& command) {
       ->allow_extra_args(false)
       ->type_name("OUT.npz")
       ->excludes(script);
-  add_torch_library_flag(command, libraries);
+  add_torch_library_flag(command, module, libraries);
 }
 
 std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, golden::ParityOptions& options) const {
   if (!torch.empty()) {
-    golden::use_torch(options);
-    return golden::torch_module().load_torchscript(torch);
+    options.use(*torch_module);
+    return torch_module->load_torchscript(torch);
   }
   if (expected.empty()) return nullptr;
   require(steps > 0, "--expected needs the inputs that it goes with: add --inputs");

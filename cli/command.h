@@ -15,21 +15,22 @@ namespace milrun::cli {
 // What runs once the flags are parsed. It returns the exit status, or throws an `Error` for status 2.
 using Action = std::function<int()>;
 
-Action add_run(CLI::App& command);
-Action add_inspect(CLI::App& command);
-Action add_parity(CLI::App& command);
-Action add_test(CLI::App& command);
-Action add_reduce(CLI::App& command);
-Action add_bench(CLI::App& command);
-Action add_ops(CLI::App& command);
-Action add_fuzz(CLI::App& command);
+Action add_run(CLI::App& command, golden::TorchModule& torch);
+Action add_inspect(CLI::App& command, golden::TorchModule& torch);
+Action add_parity(CLI::App& command, golden::TorchModule& torch);
+Action add_test(CLI::App& command, golden::TorchModule& torch);
+Action add_reduce(CLI::App& command, golden::TorchModule& torch);
+Action add_bench(CLI::App& command, golden::TorchModule& torch);
+Action add_ops(CLI::App& command, golden::TorchModule& torch);
+Action add_rules(CLI::App& command, golden::TorchModule& torch);
+Action add_fuzz(CLI::App& command, golden::TorchModule& torch);
 
 // --precision, --kernels, --threads, --function, --seed and the limits, which every command takes.
-void add_shared_flags(CLI::App& command, golden::ParityOptions& options);
+void add_shared_flags(CLI::App& command, RunOptions& options);
 // --torch-library, which loads each library as it is parsed, and notes it in `loaded`.
-void add_torch_library_flag(CLI::App& command, std::vector<std::filesystem::path>& loaded);
+void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::vector<std::filesystem::path>& loaded);
 // --budget, --atol and --rtol.
-void add_verdict_flags(CLI::App& command, golden::ParityOptions& options);
+void add_verdict_flags(CLI::App& command, golden::Criteria& criteria);
 
 // The model with --inputs and --input.
 struct ModelFlags {
@@ -47,7 +48,7 @@ struct ModelFlags {
 
 // --torch and --expected.
 struct SourceFlags {
-  void add_to(CLI::App& command);
+  void add_to(CLI::App& command, golden::TorchModule& module);
   // Null if neither was given.
   std::unique_ptr<golden::SourceModel> open(size_t steps, golden::ParityOptions& options) const;
   std::string name() const { return torch.empty() ? expected.empty() ? "" : expected[0].string() : torch.string(); }
@@ -55,6 +56,7 @@ struct SourceFlags {
   // All that `open` reads for so many steps.
   std::vector<std::filesystem::path> files(size_t steps) const;
 
+  golden::TorchModule* torch_module = nullptr;
   std::filesystem::path torch;
   std::vector<std::filesystem::path> libraries;
   std::vector<std::filesystem::path> expected;

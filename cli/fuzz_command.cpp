@@ -1,18 +1,17 @@
 #include <iostream>
 
 #include "cli/command.h"
-#include "golden/fuzz/fuzz.h"
-#include "golden/torch_module.h"
+#include "golden/selfcheck/fuzz/fuzz.h"
 
 namespace milrun::cli {
 namespace {
 
-int fuzz(golden::FuzzOptions options) {
+int fuzz(golden::FuzzOptions options, golden::TorchModule& torch) {
   constexpr int64_t kDefaultCalls = 20'000;
   if (options.calls == INT64_MAX && !options.seconds) options.calls = kDefaultCalls;
-  golden::torch_module().set_threads(1);  // The calls are too small to gain from more.
+  torch.set_threads(1);  // The calls are too small to gain from more.
   int64_t failed = 0;
-  const int64_t calls = golden::fuzz(golden::torch_module().oracle(), options, [&](const golden::FuzzFailure& failure) {
+  const int64_t calls = golden::fuzz(require_oracle(torch.oracle()), options, [&](const golden::FuzzFailure& failure) {
     ++failed;
     std::cout << describe(failure) << '\n' << std::flush;
   });
@@ -22,7 +21,7 @@ int fuzz(golden::FuzzOptions options) {
 
 }  // namespace
 
-Action add_fuzz(CLI::App& command) {
+Action add_fuzz(CLI::App& command, golden::TorchModule& torch) {
   const auto options = std::make_shared<golden::FuzzOptions>();
   CLI::Option* calls = command.add_option("--calls", options->calls, "How many calls to make; 20000 by default")
                            ->check(CLI::PositiveNumber);
@@ -31,7 +30,7 @@ Action add_fuzz(CLI::App& command) {
       ->excludes(calls);
   command.add_option("--only", options->only, "Call only these ops")->delimiter(',')->type_name("OP,...");
   command.add_option("--seed", options->seed, "The same seed gives the same calls")->capture_default_str();
-  return [options] { return fuzz(*options); };
+  return [options, &torch] { return fuzz(*options, torch); };
 }
 
 }  // namespace milrun::cli

@@ -5,11 +5,11 @@
 
 #include "base/error.h"
 #include "cli/command.h"
-#include "golden/quoting.h"
-#include "runtime/exec/inputs.h"
+#include "golden/report/quoting.h"
 #include "runtime/io/files.h"
 #include "runtime/io/mil_text.h"
 #include "runtime/io/model.h"
+#include "runtime/session/inputs.h"
 
 namespace milrun::cli {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 struct InspectFlags {
   std::filesystem::path model;
   std::filesystem::path output;
-  golden::ParityOptions options;
+  RunOptions options;
 };
 
 std::string describe_kind(const Feature& feature) {
@@ -110,7 +110,7 @@ int inspect(const InspectFlags& flags) {
 
 }  // namespace
 
-Action add_inspect(CLI::App& command) {
+Action add_inspect(CLI::App& command, golden::TorchModule& /*torch*/) {
   const auto flags = std::make_shared<InspectFlags>();
   command.add_option("MODEL", flags->model, "The Core ML model")->required();
   command.add_option("--output", flags->output, "Write it all to a file, with every constant in full, to edit and run")

@@ -2,11 +2,10 @@
 
 #include "cli/command.h"
 #include "cli/progress.h"
-#include "golden/cases.h"
-#include "golden/quoting.h"
-#include "golden/suite.h"
-#include "golden/torch_module.h"
-#include "golden/wording.h"
+#include "golden/report/quoting.h"
+#include "golden/report/rules.h"
+#include "golden/report/wording.h"
+#include "golden/suite/cases.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/model.h"
 
@@ -29,24 +28,25 @@ std::string path_word(const fs::path& path) {
 }
 
 std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>& archives) {
-  const golden::ParityOptions& options = flags.options;
-  const golden::ParityOptions defaults;
+  const RunOptions& options = flags.options.run;
+  const golden::Criteria& criteria = flags.options.judge.criteria;
+  const RunOptions defaults;
   std::string command = "milrun parity " + path_word(flags.model.model);
   if (!flags.source.torch.empty()) command += " --torch " + path_word(flags.source.torch);
   for (const fs::path& library : flags.source.libraries) command += " --torch-library " + path_word(library);
   for (const fs::path& expected : flags.source.expected) command += " --expected " + path_word(expected);
   for (const fs::path& archive : archives) command += " --inputs " + path_word(archive);
   for (const std::string& input : flags.model.single_inputs) command += " --input " + quote_for_shell(input);
-  if (options.check_ops) command += " --ops";
+  if (flags.options.check_ops) command += " --ops";
   if (!options.plan.function.empty()) command += " --function " + quote_for_shell(options.plan.function);
   if (options.plan.precision != defaults.plan.precision)
     command += str(" --precision ", name_of(options.plan.precision));
   if (options.plan.kernels != defaults.plan.kernels) command += str(" --kernels ", name_of(options.plan.kernels));
-  if (options.seed != defaults.seed) command += str(" --seed ", options.seed);
-  if (options.budget != defaults.budget) command += " --budget " + golden::precise(options.budget);
-  if (options.tolerance)
-    command +=
-        str(" --atol ", golden::precise(options.tolerance->atol), " --rtol ", golden::precise(options.tolerance->rtol));
+  if (options.session.seed != defaults.session.seed) command += str(" --seed ", options.session.seed);
+  if (criteria.budget != golden::policy::kDefaultBudget) command += " --budget " + golden::precise(criteria.budget);
+  if (criteria.tolerance)
+    command += str(" --atol ", golden::precise(criteria.tolerance->atol), " --rtol ",
+                   golden::precise(criteria.tolerance->rtol));
   return command;
 }
 
@@ -62,54 +62,52 @@ void add_rerun(const ParityFlags& flags, bool were_drawn, golden::Report& report
     }
   } catch (const Error& error) {
     archives.clear();
-    report.warnings.push_back({"", str("the failing inputs were not saved: ", error.what())});
+    report.warnings.push_back({golden::Rule::kInputsNotSaved, {{"message", error.what()}}});
   }
   report.rerun = rerun_command(flags, archives);
 }
 
-golden::Report judge_model(const ParityFlags& flags) try {
+golden::Report judge_model(const ParityFlags& flags) {
   Progress progress;
   golden::ParityOptions options = flags.options;
   options.list_ops = !flags.reports.html.empty();
-  options.progress = [&](std::string_view work) { progress.show(work); };
+  options.progress = [&](golden::Work work) { progress.show(describe(work)); };
   const std::shared_ptr<const Program> program = load_model(flags.model.model);
-  const golden::Steps inputs = flags.model.read_steps(program->function(options.plan.function));
+  const golden::Steps inputs = flags.model.read_steps(program->function(options.run.plan.function));
   const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), options);
-  if (options.check_ops) golden::use_torch(options);
+  if (options.check_ops) options.use(*flags.source.torch_module);
 
   golden::Report report = golden::check_parity(program, source.get(), inputs, options);
   if (report.verdict == golden::Verdict::kFail) add_rerun(flags, inputs.empty(), report);
   return report;
-} catch (const Error& error) {
-  return golden::error_report(error.what());
 }
 
 int check_model(const ParityFlags& flags) {
   flags.model.protect_from({flags.reports.json, flags.reports.junit, flags.reports.html, flags.failing_inputs},
                            flags.source.files(flags.model.archives.size()));
-  golden::Report report = judge_model(flags);
+  golden::Report report = golden::report_or_error([&] { return judge_model(flags); });
   report.model = flags.model.model.string();
   report.source = flags.source.name();
   if (report.verdict != golden::Verdict::kError) std::cout << to_text(report) << std::flush;
   flags.reports.write(report);
-  require(report.verdict != golden::Verdict::kError, report.summary);
+  require(report.verdict != golden::Verdict::kError, sentence(report.summary));
   return static_cast<int>(report.verdict);
 }
 
 }  // namespace
 
-Action add_parity(CLI::App& command) {
+Action add_parity(CLI::App& command, golden::TorchModule& torch) {
   const auto flags = std::make_shared<ParityFlags>();
   flags->model.add_to(command);
-  flags->source.add_to(command);
+  flags->source.add_to(command, torch);
   command.add_flag("--ops", flags->options.check_ops, "Check each op's kernel against libtorch; this needs no source");
   command
       .add_option("--failing-inputs", flags->failing_inputs,
                   "Where to save drawn inputs that fail (default: MODEL.failing.npz, here)")
       ->type_name("FILE");
-  add_verdict_flags(command, flags->options);
+  add_verdict_flags(command, flags->options.judge.criteria);
   flags->reports.add_to(command);
-  add_shared_flags(command, flags->options);
+  add_shared_flags(command, flags->options.run);
   return [flags] { return check_model(*flags); };
 }
 

@@ -2,10 +2,11 @@
 
 #include "cli/command.h"
 #include "cli/progress.h"
-#include "golden/cases.h"
-#include "golden/quoting.h"
 #include "golden/reduce.h"
-#include "golden/wording.h"
+#include "golden/report/quoting.h"
+#include "golden/report/rules.h"
+#include "golden/report/wording.h"
+#include "golden/suite/cases.h"
 #include "runtime/io/model.h"
 
 namespace milrun::cli {
@@ -32,27 +33,26 @@ int reduce_model(const ReduceFlags& flags) {
   require(!fs::exists(flags.output) || fs::is_directory(flags.output), flags.output.string(), " is not a folder");
   Progress progress;
   golden::ParityOptions options = flags.options;
-  options.progress = [&](std::string_view work) { progress.show(work); };
+  options.progress = [&](golden::Work work) { progress.show(describe(work)); };
   const std::shared_ptr<const Program> program = load_model(flags.model.model);
-  const Function& function = program->function(options.plan.function);
+  const Function& function = program->function(options.run.plan.function);
   const golden::Steps inputs = flags.model.read_steps(function);
   const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), options);
 
   golden::Reduction reduction = golden::reduce(program, source.get(), inputs, options);
   progress.clear();
   golden::Report& original = reduction.original;
-  require(original.verdict != golden::Verdict::kError, original.summary);
+  require(original.verdict != golden::Verdict::kError, sentence(original.summary));
   require(original.verdict == golden::Verdict::kFail,
-          "there is nothing to reduce, since the model passes: ", original.summary);
+          "there is nothing to reduce, since the model passes: ", sentence(original.summary));
   original.model = flags.model.model.string();
   original.source = flags.source.name();
-  reduction.report.source_op = original.source_op;
-  reduction.report.module = original.module;
+  reduction.report.diagnosis.source_op = original.diagnosis.source_op;
+  reduction.report.diagnosis.module = original.diagnosis.module;
 
   const fs::path folder = case_folder(flags.output);
   if (folder.has_parent_path()) fs::create_directories(folder.parent_path());
-  golden::write_case(folder, *reduction.program, reduction.inputs, reduction.expected, reduction.report,
-                     options.tolerance);
+  golden::write_case(folder, *reduction.program, reduction.inputs, reduction.expected, reduction.report);
   std::cout << to_text(original)
             << golden::printable(str("wrote ", folder.string(), ": ", reduction.program->function().operation_count,
                                      " of ", golden::counted(function.operation_count, "op"),
@@ -62,15 +62,15 @@ int reduce_model(const ReduceFlags& flags) {
 
 }  // namespace
 
-Action add_reduce(CLI::App& command) {
+Action add_reduce(CLI::App& command, golden::TorchModule& torch) {
   const auto flags = std::make_shared<ReduceFlags>();
   flags->model.add_to(command);
-  flags->source.add_to(command);
+  flags->source.add_to(command, torch);
   command.add_option("--output", flags->output, "The case folder to write; if it is not empty, a new folder inside it")
       ->required()
       ->type_name("DIR");
-  add_verdict_flags(command, flags->options);
-  add_shared_flags(command, flags->options);
+  add_verdict_flags(command, flags->options.judge.criteria);
+  add_shared_flags(command, flags->options.run);
   return [flags] { return reduce_model(*flags); };
 }
 

@@ -1,21 +1,22 @@
 #include <iostream>
 
 #include "cli/command.h"
-#include "golden/cases.h"
-#include "golden/open_behaviour.h"
-#include "golden/quoting.h"
-#include "golden/trials.h"
-#include "runtime/exec/recorder.h"
+#include "golden/experiment/samples.h"
+#include "golden/report/quoting.h"
+#include "golden/report/rules.h"
+#include "golden/suite/cases.h"
+#include "golden/verdict/open_behaviour.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/model.h"
+#include "runtime/session/recorder.h"
 
 namespace milrun::cli {
 namespace {
 
 struct RunFlags {
   ModelFlags model;
-  golden::ParityOptions options;
+  RunOptions options;
   std::filesystem::path output;
   std::vector<std::string> saved;
   bool save_all = false;
@@ -35,9 +36,11 @@ int run_model(const RunFlags& flags) {
   if (flags.saved.empty()) options.weights = PlanOptions::Weights::kCompressed;
   const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
   golden::Steps inputs = flags.model.read_steps(plan->function());
-  if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.seed));
+  if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.session.seed));
 
-  Session session(plan, {flags.options.threads, flags.options.seed, /*runs_once=*/inputs.size() == 1});
+  SessionOptions running = flags.options.session;
+  running.runs_once = inputs.size() == 1;
+  Session session(plan, running);
   golden::OpenBehaviour open;
   golden::Steps outputs;
   for (const Features& step : inputs) {
@@ -49,15 +52,15 @@ int run_model(const RunFlags& flags) {
   for (size_t step = 0; step < outputs.size(); ++step) {
     write_outputs(plan->function(), files[step], outputs[step]);
   }
-  for (const golden::Warning& warning : open.warnings()) {
-    std::cerr << golden::printable(str("warning: '", warning.op, "': ", warning.message)) << '\n';
+  for (const golden::Finding& warning : open.warnings()) {
+    std::cerr << golden::printable("warning: " + sentence_with_op(warning)) << '\n';
   }
   return 0;
 }
 
 }  // namespace
 
-Action add_run(CLI::App& command) {
+Action add_run(CLI::App& command, golden::TorchModule& /*torch*/) {
   const auto flags = std::make_shared<RunFlags>();
   flags->model.add_to(command);
   command

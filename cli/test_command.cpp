@@ -3,9 +3,9 @@
 
 #include "cli/command.h"
 #include "cli/progress.h"
-#include "golden/quoting.h"
-#include "golden/suite.h"
-#include "golden/wording.h"
+#include "golden/report/quoting.h"
+#include "golden/report/wording.h"
+#include "golden/suite/suite.h"
 #include "runtime/io/files.h"
 
 namespace milrun::cli {
@@ -57,11 +57,12 @@ void protect_cases(const std::vector<fs::path>& cases, const ReportFlags& report
   require_separate({reports.json, reports.junit, reports.html}, inputs);
 }
 
-int run_cases(TestFlags flags) {
+int run_cases(TestFlags flags, golden::TorchModule& torch) {
   std::vector<fs::path> cases = golden::find_cases(flags.folders);
   protect_cases(cases, flags.reports);
   if (!flags.shard.empty()) cases = shard_of(cases, flags.shard[0], flags.shard[1]);
-  if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.threads == 0) flags.options.threads = 1;
+  if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.run.session.threads == 0)
+    flags.options.run.session.threads = 1;
 
   Progress progress;
   size_t finished = 0;
@@ -72,7 +73,7 @@ int run_cases(TestFlags flags) {
     }
     progress.show(str(++finished, " of ", cases.size(), " cases"));
   };
-  const auto run = [&](const fs::path& folder) { return golden::run_case(folder, flags.options); };
+  const auto run = [&](const fs::path& folder) { return golden::run_case(folder, flags.options, torch); };
   const std::vector<golden::CaseResult> results = golden::run_suite(cases, run, flags.suite);
   progress.clear();
   std::cout << golden::to_text(results) << std::flush;
@@ -82,7 +83,7 @@ int run_cases(TestFlags flags) {
 
 }  // namespace
 
-Action add_test(CLI::App& command) {
+Action add_test(CLI::App& command, golden::TorchModule& torch) {
   const auto flags = std::make_shared<TestFlags>();
   flags->suite.jobs = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
   command.add_option("DIR", flags->folders, "Folders to search for cases")->required();
@@ -98,11 +99,11 @@ Action add_test(CLI::App& command) {
       ->capture_default_str();
   command.add_flag("--ops", flags->options.check_ops, "Also check each op's kernel against libtorch");
   command.add_flag("--verbose", flags->verbose, "Print the report of every case");
-  add_torch_library_flag(command, flags->torch_libraries);
-  add_verdict_flags(command, flags->options);
+  add_torch_library_flag(command, torch, flags->torch_libraries);
+  add_verdict_flags(command, flags->options.judge.criteria);
   flags->reports.add_to(command);
-  add_shared_flags(command, flags->options);
-  return [flags] { return run_cases(*flags); };
+  add_shared_flags(command, flags->options.run);
+  return [flags, &torch] { return run_cases(*flags, torch); };
 }
 
 }  // namespace milrun::cli

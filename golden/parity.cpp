@@ -1,144 +1,133 @@
+// The four stages in order: experiment, verdict, diagnosis, report.
 #include "golden/parity.h"
 
-#include "golden/locate/diagnosis.h"
-#include "golden/op_check.h"
-#include "golden/trials.h"
-#include "golden/verdict.h"
-#include "golden/wording.h"
+#include "golden/experiment/samples.h"
+#include "golden/locate/culprit.h"
+#include "golden/remedy/remedy.h"
+#include "golden/selfcheck/op_check.h"
+#include "golden/verdict/trials.h"
 
 namespace milrun::golden {
 namespace {
 
-void add_warnings(Report& report, const std::vector<Warning>& warnings) {
-  for (const Warning& warning : warnings) {
-    const auto is_same = [&](const Warning& other) {
-      return other.op == warning.op && (!other.op.empty() || other.message == warning.message);
-    };
-    if (std::ranges::none_of(report.warnings, is_same)) report.warnings.push_back(warning);
-  }
-}
-
-// For a source that refuses every drawn set, as when its inputs' shapes must agree in a way that the model does not
-// say.
-Judgement judge_examples(Subject& subject, SourceModel* source, std::string_view refusal, Report& report) {
-  const std::vector<Feature>& features = subject.function().interface.inputs;
-  const std::vector<Tensor> examples = source != nullptr ? source->example_inputs() : std::vector<Tensor>();
-  require(examples.size() == features.size() && !examples.empty(),
-          "no drawn inputs could be judged; give some with --inputs. ", refusal);
-  Features inputs;
-  for (size_t i = 0; i < features.size(); ++i) inputs.push_back({features[i].name, examples[i]});
-  report.trials = 1;
-  report.warnings = {{"", "the source refuses all drawn inputs, so only those that it was traced with were tried"}};
-  return judge(subject, source, {inputs});
-}
-
-// The judgement that decides: the first failure, or else the first pass.
-Judgement judge_trials(Subject& subject, SourceModel* source, Report& report) {
-  std::optional<Judgement> first_pass;
-  std::optional<SourceRefusal> refusal;
-  for (const Trial& trial : draw_trials(subject.function(), source, subject.options().seed)) {
-    Judgement judgement;
-    try {
-      judgement = judge(subject, source, trial.inputs);
-    } catch (const SourceRefusal& error) {
-      add_warnings(report, {{"", str("the source refuses ", trial.description, ", so they were not tried")}});
-      if (!refusal) refusal.emplace(error);
-      continue;
-    }
-    ++report.trials;
-    const bool is_wrong_function =
-        source != nullptr && (judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape);
-    if (is_wrong_function || (trial.is_typical && judgement.kind != Kind::kNone)) {
-      report.hints.push_back(str("this came from drawn inputs: ", trial.description));
-      return judgement;
-    }
-    add_warnings(report, judgement.warnings);
-    if (judgement.kind != Kind::kNone) {
-      add_warnings(report,
-                   {{"", str("with ", trial.description, ", which the model may never meet, ", judgement.summary)}});
-    } else if (!first_pass) {
-      first_pass = std::move(judgement);
-    }
-  }
-  if (!first_pass) return judge_examples(subject, source, refusal ? refusal->what() : "", report);
-  first_pass->summary += str("; ", counted(report.trials, "set"), " of drawn inputs");
-  return std::move(*first_pass);
+// The finding for whatever keeps `work` from its end, short of being cancelled.
+std::optional<Finding> obstacle_to(const std::function<void()>& work) try {
+  work();
+  return std::nullopt;
+} catch (const Undecided& undecided) {
+  return undecided.reason;
+} catch (const SourceRefusal& refusal) {
+  return Finding{Rule::kSourceRefusesInputs, {{"message", refusal.what()}}};
+} catch (const Error& error) {
+  return Finding{Rule::kRefused, {{"message", error.what()}}};
+} catch (const LimitReached& limit) {
+  return Finding{Rule::kLimitReached, {{"message", limit.what()}}};
+} catch (const std::bad_alloc&) {
+  return Finding{Rule::kLimitReached};
 }
 
 // Holds each op to the oracle. A disagreement is milrun's own fault, and overrides whatever else the report says.
-bool kernels_are_right(Subject& subject, const Steps& inputs, Precision precision, Report& report) {
-  subject.announce("checking each op against libtorch");
-  subject.make_room();
-  PlanOptions plan = subject.options().plan;
-  plan.precision = precision;
-  plan.weights = PlanOptions::Weights::kComputed;
-  Session session(std::make_shared<const Plan>(subject.program(), plan),
-                  {subject.options().threads, subject.options().seed, /*runs_once=*/inputs.size() == 1});
-  OpCheck check(*subject.options().oracle);
-  for (const Features& step : inputs) session.run(step, &check);
+bool kernels_are_right(Experiment& experiment, OpOracle& oracle, Precision precision, Report& report) {
+  OpCheck check(oracle);
+  experiment.run_every_op(Work::kCheckKernels, precision, report.inputs, check);
   report.kernels = {check.compared(), check.skipped(), std::ssize(check.faults())};
   if (check.faults().empty()) return true;
 
   const KernelFault& fault = check.faults().front();
+  const KernelSet kernels = experiment.options().plan.kernels;
   report.verdict = Verdict::kFail;
   report.kind = Kind::kKernel;
-  report.summary = str("milrun's own ", name_of(plan.kernels), " kernel for ", fault.op->type,
-                       " disagrees with libtorch on the same arguments. This is a bug in milrun, not in the model");
-  report.culprit = fault.result;
-  report.culprit_type = fault.op->type;
-  report.hints = {fault.extent, fault.worst};
-  if (plan.kernels == KernelSet::kTuned) report.hints.emplace_back("--kernels reference may get round it");
+  report.summary = {
+      Rule::kKernelFault, {{"kernels", std::string(name_of(kernels))}, {"type", fault.op->type}}, fault.result};
+  report.diagnosis = {fault.result, fault.op->type};
+  for (const std::string& part : {fault.extent, fault.worst})
+    report.diagnosis.hints.push_back({Rule::kKernelDifference, {{"message", part}}, fault.result});
+  if (kernels == KernelSet::kTuned) report.diagnosis.hints.push_back({Rule::kTryReferenceKernels});
   return false;
 }
 
-void check_kernels_only(Subject& subject, const Steps& inputs, Report& report) {
-  report.inputs = inputs.empty() ? Steps{draw_inputs(subject.function(), subject.options().seed)} : inputs;
+void check_kernels_only(Experiment& experiment, const Steps& inputs, OpOracle& oracle, Report& report) {
+  report.inputs = inputs.empty() ? Steps{draw_inputs(experiment.function(), experiment.seed())} : inputs;
   report.trials = 1;
-  if (!kernels_are_right(subject, report.inputs, subject.options().plan.precision, report)) return;
-  require(report.kernels->compared > 0, "nothing was compared: the model has no deterministic op");
+  if (!kernels_are_right(experiment, oracle, experiment.precision_on_trial(), report)) return;
+  if (report.kernels->compared == 0) throw Undecided({Rule::kNothingCompared, {{"because", "no_deterministic_op"}}});
   report.verdict = Verdict::kPass;
-  report.summary =
-      str("milrun's ", name_of(subject.options().plan.kernels), " kernels agree with libtorch on every op");
+  report.summary = {Rule::kKernelsAgree, {{"kernels", std::string(name_of(experiment.options().plan.kernels))}}};
 }
 
-void check_conversion(Subject& subject, SourceModel* source, const Steps& inputs, Report& report) {
-  const ParityOptions& options = subject.options();
-  report.trials = inputs.empty() ? 0 : 1;
-  const Judgement judgement = inputs.empty() ? judge_trials(subject, source, report) : judge(subject, source, inputs);
+void diagnose(Experiment& experiment, const Judgement& judgement, Diagnosis& diagnosis) {
+  if (judgement.stuck_at != nullptr) {
+    diagnosis.culprit = experiment.function().label(*judgement.stuck_at);
+    diagnosis.culprit_type = judgement.stuck_at->type;
+    diagnosis.hints.push_back({Rule::kFrozenSize});
+  }
+  if (judgement.targets.empty()) return;
+  const Traces traces(experiment, judgement);
+  diagnosis.ops = traces.list_ops();
+  switch (judgement.kind) {
+    case Kind::kShape:
+    case Kind::kLogic:
+      return find_culprit(traces, diagnosis);
+    case Kind::kOverflow:
+    case Kind::kPrecision:
+      return remedy_rounding(traces, judgement, diagnosis);
+    case Kind::kCompression:
+      return remedy_compression(traces, diagnosis);
+    default:
+      return;
+  }
+}
+
+void check_conversion(Experiment& experiment, const Steps& inputs, const ParityOptions& options, Report& report) {
+  JudgeOptions judging = options.judge;
+  if (options.list_ops) judging.frugal_above_elements = INT64_MAX;
+  const Trials trials = judge_samples(experiment, inputs, judging);
+  const Judgement& judgement = trials.decisive;
   const bool fails = judgement.kind != Kind::kNone;
   report.verdict = fails ? Verdict::kFail : Verdict::kPass;
   report.kind = judgement.kind;
   report.summary = judgement.summary;
+  report.diagnosis.hints = trials.hints;
+  report.warnings = trials.warnings;
+  report.trials = trials.count;
   report.inputs = judgement.inputs;
   report.outputs = judgement.outputs;
-  add_warnings(report, judgement.warnings);
 
   if (options.oracle != nullptr && (fails || options.check_ops) && judgement.stuck_at == nullptr) {
-    const Precision decisive = judgement.kind == Kind::kLogic ? Precision::kFp64 : options.plan.precision;
-    if (!kernels_are_right(subject, judgement.inputs, decisive, report)) return;
+    const Precision decisive = judgement.kind == Kind::kLogic ? Precision::kFp64 : experiment.precision_on_trial();
+    if (!kernels_are_right(experiment, *options.oracle, decisive, report)) return;
   }
-  if (fails || source == nullptr || options.list_ops) diagnose(subject, source, judgement, report);
+  if (!fails && experiment.source() != nullptr && !options.list_ops) return;
+  if (const auto obstacle = obstacle_to([&] { diagnose(experiment, judgement, report.diagnosis); }))
+    report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
 }
 
 }  // namespace
 
-Report check_parity(std::shared_ptr<const Program> program, SourceModel* source, const Steps& inputs,
-                    const ParityOptions& options) try {
-  require(!options.check_ops || options.oracle != nullptr, "checking each op needs libtorch");
-  Subject subject(std::move(program), options);
-  Report report{.source = source != nullptr ? "source" : "",
-                .budget = options.budget,
-                .by_tolerance = options.tolerance.has_value()};
-  if (source == nullptr && options.check_ops) {
-    check_kernels_only(subject, inputs, report);
-  } else {
-    check_conversion(subject, source, inputs, report);
-  }
-  return report;
-} catch (const Error& error) {
-  return error_report(error.what());
+void ParityOptions::use(TorchModule& torch) {
+  oracle = torch.oracle();
+  if (run.session.threads > 0) torch.set_threads(run.session.threads);
 }
 
-Report error_report(std::string message) { return {.verdict = Verdict::kError, .summary = std::move(message)}; }
+Report report_or_error(const std::function<Report()>& work) {
+  Report report;
+  const std::optional<Finding> obstacle = obstacle_to([&] { report = work(); });
+  return obstacle ? Report{.summary = *obstacle} : report;
+}
+
+Report check_parity(std::shared_ptr<const Program> program, SourceModel* source, const Steps& inputs,
+                    const ParityOptions& options) {
+  return report_or_error([&] {
+    if (options.check_ops) require_oracle(options.oracle);
+    Experiment experiment(std::move(program), source, options.run, options.progress);
+    Report report{.source = source != nullptr ? "source" : "", .criteria = options.judge.criteria};
+    if (source == nullptr && options.check_ops) {
+      check_kernels_only(experiment, inputs, *options.oracle, report);
+    } else {
+      check_conversion(experiment, inputs, options, report);
+    }
+    return report;
+  });
+}
 
 }  // namespace milrun::golden

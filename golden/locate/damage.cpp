@@ -2,22 +2,19 @@
 
 #include <cmath>
 
-#include "golden/wording.h"
-
 namespace milrun::golden {
 
 Damage::Damage(const ProgramTrace& trace)
     : trace_(trace), errors_(trace.size()), overflowed_(trace.size()), peaks_(trace.size()) {
-  trace.replay("measuring each op's error", trace.subject().options().plan.precision,
-               [&](int node, const Tensor& value) {
-                 const Sketch sketch(value);
-                 errors_[node] = relative_gap(sketch, trace[node].exact);
-                 overflowed_[node] = sketch.non_finite > trace[node].exact.non_finite;
-                 peaks_[node] = sketch.peak;
-               });
+  trace.replay(Work::kTraceModel, trace.experiment().precision_on_trial(), [&](int node, const Tensor& value) {
+    const Sketch sketch(value);
+    errors_[node] = relative_gap(sketch, trace[node].exact);
+    overflowed_[node] = sketch.non_finite > trace[node].exact.non_finite;
+    peaks_[node] = sketch.peak;
+  });
 }
 
-bool Damage::is_over_budget(int node) const { return errors_[node] > trace_.subject().options().budget; }
+bool Damage::is_over_budget(int node) const { return errors_[node] > trace_.judgement().criteria.budget; }
 
 bool Damage::changes_whole_numbers(int node) const {
   return trace_[node].exact.is_whole && errors_[node] > 0 && trace_[node].exact.peak < 0x1p31;
@@ -44,28 +41,28 @@ std::optional<Damage::Entry> Damage::entry() const {
   return trace_[node].op != nullptr ? std::optional(Entry{node, explain(node)}) : std::nullopt;
 }
 
-std::string Damage::explain(int node) const {
+Finding Damage::explain(int node) const {
   const Sketch& exact = trace_[node].exact;
   const DType dtype = trace_.function()[trace_[node].id].type.dtype;
-  if (overflowed_[node]) {
-    if (exact.peak < highest_value(dtype)) return "an infinity or NaN arises here that fp64 does not have";
-    return str("its result reaches ", rounded(exact.peak), ", and ", dtype, " ends at ", rounded(highest_value(dtype)));
-  }
+  const auto found = [&](Rule rule, const Facts& facts = {}) {
+    return Finding{rule, {{"peak", exact.peak}, {"dtype", std::string(name_of(dtype))}}, trace_.name(node)}.with(facts);
+  };
+  if (overflowed_[node]) return found(Rule::kValueOverflows, {{"highest", highest_value(dtype)}});
   if (is_float(dtype) && changes_whole_numbers(node) && ulp(exact.peak, dtype) > 1) {
-    return str("it holds whole numbers up to ", precise(exact.peak), ", and ", dtype, " has every one only up to ",
-               precise(2 / ulp(1, dtype)));
+    return found(Rule::kWholeNumbersLost, {{"highest", 2 / ulp(1, dtype)}});
   }
-  if (!is_float(dtype)) return "rounding upstream changes an integer or a decision here";
-  if (exact.peak < ulp(0, dtype) / ulp(1, dtype)) {
-    return str("its result, at most ", rounded(exact.peak), ", underflows ", dtype,
-               peaks_[node] == 0 ? " to zero" : "");
-  }
+  if (!is_float(dtype)) return found(Rule::kDecisionChanged);
+  if (exact.peak < ulp(0, dtype) / ulp(1, dtype))
+    return found(Rule::kValueUnderflows, {{"to_zero", peaks_[node] == 0}});
+  // A sketch waters down an error that only a few elements of a large value have.
+  if (!is_over_budget(node)) return found(Rule::kErrorBuildsUp);
+  return found(Rule::kErrorGrows, {{"inherited", inherited_error(node)}, {"error", errors_[node]}});
+}
+
+double Damage::inherited_error(int node) const {
   double inherited = 0;
   for (const int argument : trace_[node].arguments) inherited = std::max(inherited, errors_[argument]);
-  // A sketch waters down an error that only a few elements of a large value have.
-  if (!is_over_budget(node)) return "no one op stands out: the error builds up on the way, and this is where it shows";
-  return str("the error grows here from ", percent(inherited), " to ", percent(errors_[node]),
-             " of the largest magnitude");
+  return inherited;
 }
 
 }  // namespace milrun::golden

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "golden/locate/program_trace.h"
@@ -15,10 +14,12 @@ class Damage {
 
   // As a share of the value's largest magnitude; infinite for a new infinity or NaN.
   double error(int node) const { return errors_[node]; }
+  // The largest among its arguments.
+  double inherited_error(int node) const;
 
   struct Entry {
     int node;
-    std::string explanation;
+    Finding finding;
   };
   // Where the error that spoils the wrong outputs enters: the first value on their way that is over the budget or, if
   // it holds whole numbers, changed at all.
@@ -27,7 +28,7 @@ class Damage {
  private:
   bool is_over_budget(int node) const;
   bool changes_whole_numbers(int node) const;
-  std::string explain(int node) const;
+  Finding explain(int node) const;
 
   const ProgramTrace& trace_;
   std::vector<double> errors_;

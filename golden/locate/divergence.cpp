@@ -3,15 +3,10 @@
 #include <cmath>
 #include <set>
 
+#include "golden/coremltools_names.h"
+
 namespace milrun::golden {
 namespace {
-
-// Bounds on the search, which costs a run per guess.
-constexpr size_t kMostSourceValues = 24;
-constexpr size_t kNearestProgramValues = 32;
-constexpr int kMostGuesses = 160;
-constexpr int kOpsToConfirmIn = 96;
-constexpr size_t kConvincing = 12;  // Mended values that leave no doubt.
 
 bool contains(const std::vector<int>& sorted, int node) { return std::ranges::binary_search(sorted, node); }
 
@@ -28,9 +23,9 @@ double similarity(const Sketch& a, const Sketch& b) {
   return shared == 0 ? 0 : std::abs(shared) / std::sqrt(a_squares * b_squares);
 }
 
-class Search {
+class DivergenceSearch {
  public:
-  Search(const ProgramTrace& program, const SourceTrace& source)
+  DivergenceSearch(const ProgramTrace& program, const SourceTrace& source)
       : program_(program),
         source_(source),
         ours_(reach_back(program, program.wrong_outputs(),
@@ -43,16 +38,20 @@ class Search {
   }
 
   std::optional<Divergence> find() {
-    const std::vector<int> early(theirs_.begin(), theirs_.begin() + std::min(theirs_.size(), kMostSourceValues));
-    for (size_t i = 0; i < early.size() && source_.has_inside() && guesses_ < kMostGuesses; ++i) {
-      // A few at a time: each capture costs a run of the source, and each tensor memory.
+    const std::vector<int> early(theirs_.begin(),
+                                 theirs_.begin() + std::min(theirs_.size(), policy::kMostSourceValues));
+    for (size_t i = 0; i < early.size() && source_.has_inside() && guesses_ < policy::kMostGuesses; ++i) {
       if (!values_.contains(early[i]))
-        values_ = source_.capture({early.begin() + i, early.begin() + std::min(i + 6, early.size())});
+        values_ = source_.capture(
+            {early.begin() + i, early.begin() + std::min(i + policy::kSourceValuesAtOnce, early.size())});
       // A repeated layer without weights mends a few values under a wrong guess too, so the best guess is taken.
       int best = -1;
       size_t most_mended = 0;
-      for (const int ours : candidates(early[i])) {
-        const size_t mended = most_mended < kConvincing ? count_mended(early[i], ours) : 0;
+      const std::vector<int> guesses = candidates(early[i]);
+      if (guesses.empty()) continue;
+      const Checkpoint from = program_.checkpoint_before(std::ranges::min(guesses));
+      for (const int ours : guesses) {
+        const size_t mended = most_mended < policy::kConvincinglyMended ? count_mended(early[i], ours, from) : 0;
         if (mended > most_mended) best = ours;
         most_mended = std::max(most_mended, mended);
       }
@@ -111,24 +110,23 @@ class Search {
       }
       if (!follows) continue;
       related.insert(ours);
-      if (fits(ours) && nearest.size() < kNearestProgramValues) nearest.push_back(ours);
+      if (fits(ours) && nearest.size() < policy::kNearestProgramValues) nearest.push_back(ours);
     }
 
     std::vector<int> alike = nearest;
     std::ranges::stable_sort(alike, std::greater(), [&](int ours) { return similarity(program_[ours].exact, wanted); });
     std::vector<int> chosen;
     for (size_t i = 0; i < nearest.size(); ++i) {
-      const std::string& name = program_.name(nearest[i]);
-      const bool same_name = name == source_[node].name || name == source_[node].name + "_cast_fp16";
-      if (same_name || i < 8 || std::ranges::find(alike, nearest[i]) - alike.begin() < 3) chosen.push_back(nearest[i]);
+      const bool is_alike = std::ranges::find(alike, nearest[i]) - alike.begin() < policy::kSimilarGuesses;
+      if (is_named_after(program_.name(nearest[i]), source_[node].name) || i < policy::kNearestGuesses || is_alike)
+        chosen.push_back(nearest[i]);
     }
     chosen.insert(chosen.end(), skipped.begin(), skipped.end());
     return chosen;
   }
 
   // Puts the source's value in the place of ours, and counts the source's values that later ones of ours then equal.
-  size_t count_mended(int theirs, int ours) {
-    struct SeenEnough {};
+  size_t count_mended(int theirs, int ours, const Checkpoint& from) {
     ++guesses_;
     const std::vector<int> our_outputs = program_.wrong_outputs();
     const std::vector<int> their_outputs = source_.wrong_outputs();
@@ -139,6 +137,7 @@ class Search {
     }
     std::set<int> mended;
     int visited = 0;
+    StopRequest stop;
     const auto visit = [&](int node, Tensor& value) {
       if (node == ours) {
         const Tensor& wanted = values_.at(theirs);
@@ -147,7 +146,7 @@ class Search {
         value = wanted.as(is_float(wanted.dtype()) ? kFp64 : value.dtype())
                     .reshaped(keeps_shape ? value.shape() : wanted.shape());
       }
-      if (node < ours || !contains(ours_, node)) return;
+      if (stop.is_made || node < ours || !contains(ours_, node)) return;
       const bool is_output = std::ranges::count(our_outputs, node) > 0;
       // A copy of the value that was put in proves nothing.
       if (is_output || (node != ours && program_.computes(node))) {
@@ -159,25 +158,22 @@ class Search {
           if ((counts || is_telling) && is_mended(node, sketch, candidate)) mended.insert(candidate);
         }
       }
-      if (++visited > kOpsToConfirmIn || mended.size() >= kConvincing) throw SeenEnough{};
+      stop.is_made = ++visited > policy::kOpsToConfirmIn || mended.size() >= policy::kConvincinglyMended;
     };
     try {
-      program_.replay("confirming where it goes wrong", Precision::kFp64, visit);
-    } catch (const SeenEnough&) {
-      return mended.size();
+      program_.resume(Work::kConfirmCulprit, from, visit, {&stop});
     } catch (const Error&) {
       return 0;  // The later ops do not take that value.
     }
     return mended.size();
   }
 
-  // The noise was measured around the wrong values, and means little if they were far off.
   bool is_mended(int node, const Sketch& now, int theirs) const {
     const Sketch& wanted = source_[theirs].sketch;
     if (program_.judgement().kind == Kind::kShape && !same_shape(now.shape, wanted.shape)) return false;
     if (source_.is_twin(node, now, theirs)) return true;
     const double gap = relative_gap(now, wanted);
-    return gap < 0.01 && gap < 0.02 * relative_gap(program_[node].exact, wanted);
+    return gap < policy::kMendedGap && gap < policy::kMendedShareOfGap * relative_gap(program_[node].exact, wanted);
   }
 
   Divergence describe(int theirs, int ours) const {
@@ -186,10 +182,13 @@ class Search {
         *std::ranges::find_if(ours_, [&](int node) { return std::ranges::count(program_[node].arguments, ours) > 0; });
     Divergence divergence{our_region(reader), their_region(theirs), true};
     const Tensor& wanted = values_.at(theirs);
-    program_.replay("capturing values", Precision::kFp64, [&](int node, Tensor& value) {
+    StopRequest stop;
+    const auto visit = [&](int node, Tensor& value) {
       if (node == ours) value = wanted.count() == value.count() ? wanted.reshaped(value.shape()) : wanted;
       if (node == reader) divergence.expected = value;
-    });
+      stop.is_made = node >= reader;
+    };
+    program_.resume(Work::kConfirmCulprit, program_.checkpoint_before(ours), visit, {&stop});
     return divergence;
   }
 
@@ -205,7 +204,7 @@ class Search {
 }  // namespace
 
 std::optional<Divergence> find_divergence(const ProgramTrace& program, const SourceTrace& source) {
-  return Search(program, source).find();
+  return DivergenceSearch(program, source).find();
 }
 
 Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence) {

@@ -3,21 +3,20 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "golden/noise.h"
-
+#include "golden/verdict/noise.h"
 #include "runtime/ir/reads.h"
 
 namespace milrun::golden {
 namespace {
 
 // Reports the inputs, and the ops of the function's own block.
-class TopLevel : public Watcher {
+class TopLevel : public Observer {
  public:
   using OnInput = std::function<void(int step, ValueId, Tensor)>;
   using OnOp = std::function<void(int step, Call&)>;
 
-  TopLevel(const Function& function, OnInput on_input, OnOp on_op)
-      : function_(function), on_input_(std::move(on_input)), on_op_(std::move(on_op)) {}
+  TopLevel(const Function& function, int first_step, OnInput on_input, OnOp on_op)
+      : function_(function), on_input_(std::move(on_input)), on_op_(std::move(on_op)), step_(first_step) {}
 
   void begin_step(int step, const Features& inputs) override {
     step_ = step;
@@ -35,13 +34,14 @@ class TopLevel : public Watcher {
   const Function& function_;
   OnInput on_input_;
   OnOp on_op_;
-  int step_ = 0;
+  int step_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-ProgramTrace::ProgramTrace(Subject& subject, const Judgement& judgement) : subject_(subject), judgement_(judgement) {
+ProgramTrace::ProgramTrace(Experiment& experiment, const Judgement& judgement)
+    : experiment_(experiment), judgement_(judgement), latest_(Precision::kFp64, judgement.inputs) {
   record();
   measure_noise();
 }
@@ -73,15 +73,15 @@ void ProgramTrace::record() {
     for_each_read(op, [&](ValueId id) {
       if (const int node = find(step, id); node >= 0) arguments.push_back(node);
     });
-    if (op.type == "write_state") written[op.arguments[op.find_argument("input")].value] = arguments;
-    if (op.type == "read_state") arguments = written[op.arguments[0].value];
+    if (op.def->role == Role::kWriteState) written[op.arguments[op.find_argument("input")].value] = arguments;
+    if (op.def->role == Role::kReadState) arguments = written[op.arguments[0].value];
     for (size_t i = 0; i < op.results.size(); ++i) {
       const auto* tensor = std::get_if<Tensor>(&call.results()[i]);
       add({op.results[i], step, &op, arguments, tensor != nullptr ? Sketch(*tensor) : Sketch()});
     }
   };
-  TopLevel recorder(function(), on_input, on_op);
-  subject_.run("tracing the model", Precision::kFp64, judgement_.inputs, {judgement_.compression.get(), &recorder});
+  TopLevel recorder(function(), 0, on_input, on_op);
+  experiment_.run(Work::kTraceModel, Precision::kFp64, judgement_.inputs, {judgement_.compression.get(), &recorder});
 }
 
 void ProgramTrace::measure_noise() {
@@ -90,11 +90,11 @@ void ProgramTrace::measure_noise() {
   const auto add = [&](int node, const Tensor& value) {
     if (value.shape() == nodes_[node].exact.shape) spreads[node].add(Sketch(value).sums, 1);
   };
-  for (int run = 0; run < kNoiseRuns; ++run) {
-    RoundingNoise rounding(subject_, run);
-    const std::unique_ptr<Watcher> unknown = judgement_.compression ? judgement_.compression->noise(run, 1) : nullptr;
+  for (int run = 0; run < policy::kNoiseRuns; ++run) {
+    RoundingNoise rounding(experiment_, run);
+    const std::unique_ptr<Observer> unknown = judgement_.compression ? judgement_.compression->noise(run, 1) : nullptr;
     try {
-      replay("measuring each op's noise", Precision::kFp64, add, {unknown.get(), &rounding});
+      replay(Work::kTraceModel, Precision::kFp64, add, {unknown.get(), &rounding});
     } catch (const Error&) {
       continue;  // The noise changed a size that a later op depends on.
     }
@@ -106,10 +106,9 @@ void ProgramTrace::measure_noise() {
   }
 }
 
-void ProgramTrace::replay(std::string_view purpose, Precision precision, const Visit& visit,
-                          const Watchers& extra) const {
+void ProgramTrace::resume(Work work, Checkpoint from, const Visit& visit, Observers extra) const {
   // An input cannot be replaced where it enters, so it is at each use.
-  struct InputReplacer : Watcher {
+  struct InputReplacer : Observer {
     void begin_step(int /*step*/, const Features& /*inputs*/) override { replaced.clear(); }
     void before(const Operation& op, std::span<Datum> arguments) override {
       for (size_t i = 0; i < arguments.size(); ++i) {
@@ -130,18 +129,30 @@ void ProgramTrace::replay(std::string_view purpose, Precision precision, const V
       if (tensor != nullptr && tensor->dtype() != kString) visit(find(step, call.op().results[i]), *tensor);
     }
   };
-  TopLevel visitor(function(), on_input, on_op);
-  Watchers watchers{&inputs, precision == Precision::kFp64 ? judgement_.compression.get() : nullptr};
-  watchers.insert(watchers.end(), extra.begin(), extra.end());
-  watchers.push_back(&visitor);
-  subject_.run(purpose, precision, judgement_.inputs, watchers);
+  TopLevel visitor(function(), from.position().step, on_input, on_op);
+  Observer* undoing = from.precision() == Precision::kFp64 ? judgement_.compression.get() : nullptr;
+  experiment_.finish(work, std::move(from), {&inputs, undoing, &extra, &visitor});
+}
+
+const Checkpoint& ProgramTrace::checkpoint_before(int node) const {
+  const Operation* op = nodes_[node].op;
+  const Position wanted{nodes_[node].step,
+                        op == nullptr ? 0 : static_cast<size_t>(op - function().body.operations.data())};
+  if (wanted < latest_.position()) latest_ = {Precision::kFp64, judgement_.inputs};
+  experiment_.advance(Work::kTraceModel, latest_, wanted, {judgement_.compression.get()});
+  return latest_;
 }
 
 std::map<int, Tensor> ProgramTrace::capture(const std::vector<int>& nodes) const {
   std::map<int, Tensor> captured;
-  replay("capturing values", Precision::kFp64, [&](int node, const Tensor& value) {
+  if (nodes.empty()) return captured;
+  const auto [first, last] = std::ranges::minmax(nodes);
+  StopRequest stop;
+  const auto keep = [&](int node, const Tensor& value) {
     if (std::ranges::count(nodes, node) > 0) captured[node] = value;
-  });
+    stop.is_made = node >= last;
+  };
+  resume(Work::kTraceModel, checkpoint_before(first), keep, {&stop});
   return captured;
 }
 
@@ -159,7 +170,7 @@ double ProgramTrace::noise_ratio(int node, const Sketch& value, const Sketch& ot
 
 bool ProgramTrace::computes(int node) const {
   const Operation* op = nodes_[node].op;
-  return op != nullptr && op->def->nature != Nature::kView && op->type != "cast";
+  return op != nullptr && op->def->nature != Nature::kView && op->def->role != Role::kCast;
 }
 
 }  // namespace milrun::golden

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "golden/locate/sketch.h"
-#include "golden/verdict.h"
+#include "golden/verdict/judge.h"
 
 namespace milrun::golden {
 
@@ -25,10 +25,10 @@ class ProgramTrace {
   using Visit = std::function<void(int node, Tensor& value)>;
 
   // Where compression moved the outputs, every fp64 run here undoes it.
-  ProgramTrace(Subject& subject, const Judgement& judgement);
+  ProgramTrace(Experiment& experiment, const Judgement& judgement);
 
-  Subject& subject() const { return subject_; }
-  const Function& function() const { return subject_.function(); }
+  Experiment& experiment() const { return experiment_; }
+  const Function& function() const { return experiment_.function(); }
   const Judgement& judgement() const { return judgement_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int node) const { return nodes_[node]; }
@@ -39,7 +39,13 @@ class ProgramTrace {
   std::vector<int> wrong_outputs() const;
 
   // Runs again, and hands `visit` each node that is a tensor. `extra` sees the ops first.
-  void replay(std::string_view purpose, Precision precision, const Visit& visit, const Watchers& extra = {}) const;
+  void replay(Work work, Precision precision, const Visit& visit, Observers extra = {}) const {
+    resume(work, {precision, judgement_.inputs}, visit, std::move(extra));
+  }
+  // The same from a checkpoint on, for as long as `extra` has not seen enough.
+  void resume(Work work, Checkpoint from, const Visit& visit, Observers extra = {}) const;
+  // The run at fp64, just before a node comes about. Asking for ever later nodes costs one run in all.
+  const Checkpoint& checkpoint_before(int node) const;
   // The whole tensors of some nodes, at fp64.
   std::map<int, Tensor> capture(const std::vector<int>& nodes) const;
 
@@ -53,10 +59,11 @@ class ProgramTrace {
   void record();
   void measure_noise();
 
-  Subject& subject_;
+  Experiment& experiment_;
   const Judgement& judgement_;
   std::vector<Node> nodes_;
   std::map<std::pair<int, ValueId>, int> by_value_;
+  mutable Checkpoint latest_;
 };
 
 // The nodes from which one of `ends` can be reached through nodes that `passes`, those ends included, in order.

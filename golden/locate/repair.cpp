@@ -2,16 +2,13 @@
 
 #include <cmath>
 
-#include "golden/wording.h"
-
 namespace milrun::golden {
 namespace {
 
-// Each try runs the whole region.
-constexpr size_t kMostOps = 48;
+constexpr int kHighestRank = 5;  // Core ML's.
 
 // Changes the arguments of the op that gives one value.
-class Edit : public Watcher {
+class Edit : public Observer {
  public:
   Edit(ValueId result, std::function<void(std::span<Datum>)> change) : result_(result), change_(std::move(change)) {}
   void before(const Operation& op, std::span<Datum> arguments) override {
@@ -23,15 +20,14 @@ class Edit : public Watcher {
   std::function<void(std::span<Datum>)> change_;
 };
 
-class Workshop {
+class RepairSearch {
  public:
-  Workshop(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence)
+  RepairSearch(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence)
       : program_(program),
         source_(source),
         divergence_(divergence),
         slice_(cut_divergence(program, source, divergence)),
-        subject_(slice_.program, {.plan = {.kernels = program.subject().options().plan.kernels},
-                                  .threads = program.subject().options().threads}),
+        experiment_(program.experiment().on_part(slice_.program)),
         wanted_(divergence.expected.to_vector()),
         wanted_sketch_(divergence.expected) {
     std::vector<int> statics;
@@ -44,16 +40,19 @@ class Workshop {
   }
 
   std::optional<Repair> find() {
-    // Few numbers can be met by chance, and so can those that the unchanged ops nearly give.
-    if (wanted_.size() < 3 || is_right(run(divergence_.program_nodes.back(), [](std::span<Datum>) {})))
+    // What the unchanged ops nearly give can be met by chance.
+    if (wanted_.size() < policy::kFewestRepairElements ||
+        is_right(run(divergence_.program_nodes.back(), [](std::span<Datum>) {})))
       return std::nullopt;
-    for (const auto attempt :
-         {&Workshop::swap_operands, &Workshop::move_axis, &Workshop::restore_constant, &Workshop::fit_scalar}) {
+    for (const auto attempt : {&RepairSearch::swap_operands, &RepairSearch::move_axis, &RepairSearch::restore_constant,
+                               &RepairSearch::fit_scalar}) {
       for (const int node : divergence_.program_nodes) {
         const Operation* op = program_[node].op;
         for (int position = 0; op != nullptr && position < std::ssize(op->arguments); ++position) {
-          const std::string explanation = (this->*attempt)(node, position);
-          if (!explanation.empty()) return Repair{node, explanation, folded_};
+          std::optional<Finding> found = (this->*attempt)(node, position);
+          if (!found) continue;
+          found->op = program_.name(node);
+          return Repair{node, *found, folded_};
         }
       }
     }
@@ -67,7 +66,9 @@ class Workshop {
   Tensor run(int node, std::function<void(std::span<Datum>)> change) {
     Edit edit(program_[node].id, std::move(change));
     try {
-      return subject_.run("", Precision::kFp64, {slice_.inputs}, {program_.judgement().compression.get(), &edit})[0][0]
+      return experiment_
+          .run(Work::kFindRepair, Precision::kFp64, {slice_.inputs},
+               {program_.judgement().compression.get(), &edit})[0][0]
           .tensor();
     } catch (const Error&) {
       return {};
@@ -85,47 +86,49 @@ class Workshop {
     const Sketch sketch(result);
     const double gap = relative_gap(sketch, wanted_sketch_);
     return program_.noise_ratio(end, sketch, wanted_sketch_, 1) <= 1 ||
-           gap < std::min(0.002, 0.01 * relative_gap(program_[end].exact, wanted_sketch_));
+           gap < std::min(policy::kRepairedGap,
+                          policy::kRepairedShareOfGap * relative_gap(program_[end].exact, wanted_sketch_));
   }
 
-  std::string swap_operands(int node, int position) {
+  std::optional<Finding> swap_operands(int node, int position) {
     const Operation& op = *program_[node].op;
     const std::string& name = argument(node, position).name;
     const int other = op.find_argument(name == "x" ? "y" : name == "a" ? "b" : "");
     if (other < 0 ||
         !is_right(run(node, [&](std::span<Datum> arguments) { std::swap(arguments[position], arguments[other]); })))
       return {};
-    return str("with ", name, " and ", op.arguments[other].name, " swapped, it gives the source's result");
+    return Finding{Rule::kSwappedOperands, {{"argument", name}, {"other", op.arguments[other].name}}};
   }
 
-  std::string move_axis(int node, int position) {
+  std::optional<Finding> move_axis(int node, int position) {
     const Tensor& given = value(node, position).constant;
     const std::string& name = argument(node, position).name;
     if ((name != "axis" && name != "axes") || !given.defined() || given.count() != 1) return {};
-    for (int axis = 0; axis < 5; ++axis) {
+    for (int axis = 0; axis < kHighestRank; ++axis) {
       if (!is_right(run_with(node, position, Tensor::full(kInt32, given.shape(), axis)))) continue;
-      return str(name, " is ", given.at(0), "; with ", axis, ", it gives the source's result");
+      return Finding{Rule::kWrongAxis, {{"argument", name}, {"stored", given.at(0)}, {"right", axis}}};
     }
     return {};
   }
 
-  std::string restore_constant(int node, int position) {
+  std::optional<Finding> restore_constant(int node, int position) {
     const Value& stored = value(node, position);
-    if (!program_.subject().is_constant(argument(node, position).value) || !stored.type.has_static_shape()) return {};
+    if (!program_.experiment().is_constant(argument(node, position).value) || !stored.type.has_static_shape())
+      return {};
     for (const auto& [origin, theirs] : source_constants_) {
       if (theirs.count() != stored.type.shape->count() ||
           !is_right(run_with(node, position, theirs.reshaped(*stored.type.shape))))
         continue;
       if (source_[origin].op) folded_ = origin;
-      const std::string name = folded_ ? "result" : str("'", source_[origin].name, "'");
-      return str("the damage is in a stored constant, which only a reconversion mends:\nwith the source's ", name,
-                 " in place of '", stored.name, "', it gives the source's result");
+      return Finding{
+          Rule::kDamagedConstant,
+          {{"constant", stored.name}, {"source_constant", source_[origin].name}, {"is_folded", folded_.has_value()}}};
     }
     return {};
   }
 
   // Gauss-Newton on one unknown.
-  std::string fit_scalar(int node, int position) {
+  std::optional<Finding> fit_scalar(int node, int position) {
     const Tensor& given = value(node, position).constant;
     if (!given.defined() || given.count() != 1 || !is_float(given.dtype())) return {};
     const auto with = [&](double number) {
@@ -135,9 +138,9 @@ class Workshop {
     // An epsilon that only matters at an exact zero has no slope to follow.
     const bool is_needless = argument(node, position).name == "epsilon" && is_right(with(0));
     if (is_needless) number = 0;
-    for (int round = 0; round < 12 && !is_needless && std::isfinite(number); ++round) {
+    for (int round = 0; round < policy::kMostFitRounds && !is_needless && std::isfinite(number); ++round) {
       const Tensor here = with(number);
-      const double nudge = number != 0 ? 1e-4 * std::abs(number) : 1e-14;
+      const double nudge = number != 0 ? policy::kFitStepShare * std::abs(number) : policy::kFitStepAtZero;
       const Tensor near = with(number + nudge);
       if (!here.defined() || !near.defined() || here.count() != std::ssize(wanted_) || near.count() != here.count())
         return {};
@@ -151,24 +154,23 @@ class Workshop {
       }
       const double step = slope_squares > 0 ? along / slope_squares : 0;
       number += step;
-      if (std::abs(step) <= 1e-6 * std::abs(number)) break;
+      if (std::abs(step) <= policy::kFitConvergedShare * std::abs(number)) break;
     }
     if (!is_right(with(number))) return {};
-    if (std::abs(number) < 1e-3 * std::abs(given.at(0)) && is_right(with(0))) number = 0;
-    const bool unstorable = round_to(number, given.dtype()) == given.at(0);
-    return str(argument(node, position).name, " is ", std::setprecision(5), given.at(0), "; with ", number,
-               ", it gives the source's result",
-               unstorable
-                   ? str(". ", given.dtype(),
-                         " cannot hold that: the damage is in a stored constant, which only a reconversion mends")
-                   : "");
+    if (std::abs(number) < policy::kFitNearZeroShare * std::abs(given.at(0)) && is_right(with(0))) number = 0;
+    return Finding{Rule::kWrongScalar,
+                   {{"argument", argument(node, position).name},
+                    {"stored", given.at(0)},
+                    {"right", number},
+                    {"dtype", std::string(name_of(given.dtype()))},
+                    {"is_unstorable", round_to(number, given.dtype()) == given.at(0)}}};
   }
 
   const ProgramTrace& program_;
   const SourceTrace& source_;
   const Divergence& divergence_;
   Slice slice_;
-  Subject subject_;
+  Experiment experiment_;
   std::vector<double> wanted_;
   Sketch wanted_sketch_;
   std::map<int, Tensor> source_constants_;
@@ -180,12 +182,11 @@ class Workshop {
 std::optional<Repair> find_repair(const ProgramTrace& program, const SourceTrace& source,
                                   const Divergence& divergence) {
   if (divergence.is_dropped || !divergence.expected.defined() || divergence.expected.dtype() == kString ||
-      divergence.program_nodes.size() > kMostOps) {
+      divergence.program_nodes.size() > policy::kMostRepairOps) {
     return std::nullopt;
   }
-  program.subject().announce("looking for a repair");
   try {
-    return Workshop(program, source, divergence).find();
+    return RepairSearch(program, source, divergence).find();
   } catch (const Error&) {
     return std::nullopt;  // These ops cannot stand alone.
   }

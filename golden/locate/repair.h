@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "golden/locate/divergence.h"
 
@@ -10,7 +9,7 @@ namespace milrun::golden {
 // One change to one op that makes the diverging ops give the source's value.
 struct Repair {
   int node;
-  std::string explanation;
+  Finding finding;
   std::optional<int> source_node;  // The source's op that was folded into a damaged constant.
 };
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "golden/compare.h"
-#include "golden/wording.h"
+#include "base/error.h"
+#include "golden/verdict/compare.h"
 #include "kernels/reference/array.h"
 #include "kernels/split_rules.h"
 
@@ -20,12 +20,9 @@ std::optional<int> differing_axis(const Shape& a, const Shape& b) {
 
 std::string_view rule_followed_by(const std::vector<int64_t>& sizes) {
   const int64_t length = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
-  if (sizes == tensor_split_sizes(length, std::ssize(sizes)))
-    return "tensor_split's rule (the first pieces get one more)";
+  if (sizes == tensor_split_sizes(length, std::ssize(sizes))) return "tensor_split";
   try {
-    return sizes == onnx_split_sizes(length, std::ssize(sizes))
-               ? "ONNX Split-18's rule (the last piece gets what is left)"
-               : "";
+    return sizes == onnx_split_sizes(length, std::ssize(sizes)) ? "onnx_split" : "";
   } catch (const Error&) {
     return "";
   }
@@ -33,7 +30,7 @@ std::string_view rule_followed_by(const std::vector<int64_t>& sizes) {
 
 }  // namespace
 
-std::string describe_alignment(const Tensor& actual, const Tensor& expected) {
+std::optional<Finding> align(const Tensor& actual, const Tensor& expected) {
   const std::optional<int> axis = differing_axis(actual.shape(), expected.shape());
   if (!axis || actual.dtype() == kString || expected.dtype() == kString) return {};
   const bool is_extra = actual.shape()[*axis] > expected.shape()[*axis];
@@ -68,18 +65,16 @@ std::string describe_alignment(const Tensor& actual, const Tensor& expected) {
   double remaining = 0;
   for (int64_t position = 0; position < length; ++position)
     remaining = std::max(remaining, cost(position, position < gap ? 0 : surplus));
-  if (remaining > 0.05 * largest_finite_magnitude(shorter_values.values<double>())) return {};
+  if (remaining > policy::kAlignedShare * largest_finite_magnitude(shorter_values.values<double>())) return {};
 
   const bool is_vector = longer.size() == longer.size(1);
-  const std::string which = surplus > 1 ? str(is_vector ? "elements " : "slices ", gap, " to ", gap + surplus - 1)
-                            : is_vector ? str("element ", gap, " (", precise(longer[gap]), ")")
-                                        : str("slice ", gap);
-  return str(is_extra ? "" : "the source's ", which, is_vector ? "" : str(" along axis ", *axis),
-             surplus > 1 ? " are " : " is ", is_extra ? "extra" : "missing", "; the others line up to within ",
-             rounded(remaining));
+  Finding found{Rule::kMisalignedOutput,
+                {{"is_extra", is_extra}, {"first", gap}, {"count", surplus}, {"remaining", remaining}}};
+  return found.with({is_vector ? Fact{"value", longer[gap]} : Fact{"axis", *axis}});
 }
 
-std::string describe_split_rules(const std::vector<Shape>& pieces, const std::vector<Shape>& expected_pieces) {
+std::optional<Finding> compare_split_rules(const std::vector<Shape>& pieces,
+                                           const std::vector<Shape>& expected_pieces) {
   if (pieces.size() != expected_pieces.size() || pieces.size() < 2) return {};
   const auto [ours, theirs] = std::ranges::mismatch(pieces, expected_pieces);
   const std::optional<int> axis = ours != pieces.end() ? differing_axis(*ours, *theirs) : std::nullopt;
@@ -92,8 +87,11 @@ std::string describe_split_rules(const std::vector<Shape>& pieces, const std::ve
   const std::string_view our_rule = rule_followed_by(sizes_of(pieces));
   const std::string_view their_rule = rule_followed_by(sizes_of(expected_pieces));
   if (our_rule.empty() || their_rule.empty() || our_rule == their_rule) return {};
-  return str("the model's pieces, of sizes ", join(sizes_of(pieces), ","), ", follow ", our_rule,
-             ";\nthe source's, of sizes ", join(sizes_of(expected_pieces), ","), ", follow ", their_rule);
+  return Finding{Rule::kSplitRule,
+                 {{"sizes", sizes_of(pieces)},
+                  {"rule", std::string(our_rule)},
+                  {"expected_sizes", sizes_of(expected_pieces)},
+                  {"expected_rule", std::string(their_rule)}}};
 }
 
 }  // namespace milrun::golden

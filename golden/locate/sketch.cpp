@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/random.h"
-#include "golden/compare.h"
+#include "golden/verdict/compare.h"
 
 namespace milrun::golden {
 namespace {

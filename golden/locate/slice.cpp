@@ -3,10 +3,9 @@
 #include <set>
 #include <utility>
 
+#include "runtime/ir/reads.h"
 #include "runtime/ops/builder.h"
 #include "runtime/ops/check.h"
-
-#include "runtime/ir/reads.h"
 
 namespace milrun::golden {
 namespace {
@@ -15,7 +14,7 @@ namespace {
 std::vector<int> inside(const ProgramTrace& trace, std::vector<int> region) {
   const int step = trace[region.back()].step;
   std::erase_if(region, [&](int node) {
-    return trace[node].op == nullptr || trace[node].op->type == "read_state" || trace[node].step != step;
+    return trace[node].op == nullptr || trace[node].op->def->role == Role::kReadState || trace[node].step != step;
   });
   return region;
 }
@@ -48,7 +47,7 @@ class SliceWriter {
   void copy(const Operation& op) {
     if (!copied_.insert(&op).second) return;
     for_each_read(op, [&](ValueId id) {
-      const Operation* producer = trace_.subject().producer(id);
+      const Operation* producer = trace_.experiment().producer(id);
       const std::vector<Operation>& top = trace_.function().body.operations;
       const bool is_top =
           producer != nullptr && std::ranges::any_of(top, [&](const Operation& o) { return &o == producer; });

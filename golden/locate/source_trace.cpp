@@ -2,14 +2,9 @@
 
 #include <cmath>
 #include <set>
-#include <unordered_map>
 
 namespace milrun::golden {
 namespace {
-
-// Tighter than the verdict's limit. Missing a twin costs little, since a later one clears it; a false twin moves the
-// blame to the next op.
-constexpr double kTwinLimit = 3;
 
 // Numbers the tensors, and passes each on.
 class Counter : public SourceListener {
@@ -30,9 +25,11 @@ class Counter : public SourceListener {
   void on_output(Id id) override { outputs.push_back(id < count_ ? id : -1); }
 
   std::vector<int> outputs;
+  std::vector<int> outputs_before;  // By node: how many there were.
 
  private:
   Id add(SourceTrace::Node node, const Tensor& value) {
+    outputs_before.push_back(static_cast<int>(outputs.size()));
     on_tensor_(count_, std::move(node), value);
     return count_++;
   }
@@ -43,8 +40,7 @@ class Counter : public SourceListener {
 
 }  // namespace
 
-SourceTrace::SourceTrace(SourceModel& source, const ProgramTrace& program, bool by_shape)
-    : source_(source), program_(program), by_shape_(by_shape) {
+SourceTrace::SourceTrace(const ProgramTrace& program, bool by_shape) : program_(program), by_shape_(by_shape) {
   const auto record = [&](bool at_fp64) {
     nodes_.clear();
     Counter counter([&](int, Node node, const Tensor& value) {
@@ -52,21 +48,23 @@ SourceTrace::SourceTrace(SourceModel& source, const ProgramTrace& program, bool 
       if (node.op) node.is_static = std::ranges::all_of(node.arguments, [&](int id) { return nodes_[id].is_static; });
       nodes_.push_back(std::move(node));
     });
-    program.subject().announce("tracing the source");
-    program.subject().make_room();
-    const bool traced = source.trace(program.judgement().source_inputs, at_fp64, counter);
+    const bool traced = program.experiment().trace_source(program.judgement().source_inputs, at_fp64, counter);
     outputs_ = counter.outputs;
-    // At fp64 a source may be another function, as when an epsilon follows the dtype.
+    const auto steps = static_cast<int>(program.judgement().inputs.size());
+    const int outputs_per_step = std::max(static_cast<int>(outputs_.size()) / steps, 1);
+    for (int node = 0; node < size(); ++node)
+      nodes_[node].step = std::min(counter.outputs_before[node] / outputs_per_step, steps - 1);
     return traced && std::ranges::all_of(program.judgement().targets, [&](const Target& target) {
              return !at_fp64 || node_of(target) < 0 ||
-                    relative_gap(nodes_[node_of(target)].sketch, Sketch(target.expected)) < 0.02;
+                    relative_gap(nodes_[node_of(target)].sketch, Sketch(target.expected)) < policy::kMostGapAtFp64;
            });
   };
   at_fp64_ = record(true);
   has_inside_ = at_fp64_ || record(false);
   if (!has_inside_) {
     nodes_.clear();
-    for (const Target& target : program.judgement().targets) nodes_.push_back({.sketch = Sketch(target.expected)});
+    for (const Target& target : program.judgement().targets)
+      nodes_.push_back({.sketch = Sketch(target.expected), .step = target.step});
   }
   match();
 }
@@ -91,22 +89,37 @@ std::vector<int> SourceTrace::wrong_outputs() const {
 bool SourceTrace::is_twin(int program_node, const Sketch& value, int node) const {
   const Sketch& theirs = nodes_[node].sketch;
   return (!by_shape_ || same_shape(value.shape, theirs.shape)) &&
-         program_.noise_ratio(program_node, value, theirs, kTwinLimit) <= kTwinLimit;
+         program_.noise_ratio(program_node, value, theirs, policy::kTwinLimit) <= policy::kTwinLimit;
+}
+
+// Each step's own values, and those that it reads from earlier ones, in order.
+std::vector<std::vector<int>> SourceTrace::nodes_by_step() const {
+  std::vector<std::set<int>> met(program_.judgement().inputs.size());
+  for (int node = 0; node < size(); ++node) {
+    met[nodes_[node].step].insert(node);
+    met[nodes_[node].step].insert(nodes_[node].arguments.begin(), nodes_[node].arguments.end());
+  }
+  std::vector<std::vector<int>> nodes;
+  for (const std::set<int>& step : met) nodes.emplace_back(step.begin(), step.end());
+  return nodes;
 }
 
 void SourceTrace::match() {
-  std::unordered_map<int64_t, std::vector<int>> by_count;
-  for (int node = 0; node < size(); ++node) by_count[nodes_[node].sketch.shape.count()].push_back(node);
+  std::map<std::pair<int, int64_t>, std::vector<int>> by_step_and_count;
+  for (int step = 0; const std::vector<int>& nodes : nodes_by_step()) {
+    for (const int node : nodes) by_step_and_count[{step, nodes_[node].sketch.shape.count()}].push_back(node);
+    ++step;
+  }
   twin_of_.assign(program_.size(), -1);
   behind_ = twin_of_;
   for (int ours = 0; ours < program_.size(); ++ours) {
     const Sketch& value = program_[ours].exact;
     double nearest = INFINITY;
-    for (const int node : by_count[value.shape.count()]) {
+    for (const int node : by_step_and_count[{program_[ours].step, value.shape.count()}]) {
       if (!is_twin(ours, value, node)) continue;
       nodes_[node].twins.push_back(ours);
       // Similar layers can give similar values. Copies tie, and the first of them is the op that computed.
-      const double ratio = program_.noise_ratio(ours, value, nodes_[node].sketch, kTwinLimit);
+      const double ratio = program_.noise_ratio(ours, value, nodes_[node].sketch, policy::kTwinLimit);
       if (ratio < nearest) twin_of_[ours] = node;
       nearest = std::min(nearest, ratio);
     }
@@ -135,9 +148,7 @@ std::map<int, Tensor> SourceTrace::capture(const std::vector<int>& nodes) const 
   Counter counter([&](int node, const Node&, const Tensor& value) {
     if (std::ranges::count(nodes, node) > 0) captured[node] = value.clone();
   });
-  program_.subject().announce("capturing the source's values");
-  program_.subject().make_room();
-  source_.trace(program_.judgement().source_inputs, at_fp64_, counter);
+  program_.experiment().trace_source(program_.judgement().source_inputs, at_fp64_, counter);
   require(captured.size() == std::set(nodes.begin(), nodes.end()).size(),
           "the source does not run the same ops each time");
   return captured;

@@ -17,12 +17,13 @@ class SourceTrace {
     std::string name;
     std::vector<int> arguments;
     Sketch sketch;
+    int step = 0;
     bool is_static = false;  // It depends on no input.
     std::vector<int> twins;  // The program's nodes that equal it, within their noise.
   };
 
   // With `by_shape`, values must agree in shape too, and not only in their elements.
-  SourceTrace(SourceModel& source, const ProgramTrace& program, bool by_shape);
+  SourceTrace(const ProgramTrace& program, bool by_shape);
 
   bool has_inside() const { return has_inside_; }
   int size() const { return static_cast<int>(nodes_.size()); }
@@ -41,9 +42,9 @@ class SourceTrace {
   std::map<int, Tensor> capture(const std::vector<int>& nodes) const;
 
  private:
+  std::vector<std::vector<int>> nodes_by_step() const;
   void match();
 
-  SourceModel& source_;
   const ProgramTrace& program_;
   bool by_shape_;
   bool has_inside_ = true;

@@ -4,9 +4,9 @@
 
 #include "base/shape.h"
 
-// Reference kernels read like the definition: plain loops, no threads, no SIMD. They see every tensor as doubles,
-// which hold each MIL float, integer and bool exactly, so one loop serves every dtype. The caller rounds the result,
-// once. Shapes are valid; a kernel checks only what depends on data.
+// Reference kernels read like the definition: no threads, and no code shared with the tuned ones. They see every tensor
+// as doubles, which hold each MIL float, integer and bool exactly, so one loop serves every dtype. The caller rounds
+// the result, once. Shapes are valid; a kernel checks only what depends on data.
 namespace milrun::ref {
 
 // A row-major view. It owns nothing.
@@ -36,11 +36,11 @@ class Array {
     ((flat = flat * shape_[axis++] + coordinates), ...);
     return data_[flat];
   }
-  // The element that `index` meets when this array is broadcast to a larger shape.
-  T& broadcast_at(const Index& index) const {
+  // Where `index` lands when this array is broadcast to a larger shape.
+  int64_t broadcast_position(const Index& index) const {
     int64_t flat = 0;
     for (int axis = -rank(); axis < 0; ++axis) flat = flat * shape_[axis] + (shape_[axis] == 1 ? 0 : index[axis]);
-    return data_[flat];
+    return flat;
   }
 
   Array reshaped(const Shape& shape) const { return {data_, shape}; }

@@ -1,20 +1,22 @@
 #include "kernels/reference/elementwise.h"
 
+#include <xtensor/core/xvectorize.hpp>
+
+#include "kernels/reference/views.h"
+
 namespace milrun::ref {
 
 void combine(In x, In y, double (*function)(double, double), Out result) {
-  double* next = result.begin();
-  for_each_index(result.shape(), [&](const Index& i) { *next++ = function(x.broadcast_at(i), y.broadcast_at(i)); });
+  assign(result, xt::vectorize(function)(nd(x), nd(y)));
 }
 
 void select(In condition, In a, In b, Out result) {
-  for_each_index(result.shape(), [&](const Index& i) {
-    result[i] = condition.broadcast_at(i) != 0 ? a.broadcast_at(i) : b.broadcast_at(i);
-  });
+  assign(result, xt::where(xt::not_equal(nd(condition), 0), nd(a), nd(b)));
 }
 
 void map_channels(In x, const std::function<double(double, int64_t)>& function, Out y) {
-  for_each_index(x.shape(), [&](const Index& i) { y[i] = function(x[i], i[1]); });
+  const int64_t plane = x.shape().count(2, x.rank());
+  for (int64_t i = 0, count = x.size(); i < count; ++i) y[i] = function(x[i], i / plane % x.size(1));
 }
 
 }  // namespace milrun::ref

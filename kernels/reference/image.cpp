@@ -78,10 +78,6 @@ void resize(const ResizeGeometry& geometry, In x, Out y) {
   for_each_index(y.shape(), [&](const Index& i) { y[i] = resized_at(geometry, x, i, x.rank() - geometry.axes); });
 }
 
-void crop(In x, int64_t top, int64_t left, Out y) {
-  for_each_index(y.shape(), [&](const Index& i) { y[i] = x[i.with(-2, i[-2] + top).with(-1, i[-1] + left)]; });
-}
-
 void crop_resize(In x, std::span<const Box> boxes, Sampling sampling, double outside, Out y) {
   for_each_index(y.shape(), [&](const Index& index) {
     const Box& box = boxes[index[0]];
@@ -113,7 +109,7 @@ void resample(In x, In points, const Sampler& sampler, Out y) {
 
 void affine(In x, In matrices, const Sampler& sampler, Out y) {
   for_each_index(y.shape(), [&](const Index& i) {
-    const double* m = &matrices.broadcast_at({i[0], 0});
+    const double* m = &matrices[matrices.broadcast_position({i[0], 0})];
     const double u = normalized(i[3], y.size(3), sampler.align_corners);
     const double v = normalized(i[2], y.size(2), sampler.align_corners);
     y[i] = sample(x, i, m[0] * u + m[1] * v + m[2], m[3] * u + m[4] * v + m[5], sampler);

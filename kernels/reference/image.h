@@ -11,9 +11,6 @@ namespace milrun::ref {
 
 void resize(const ResizeGeometry& geometry, In x, Out y);
 
-// y is the part of x that begins at `top` and `left` of the last two axes.
-void crop(In x, int64_t top, int64_t left, Out y);
-
 // The first and last position of a box along one axis, in pixels. A box that runs backwards is mirrored.
 struct Interval {
   double first;

@@ -1,22 +1,26 @@
 #include "kernels/reference/movement.h"
 
+#include <xtensor/views/xstrided_view.hpp>
+
 #include "base/error.h"
+#include "kernels/reference/views.h"
 
 namespace milrun::ref {
 namespace {
 
-// Calls `visit(piece, position in the piece, position in the whole, width)` for each row of each piece.
-template <class Visit>
-void for_each_piece_row(const Pieces& pieces, const Visit& visit) {
-  // Empty tensors can have any number of rows.
-  if (std::ranges::count(pieces.widths, 0) == std::ssize(pieces.widths)) return;
-  int64_t position = 0;
-  for (int64_t row = 0; row < pieces.rows; ++row) {
-    for (size_t piece = 0; piece < pieces.widths.size(); ++piece) {
-      const int64_t width = pieces.widths[piece];
-      visit(piece, row * width, position, width);
-      position += width;
-    }
+template <class T>
+auto strided(const Array<T>& array, const StridedView& view) {
+  xt::svector<ptrdiff_t, Shape::kMaxRank> strides(view.strides.begin(), view.strides.end());
+  return xt::strided_view(nd(array.reshaped({array.size()})), Sizes(view.shape.begin(), view.shape.end()),
+                          std::move(strides), view.offset, xt::layout_type::dynamic);
+}
+
+// Calls `visit(piece, its columns of the whole)` for each piece that is not empty.
+void for_each_piece(const Pieces& pieces, const auto& parts, const auto& whole, const auto& visit) {
+  for (int64_t piece = 0, first = 0; piece < std::ssize(parts); first += pieces.widths[piece++]) {
+    if (parts[piece].size() == 0) continue;
+    visit(matrix(parts[piece].reshaped({pieces.rows, pieces.widths[piece]})),
+          matrix(whole.reshaped({pieces.rows, whole.size() / pieces.rows})).middleCols(first, pieces.widths[piece]));
   }
 }
 
@@ -35,27 +39,19 @@ void for_each_block_element(const Shape& batch, const Shape& image, const Shape&
 
 }  // namespace
 
-void read_strided(const StridedView& view, In x, Out y) {
-  double* next = y.begin();
-  for_each_index(view.shape, [&](const Index& index) { *next++ = x[view.offset + dot(index, view.strides)]; });
-}
+void read_strided(const StridedView& view, In x, Out y) { std::copy_n(strided(x, view).cbegin(), y.size(), y.begin()); }
 
 void write_strided(const StridedView& view, In x, In update, Out y) {
-  std::ranges::copy(x, y.begin());
-  const double* next = update.begin();
-  for_each_index(view.shape, [&](const Index& index) { y[view.offset + dot(index, view.strides)] = *next++; });
+  if (x.begin() != y.begin()) std::ranges::copy(x, y.begin());
+  std::copy_n(update.begin(), view.shape.count(), strided(y, view).begin());
 }
 
 void join(const Pieces& pieces, std::span<const In> parts, Out whole) {
-  for_each_piece_row(pieces, [&](size_t piece, int64_t in_piece, int64_t in_whole, int64_t width) {
-    std::copy_n(parts[piece].begin() + in_piece, width, whole.begin() + in_whole);
-  });
+  for_each_piece(pieces, parts, whole, [](auto part, auto place) { place = part; });
 }
 
 void split(const Pieces& pieces, In whole, std::span<const Out> parts) {
-  for_each_piece_row(pieces, [&](size_t piece, int64_t in_piece, int64_t in_whole, int64_t width) {
-    std::copy_n(whole.begin() + in_whole, width, parts[piece].begin() + in_piece);
-  });
+  for_each_piece(pieces, parts, whole, [](auto part, auto place) { part = place; });
 }
 
 void pad(const Padding& padding, In x, Out y) {

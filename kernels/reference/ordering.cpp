@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "base/dtype.h"
+#include "kernels/reference/movement.h"
+#include "kernels/reference/reduction.h"
 
 namespace milrun::ref {
 namespace {
@@ -12,7 +14,7 @@ namespace {
 bool is_less(double a, double b) { return a < b || (std::isnan(b) && !std::isnan(a)); }
 
 // The positions of the first `count` values.
-std::vector<int64_t> first_positions(const std::vector<double>& values, int64_t count, bool ascending) {
+std::vector<int64_t> first_positions(Values values, int64_t count, bool ascending) {
   std::vector<int64_t> order(values.size());
   std::iota(order.begin(), order.end(), 0);
   std::partial_sort(order.begin(), order.begin() + count, order.end(), [&](int64_t a, int64_t b) {
@@ -23,23 +25,16 @@ std::vector<int64_t> first_positions(const std::vector<double>& values, int64_t 
   return order;
 }
 
-// Calls `visit(outer, inner, line, its first positions)` for each line.
-template <class Visit>
-void for_each_ranked_line(const Ranking& ranking, In x, const Visit& visit) {
-  if (x.size() == 0) return;
-  const In lines = x.around(ranking.axis);
-  std::vector<double> line(lines.size(1));
-  for_each_index({lines.size(0), lines.size(2)}, [&](const Index& index) {
-    for (int64_t i = 0; i < lines.size(1); ++i) line[i] = lines(index[0], i, index[1]);
-    visit(index[0], index[1], line, first_positions(line, ranking.count, ranking.ascending));
-  });
-}
-
 void write_ranked(const Ranking& ranking, In x, bool positions, Out y) {
-  const Out lines = y.around(ranking.axis);
-  for_each_ranked_line(ranking, x, [&](int64_t outer, int64_t inner, const auto& line, const auto& order) {
-    for (int64_t i = 0; i < ranking.count; ++i) lines(outer, i, inner) = positions ? order[i] : line[order[i]];
-  });
+  std::vector<double> whole_lines(x.size());
+  const auto rank = [&](std::span<double> line) {
+    std::vector<double> first;
+    for (const int64_t i : first_positions(line, ranking.count, ranking.ascending))
+      first.push_back(positions ? i : line[i]);
+    std::ranges::copy(first, line.begin());
+  };
+  map_groups(x, AxisSet().set(ranking.axis), rank, {whole_lines.data(), x.shape()});
+  read_strided({y.shape(), x.shape().strides()}, {whole_lines.data(), x.shape()}, y);
 }
 
 template <class T>
@@ -71,11 +66,12 @@ void ranked_values(const Ranking& ranking, In x, Out y) { write_ranked(ranking, 
 
 int64_t count_tied_lines(const Ranking& ranking, In x) {
   // The first element that is left out could have taken the last place.
-  const Ranking one_more{ranking.axis, std::min(ranking.count + 1, x.size(ranking.axis)), ranking.ascending};
+  const int64_t count = std::min(ranking.count + 1, x.size(ranking.axis));
   int64_t tied = 0;
-  for_each_ranked_line(one_more, x, [&](int64_t, int64_t, const auto& line, const auto& order) {
-    const auto are_equal = [&](int64_t a, int64_t b) { return line[a] == line[b]; };
-    if (std::ranges::adjacent_find(order, are_equal) != order.end()) ++tied;
+  any_group(x, AxisSet().set(ranking.axis), [&](Values line) {
+    const std::vector<int64_t> order = first_positions(line, count, ranking.ascending);
+    tied += std::ranges::adjacent_find(order, {}, [&](int64_t i) { return line[i]; }) != order.end() ? 1 : 0;
+    return false;
   });
   return tied;
 }

@@ -1,31 +1,18 @@
 #include "kernels/reference/product.h"
 
-#include <limits>
-#include <vector>
-
 #include "kernels/reference/reduction.h"
+#include "kernels/reference/views.h"
 
 namespace milrun::ref {
 namespace {
 
-// Evenly spaced elements: a row or a column.
-struct Line {
-  const double* first;
-  int64_t stride;
-};
-
-double inner_product(Line a, Line b, int64_t length, Arithmetic arithmetic = {}) {
-  double total = 0;
-  for (int64_t k = 0; k < length; ++k) {
-    total = arithmetic.add(total, arithmetic.multiply(a.first[k * a.stride], b.first[k * b.stride]));
+void multiply(const auto& left, const auto& right, Arithmetic arithmetic, auto result) {
+  const auto bits = [](const auto& whole) { return whole.template cast<int64_t>().template cast<uint32_t>(); };
+  if (arithmetic.wraps) {
+    result = bits(left).lazyProduct(bits(right)).template cast<int32_t>().template cast<double>();
+  } else {
+    result.noalias() = left * right;
   }
-  return total;
-}
-
-double mask_term(const AttentionMask& mask, const Index& index) {
-  const double value = mask.values.broadcast_at(index);
-  if (!mask.is_bool) return value;
-  return value != 0 ? 0 : -std::numeric_limits<double>::infinity();
 }
 
 }  // namespace
@@ -34,54 +21,42 @@ void matmul(const MatmulGeometry& geometry, Arithmetic arithmetic, In x, In y, c
             Out result) {
   if (result.size() == 0) return;
   const auto& [batch, x_batch, y_batch, rows, depth, columns, transpose_x, transpose_y] = geometry;
-  const Shape x_strides = broadcast_strides(x_batch, batch);
-  const Shape y_strides = broadcast_strides(y_batch, batch);
-  double* next = result.begin();
+  x = x.reshaped(x_batch.joined(transpose_x ? Shape{depth, rows} : Shape{rows, depth}));
+  y = y.reshaped(y_batch.joined(transpose_y ? Shape{columns, depth} : Shape{depth, columns}));
   for_each_index(batch, [&](const Index& b) {
-    const double* left = x.begin() + dot(b, x_strides) * rows * depth;
-    const double* right = y.begin() + dot(b, y_strides) * depth * columns;
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < columns; ++j) {
-        const Line row = transpose_x ? Line{left + i, rows} : Line{left + i * depth, 1};
-        const Line column = transpose_y ? Line{right + j * depth, 1} : Line{right + j, columns};
-        *next++ = inner_product(row, column, depth, arithmetic) + (bias ? (*bias)[j] : 0);
-      }
-    }
+    const Matrix left = transpose_x ? Matrix(matrix(x, b).transpose()) : matrix(x, b);
+    auto product = matrix(result.reshaped(batch.joined({rows, columns})), b);
+    transpose_y ? multiply(left, matrix(y, b).transpose(), arithmetic, product)
+                : multiply(left, matrix(y, b), arithmetic, product);
+    if (bias) product.rowwise() += matrix(bias->reshaped({1, columns})).row(0);
   });
 }
 
 void contract_width_with_channels(Arithmetic arithmetic, In x, In y, Out result) {
-  for_each_index(result.shape(), [&](const Index& index) {
-    double total = 0;
-    for (int64_t w = 0; w < x.size(-1); ++w) {
-      const double term = arithmetic.multiply(x.broadcast_at(index.with(-1, w)), y.broadcast_at(index.with(-3, w)));
-      total = arithmetic.add(total, term);
-    }
-    result[index] = total;
+  if (result.size() == 0) return;
+  for_each_index(result.shape().with(-3, 1).with(-1, 1), [&](const Index& i) {
+    const auto at_height = [&](const auto& stack) {
+      const Shape flat = stack.shape().erased(-1 + stack.rank()).with(-1, stack.size(-2) * stack.size(-1));
+      return matrix(stack.reshaped(flat), i.slice(0, i.rank() - 3))
+          .middleCols(i[-2] % stack.size(-2) * stack.size(-1), stack.size(-1));
+    };
+    multiply(at_height(x), at_height(y), arithmetic, at_height(result));
   });
 }
 
 void attention(In query, In key, In value, const std::optional<AttentionMask>& mask, Out result) {
   if (result.size() == 0) return;
-  const int64_t depth = query.size(-1);
-  const int64_t keys = key.size(-2);
-  const int64_t width = value.size(-1);
-  const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(depth, 1)));
-  std::vector<double> weights(keys);
-  int64_t row = 0;
-  for_each_index(query.shape().with(-1, 1), [&](const Index& index) {
-    const int64_t first_key = row / query.size(-2) * keys;
-    for (int64_t k = 0; k < keys; ++k) {
-      const double score =
-          inner_product({query.begin() + row * depth, 1}, {key.begin() + (first_key + k) * depth, 1}, depth);
-      weights[k] = score * scale + (mask ? mask_term(*mask, index.with(-1, k)) : 0);
+  for_each_index(query.shape().slice(0, query.rank() - 2), [&](const Index& b) {
+    Matrix scores = matrix(query, b) * matrix(key, b).transpose() / std::sqrt(std::max<double>(query.size(-1), 1));
+    if (mask) {
+      const Shape& shape = mask->values.shape();
+      const auto given = matrix(mask->values.reshaped(shape.rank() < 2 ? Shape{1, shape.count()} : shape), b);
+      const Matrix terms =
+          given.replicate(given.rows() == 1 ? scores.rows() : 1, given.cols() == 1 ? scores.cols() : 1);
+      scores += mask->is_bool ? Matrix(terms.array().log()) : terms;
     }
-    softmax(weights);
-    for (int64_t j = 0; j < width; ++j) {
-      result[row * width + j] =
-          inner_product({weights.data(), 1}, {value.begin() + first_key * width + j, width}, keys);
-    }
-    ++row;
+    for (auto row : scores.rowwise()) softmax({row.data(), static_cast<size_t>(row.size())});
+    matrix(result, b).noalias() = scores * matrix(value, b);
   });
 }
 

@@ -1,29 +1,25 @@
 #include "kernels/reference/recurrent.h"
 
 #include <functional>
-#include <numeric>
-#include <vector>
 
 #include "kernels/reference/scalar.h"
+#include "kernels/reference/views.h"
 
 namespace milrun::ref {
 namespace {
 
-// weight * vector + bias
-std::vector<double> project(const In& weight, const double* vector, const std::optional<In>& bias) {
-  std::vector<double> result(weight.size(0));
-  for (int64_t i = 0; i < weight.size(0); ++i) {
-    result[i] = std::inner_product(vector, vector + weight.size(1), weight.begin() + i * weight.size(1), 0.0);
-    if (bias) result[i] += (*bias)[i];
-  }
-  return result;
+using Vector = Eigen::VectorXd;
+
+Vector project(const In& weight, const double* input, const std::optional<In>& bias) {
+  const Vector product = matrix(weight) * Vector::Map(input, weight.size(1));
+  return bias ? product + Vector::Map(bias->begin(), weight.size(0)) : product;
 }
 
 // One step of one sequence: what the input and the last state give to each gate, and where the state lies.
 struct Step {
   const RecurrentWeights& weights;
-  std::vector<double> from_input;
-  std::vector<double> from_hidden;
+  Vector from_input;
+  Vector from_hidden;
   int64_t state;
 
   double gate(int64_t row) const { return from_input[row] + from_hidden[row]; }
@@ -63,9 +59,9 @@ void gru(const RecurrentGeometry& geometry, const RecurrentWeights& weights, con
   const int64_t size = geometry.hidden;
   run_steps(geometry, {&weights, 1}, x, y, h, [&](const Step& step) {
     double* state = &h[step.state];
-    std::vector<double> reset(size);
+    Vector reset(size);
     for (int64_t j = 0; j < size; ++j) reset[j] = cell.gate(step.gate(j));
-    std::vector<double> recalled = step.from_hidden;
+    Vector recalled = step.from_hidden;
     if (cell.reset_after) {
       for (int64_t j = 0; j < size; ++j) recalled[size + j] *= reset[j];
     } else {

@@ -4,34 +4,33 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/reference/movement.h"
+
 namespace milrun::ref {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Where the groups of a non-empty tensor lie: member m of group g is at starts[g] + members[m].
-struct Groups {
-  Groups(const Shape& shape, AxisSet axes) : starts(offsets(shape, ~axes)), members(offsets(shape, axes)) {}
-
-  static std::vector<int64_t> offsets(const Shape& shape, AxisSet axes) {
-    Shape walked = shape;
-    for (int axis = 0; axis < shape.rank(); ++axis) walked[axis] = axes[axis] ? shape[axis] : 1;
-    const Shape strides = shape.strides();
-    std::vector<int64_t> result;
-    for_each_index(walked, [&](const Index& index) { result.push_back(dot(index, strides)); });
-    return result;
+// The axes that tell groups apart come first, so that each group is a run of elements.
+StridedView by_group(const Shape& shape, AxisSet axes) {
+  Shape order;
+  for (const bool within : {false, true}) {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (axes[axis] == within) order.push_back(axis);
+    }
   }
+  return StridedView::whole(shape).permuted(order);
+}
 
-  std::span<double> read(const In& x, int64_t start) {
-    values.clear();
-    for (const int64_t member : members) values.push_back(x[start + member]);
-    return values;
-  }
-
-  std::vector<int64_t> starts;
-  std::vector<int64_t> members;
-  std::vector<double> values;
-};
+// Calls `visit` on each group of a copy of x, which is not empty, and returns that copy.
+std::vector<double> visit_groups(const In& x, AxisSet axes, const std::function<void(std::span<double>)>& visit) {
+  int64_t size = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) size *= axes[axis] ? x.size(axis) : 1;
+  std::vector<double> groups(x.size());
+  read_strided(by_group(x.shape(), axes), x, {groups.data(), x.shape()});
+  for (auto first = groups.begin(); first != groups.end(); first += size) visit({first, first + size});
+  return groups;
+}
 
 template <class Step>
 double fold(Values values, double start, const Step& step) {
@@ -41,28 +40,19 @@ double fold(Values values, double start, const Step& step) {
 }  // namespace
 
 void reduce(In x, AxisSet axes, const std::function<double(Values)>& function, Out y) {
-  if (x.size() == 0) {
-    for (double& result : y) result = function({});
-    return;
-  }
-  Groups groups(x.shape(), axes);
-  std::ranges::transform(groups.starts, y.begin(), [&](int64_t start) { return function(groups.read(x, start)); });
+  if (x.size() == 0) return std::generate(y.begin(), y.end(), [&] { return function({}); });
+  visit_groups(x, axes, [&, next = y.begin()](Values values) mutable { *next++ = function(values); });
 }
 
 void map_groups(In x, AxisSet axes, const std::function<void(std::span<double>)>& change, Out y) {
   if (x.size() == 0) return;
-  Groups groups(x.shape(), axes);
-  for (const int64_t start : groups.starts) {
-    const std::span<double> values = groups.read(x, start);
-    change(values);
-    for (size_t m = 0; m < values.size(); ++m) y[start + groups.members[m]] = values[m];
-  }
+  write_strided(by_group(x.shape(), axes), y, {visit_groups(x, axes, change).data(), x.shape()}, y);
 }
 
 bool any_group(In x, AxisSet axes, const std::function<bool(Values)>& test) {
-  if (x.size() == 0) return false;
-  Groups groups(x.shape(), axes);
-  return std::ranges::any_of(groups.starts, [&](int64_t start) { return test(groups.read(x, start)); });
+  bool found = false;
+  if (x.size() > 0) visit_groups(x, axes, [&](Values values) { found = found || test(values); });
+  return found;
 }
 
 double sum(Values values, Arithmetic arithmetic) {

@@ -1,9 +1,10 @@
 #include "kernels/reference/window.h"
 
-#include <numeric>
 #include <vector>
 
+#include "kernels/reference/elementwise.h"
 #include "kernels/reference/reduction.h"
+#include "kernels/reference/views.h"
 
 namespace milrun::ref {
 namespace {
@@ -34,29 +35,25 @@ std::vector<Tap> taps_at(const Window& window, int64_t output_position) {
   return taps;
 }
 
-// Viewed with the axes from the third on as one.
+// Viewed as [batch, groups, channels of a group, positions].
 template <class T>
-Array<T> flat_planes(const Array<T>& array) {
-  return array.reshaped({array.size(0), array.size(1), array.shape().count(2, array.rank())});
+Array<T> by_group(const Array<T>& images, int64_t groups) {
+  return images.reshaped({images.size(0), groups, images.size(1) / groups, images.shape().count(2, images.rank())});
 }
 
 void fill_with_bias(const std::optional<In>& bias, const Out& y) {
-  for_each_index(y.shape(), [&](const Index& index) { y[index] = bias ? (*bias)[index[1]] : 0; });
+  map_channels(y, [&](double, int64_t channel) { return bias ? (*bias)[channel] : 0; }, y);
 }
 
 void pool(const Window& window, In x, const std::function<double(Values)>& function, Out y) {
-  if (y.size() == 0) return;
-  x = flat_planes(x);
-  y = flat_planes(y);
+  const int64_t positions = y.size() == 0 ? 0 : window.output.count();
   std::vector<double> values;
-  for (int64_t position = 0; position < y.size(2); ++position) {
+  for (int64_t position = 0; position < positions; ++position) {
     const std::vector<Tap> taps = x.size() == 0 ? std::vector<Tap>() : taps_at(window, position);
-    for (int64_t n = 0; n < y.size(0); ++n) {
-      for (int64_t channel = 0; channel < y.size(1); ++channel) {
-        values.clear();
-        for (const Tap& tap : taps) values.push_back(x(n, channel, tap.input));
-        y(n, channel, position) = function(values);
-      }
+    for (int64_t plane = 0; plane < y.size(0) * y.size(1); ++plane) {
+      values.clear();
+      for (const Tap& tap : taps) values.push_back(x[plane * window.input.count() + tap.input]);
+      y[plane * positions + position] = function(values);
     }
   }
 }
@@ -66,47 +63,39 @@ void pool(const Window& window, In x, const std::function<double(Values)>& funct
 void conv(const ConvGeometry& geometry, In x, In weight, const std::optional<In>& bias, Out y) {
   fill_with_bias(bias, y);
   if (y.size() == 0 || weight.size() == 0) return;
-  x = flat_planes(x);
-  weight = flat_planes(weight);
-  y = flat_planes(y);
-  const int64_t inputs = geometry.in_channels / geometry.groups;
-  const int64_t outputs = geometry.out_channels / geometry.groups;
-  // What lies under the kernel, laid out like one filter.
-  std::vector<double> patch;
-  for (int64_t position = 0; position < y.size(2); ++position) {
-    const std::vector<Tap> taps = taps_at(geometry.window, position);
-    patch.assign(inputs * weight.size(2), 0);
-    for (int64_t n = 0; n < geometry.batch; ++n) {
-      for (int64_t group = 0; group < geometry.groups; ++group) {
-        for (int64_t i = 0; i < inputs; ++i) {
-          for (const Tap& tap : taps) patch[i * weight.size(2) + tap.kernel] = x(n, group * inputs + i, tap.input);
-        }
-        for (int64_t o = group * outputs; o < (group + 1) * outputs; ++o) {
-          y(n, o, position) += std::inner_product(patch.begin(), patch.end(), &weight(o, 0, 0), 0.0);
-        }
+  x = by_group(x, geometry.groups);
+  y = by_group(y, geometry.groups);
+  const int64_t cells = geometry.window.kernel.count();
+  weight = weight.reshaped({geometry.groups, y.size(2), x.size(2) * cells});
+  constexpr int64_t kPositionsAtOnce = 64;
+  for (int64_t first = 0; first < y.size(3); first += kPositionsAtOnce) {
+    std::vector<std::vector<Tap>> taps(std::min(kPositionsAtOnce, y.size(3) - first));
+    for (int64_t row = 0; row < std::ssize(taps); ++row) taps[row] = taps_at(geometry.window, first + row);
+    // Each row is what lies under the kernel at one position, laid out like one filter.
+    Matrix patches = Matrix::Zero(std::ssize(taps), weight.size(2));
+    for_each_index(y.shape().slice(0, 2), [&](const Index& at) {
+      for (int64_t row = 0; row < patches.rows(); ++row) {
+        for (const Tap& tap : taps[row])
+          patches(row, Eigen::seqN(tap.kernel, x.size(2), cells)) = matrix(x, at).col(tap.input).transpose();
       }
-    }
+      matrix(y, at).middleCols(first, patches.rows()) += matrix(weight, at) * patches.transpose();
+    });
   }
 }
 
 void conv_transpose(const ConvGeometry& geometry, In x, In weight, const std::optional<In>& bias, Out y) {
   fill_with_bias(bias, y);
   if (y.size() == 0 || x.size() == 0) return;
-  x = flat_planes(x);
-  weight = flat_planes(weight);
-  y = flat_planes(y);
-  const int64_t inputs = geometry.in_channels / geometry.groups;
-  const int64_t outputs = geometry.out_channels / geometry.groups;
-  for (int64_t position = 0; position < x.size(2); ++position) {
+  x = by_group(x, geometry.groups);
+  y = by_group(y, geometry.groups);
+  const int64_t cells = geometry.window.kernel.count();
+  weight = weight.reshaped({geometry.groups, x.size(2), y.size(2) * cells});
+  for (int64_t position = 0; position < x.size(3); ++position) {
     const std::vector<Tap> taps = taps_at(geometry.window, position);
-    for (int64_t n = 0; n < geometry.batch; ++n) {
-      for (int64_t i = 0; i < geometry.in_channels; ++i) {
-        for (int64_t o = 0; o < outputs; ++o) {
-          double* plane = &y(n, i / inputs * outputs + o, 0);
-          for (const Tap& tap : taps) plane[tap.input] += x(n, i, position) * weight(i, o, tap.kernel);
-        }
-      }
-    }
+    for_each_index(y.shape().slice(0, 2), [&](const Index& at) {
+      const Eigen::VectorXd patch = matrix(weight, at).transpose() * matrix(x, at).col(position);
+      for (const Tap& tap : taps) matrix(y, at).col(tap.input) += patch(Eigen::seqN(tap.kernel, y.size(2), cells));
+    });
   }
 }
 

@@ -45,7 +45,7 @@ void jitter_values(const Jitter& given, double* values, int64_t count, uint64_t 
     V shifted = hn::Add(value, hn::Mul(hn::Mul(draw(seed + i), splat<V>(jitter.amplitude)), unit));
     auto stays = hn::Not(hn::IsFinite(shifted));
     if (jitter.origin == Jitter::Origin::kStored) {
-      const V coarse = hn::Max(hn::Mul(binade, splat<V>(0x1p-6)), splat<V>(0x1p-10));
+      const V coarse = hn::Max(hn::Mul(binade, splat<V>(jitter.short_share)), splat<V>(jitter.short_step));
       const auto is_short = hn::And(hn::Le(unit, one), hn::Eq(snap(value, hn::Min(coarse, one)), value));
       const auto is_large_power_of_two = hn::And(hn::Gt(unit, one), hn::Eq(binade, hn::Abs(value)));
       stays = hn::Or(stays, hn::Or(is_short, is_large_power_of_two));

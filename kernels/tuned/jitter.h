@@ -19,6 +19,9 @@ struct Jitter {
   double relative_unit;  // The narrower float's unit in the last place at 1, and at 0.
   double smallest_unit;
   double amplitude;  // A move is up to so many half units.
+  // A short fraction is a multiple of this share of its power of two, and of this step.
+  double short_share;
+  double short_step;
 };
 
 }  // namespace milrun::tuned

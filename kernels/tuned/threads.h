@@ -34,7 +34,7 @@ void run_pieces(int64_t count, int pieces, void (*run)(const void*, int64_t, int
 }
 
 // Calls `body(begin, end)` on disjoint ranges that cover [0, count), each at least `grain` long if there are several.
-// The ranges depend on the thread count, so an item's result must not depend on them. `body` must not throw.
+// The ranges depend on the thread count, so an item's result must not depend on them.
 template <class Body>
 void parallel_for(int64_t count, int64_t grain, const Body& body) {
   const int pieces = count < 2 * grain ? 1 : std::min<int64_t>(thread_count(), count / std::max<int64_t>(grain, 1));

@@ -1,7 +1,7 @@
 """Runs Core ML programs on any CPU, and checks them against the model that they were converted from."""
 
 from milrun._coremltools import patch_coremltools
-from milrun._errors import Error, ParityError
+from milrun._errors import Error, LimitError, ParityError
 from milrun._model import Feature, Model, State, load
 from milrun._native import version as __version__
 from milrun._parity import assert_parity, parity
@@ -10,6 +10,7 @@ from milrun._report import Report
 __all__ = [
     "Error",
     "Feature",
+    "LimitError",
     "Model",
     "ParityError",
     "Report",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from milrun._errors import Error
+from milrun._failures import refusal
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -36,7 +37,7 @@ def to_array(value: Any, what: str) -> np.ndarray:
             value = value.convert("RGB")
         array = _from_torch(value) if is_torch_tensor(value) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{what} is not an array: {error}") from error
+        raise Error(f"{what} is not an array: {refusal(error)}") from error
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     if array.dtype.kind not in "biuf" or array.itemsize > 8:

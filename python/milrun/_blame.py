@@ -16,10 +16,10 @@ from coremltools.converters.mil import converter
 from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipelineManager
 
 from milrun._arrays import is_instance, is_torch_tensor
-from milrun._errors import Error
+from milrun._errors import Error, LimitError
+from milrun._failures import refusal
 from milrun._model import is_mlmodel, load
 from milrun._report import Report
-from milrun._source import refusal
 
 FRONTEND = "frontend"
 
@@ -45,7 +45,8 @@ _ESSENTIAL = (
 @dataclass(frozen=True)
 class Blame:
     stage: str | None
-    explanation: str
+    rule: str
+    facts: dict[str, str]
     pipeline: Any = None
 
 
@@ -83,7 +84,10 @@ class _Conversions:
             self.failure = str(refusal(error))
             return None
         self.passes = passes
-        return self._judge(converted)
+        report = self._judge(converted)
+        if report.findings[0]["rule"] == "limit_reached":
+            raise LimitError(report.summary)
+        return report
 
 
 def _with_passes(pipeline: Any, passes: list[str]) -> Any:
@@ -98,8 +102,13 @@ def _error_of(report: Report) -> float:
 
 
 def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Report) -> Blame:
-    conversions = _Conversions(convert, judge)
+    try:
+        return _bisect(_Conversions(convert, judge), failure)
+    except LimitError as error:
+        return Blame(None, "no_stage_blamed", {"message": str(error)})
 
+
+def _bisect(conversions: _Conversions, failure: Report) -> Blame:
     def is_broken_after(count: int) -> bool | None:
         report = conversions.judge_with(lambda position, _: position < count)
         if report is None or report.verdict == "error":
@@ -109,10 +118,9 @@ def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Re
 
     at_start = is_broken_after(0)
     if at_start:
-        return Blame(FRONTEND, "it is wrong straight from the converter's frontend, so no pass pipeline avoids it")
+        return Blame(FRONTEND, "blamed_frontend", {})
     if not is_broken_after(2**31):
-        cause = conversions.failure or "that gives a model without this fault"
-        return Blame(None, f"no stage is blamed. Converting again: {cause}. Give `blame` a function that repeats it")
+        return Blame(None, "no_stage_blamed", {"message": conversions.failure})
 
     passes = conversions.passes
     right, wrong = 0 if at_start is False else -1, len(passes)
@@ -124,22 +132,19 @@ def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Re
             right, wrong = (right, count) if is_broken else (count, wrong)
             undecided = [each for each in undecided if right < each < wrong]
     if right < 0:
-        return Blame(FRONTEND, f"it is wrong as soon as it can be run, which is after {passes[wrong - 1]}")
+        return Blame(FRONTEND, "blamed_frontend", {"pass": passes[wrong - 1]})
     return _avoid(passes[wrong - 1], conversions)
 
 
 def _avoid(culprit: str, conversions: _Conversions) -> Blame:
-    found = f"the converter's pass {culprit} is the first to break it"
-    without = conversions.judge_with(lambda _, name: name != culprit)
-    if not without:
-        return Blame(culprit, f"{found}, but leaving that out does not cure it")
+    if not conversions.judge_with(lambda _, name: name != culprit):
+        return Blame(culprit, "blamed_pass", {"pass": culprit, "without": "fails"})
     main = conversions.main_pipeline
     # coremltools drops a pass from its other two pipelines only if the default one has it.
     if culprit not in [*main.passes, *ct.PassPipeline.DEFAULT.passes]:
-        return Blame(culprit, f"{found}. Leaving that out cures it, but no PassPipeline can")
-    advice = f"pipeline.remove_passes({[culprit]!r}), and convert with pass_pipeline=pipeline"
+        return Blame(culprit, "blamed_pass", {"pass": culprit, "without": "impossible"})
     pipeline = _with_passes(main, [name for name in main.passes if name != culprit])
-    return Blame(culprit, f"{found}. A conversion without it passes: use\n{advice}", pipeline)
+    return Blame(culprit, "blamed_pass", {"pass": culprit, "without": "passes"}, pipeline)
 
 
 def plain_conversion(model: Any, source: Any, step: Any) -> Callable[[], Any]:

@@ -12,6 +12,12 @@ class Error(RuntimeError):
     __module__ = "milrun"
 
 
+class LimitError(Error):
+    """milrun could not finish: the memory ran out, or the work would pass a limit. It says nothing about the model."""
+
+    __module__ = "milrun"
+
+
 class ParityError(Error, AssertionError):
     """Raised by `assert_parity` for any verdict but a pass."""
 

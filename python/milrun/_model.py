@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -16,10 +16,30 @@ from milrun._errors import Error
 
 if TYPE_CHECKING:
     from coremltools.models import MLModel
+    from typing_extensions import Unpack
 
 Precision: TypeAlias = Literal["declared", "fp32", "fp64"]
 Kernels: TypeAlias = Literal["tuned", "reference"]
 ModelLike: TypeAlias = "str | os.PathLike[str] | MLModel"
+
+
+class Limits(TypedDict, total=False):
+    """The command line's flags of the same names, with sizes in bytes."""
+
+    max_memory: int | None
+    max_tensor_size: int | None
+    max_unpacked_size: int | None
+    max_nesting: int | None
+    max_loop_iterations: int | None
+
+
+def _checked_limits(limits: Mapping[str, Any]) -> dict[str, int]:
+    for name, value in limits.items():
+        if name not in Limits.__annotations__:
+            raise TypeError(f"got an unexpected keyword argument '{name}'")
+        if value is not None and not (isinstance(value, int) and 0 <= value < 2 ** (31 if "nesting" in name else 63)):
+            raise Error(f"{name} must be a whole number of 0 or more, not {value!r}")
+    return {name: value for name, value in limits.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -108,20 +128,23 @@ def load(
     kernels: Kernels = "tuned",
     threads: int | None = None,
     seed: int = 0,
+    **limits: Unpack[Limits],
 ) -> Model:
     """Reads and checks a model, given as a path or as coremltools' `MLModel`.
 
     `function` chooses among those of a multifunction model. At the `declared` precision each result is rounded to its
     dtype; `fp32` and `fp64` hold all floats at that width. `threads` defaults to every core. `seed` feeds random ops.
+    `limits` hold for the loading and for each run of the result.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise Error(f"threads must be a whole number from 1 to 1024, not {threads!r}")
     if not (isinstance(seed, int) and 0 <= seed < 2**64):
         raise Error(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
+    given = _checked_limits(limits)
 
     def load_path(path: str | os.PathLike[str], default_function: str | None = None) -> Model:
         name = str(function or default_function or "")
-        return Model(_native.load(path, name, str(precision), str(kernels), threads or 0, seed))
+        return Model(_native.load(path, name, str(precision), str(kernels), threads or 0, seed, given))
 
     if isinstance(model, str | os.PathLike):
         return load_path(model)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 from milrun import _native
 from milrun._arrays import leaves, named_inputs, to_array
-from milrun._errors import Error, ParityError
-from milrun._model import Kernels, Model, ModelLike, Precision, load
+from milrun._errors import Error, LimitError, ParityError
+from milrun._failures import interrupts_kept, printable
+from milrun._model import Kernels, Limits, Model, ModelLike, Precision, load
+from milrun._open_source import open_source
 from milrun._report import Report
-from milrun._source import open_source
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class _Options(TypedDict, total=False):
+class _Options(Limits, total=False):
     function: str | None
     precision: Precision
     kernels: Kernels
@@ -44,6 +45,7 @@ def parity(
     atol: float | None = None,
     rtol: float | None = None,
     blame: bool | Callable[[], Any] = False,
+    **limits: Unpack[Limits],
 ) -> Report:
     """Says whether `model` computes what `source` does and, if not, why and where.
 
@@ -53,18 +55,22 @@ def parity(
     Without inputs, several sets are drawn from `seed`. Neither the source nor the inputs are changed.
 
     `budget` is the error allowed, as a share of an output's largest magnitude. `atol` and `rtol` replace the automatic
-    verdict with a fixed tolerance. Whatever keeps the model from being judged gives the verdict `error`.
+    verdict with a fixed tolerance. Whatever keeps the model from being judged gives the verdict `error`, and
+    so does reaching one of the `limits`, which are those of `load`.
 
     `blame` converts a failing model again, several times, to find the stage of coremltools that breaks it. Give a
     function that repeats the conversion and returns the `MLModel`, or `True` if it was a plain one from torch.
     """
 
+    @interrupts_kept()
     def judge(model: ModelLike, inputs: Any) -> _native.Report:
         try:
             for name, value in (("budget", budget), ("atol", atol), ("rtol", rtol)):
                 if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
                     raise Error(f"{name} must be a number of 0 or more, not {value!r}")
-            loaded = load(model, function=function, precision=precision, kernels=kernels, threads=threads, seed=seed)
+            loaded = load(
+                model, function=function, precision=precision, kernels=kernels, threads=threads, seed=seed, **limits
+            )
             steps = _steps(inputs)
             named = [named_inputs(_by_name(step, loaded)) for step in steps]
             example = _as_arguments(steps[0], loaded) if steps else None
@@ -75,8 +81,10 @@ def parity(
                 None if atol is None and rtol is None else (atol or 0, rtol or 0),
                 _modules_by_value(model, function),
             )
+        except (LimitError, MemoryError) as error:
+            return _native.error_report("limit_reached", {"message": printable(str(error) or "out of memory")})
         except Error as error:
-            return _native.error_report(_printable(str(error)))
+            return _native.error_report("refused", {"message": printable(str(error))})
 
     names = _name_of(model), "" if source is None else _name_of(source)
     judged = judge(model, inputs)
@@ -88,7 +96,7 @@ def parity(
     steps = report.inputs if inputs is None else inputs
     convert = blame if callable(blame) else _blame.plain_conversion(model, source, _steps(steps)[0])
     found = _blame.find(convert, lambda converted: Report(judge(converted, steps), *names), report)
-    judged.add_hint(_printable(found.explanation))
+    judged.add_hint(found.rule, found.facts)
     return Report(judged, *names, found.stage, found.pipeline)
 
 
@@ -127,14 +135,9 @@ def _as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
     return arguments if len(list(leaves(arguments))) == len(model.inputs) else None
 
 
-def _printable(text: str) -> str:
-    """A path may hold bytes that are not UTF-8."""
-    return text.encode(errors="replace").decode()
-
-
 def _name_of(thing: Any) -> str:
     if isinstance(thing, str | os.PathLike):
-        return _printable(os.fsdecode(thing))
+        return printable(os.fsdecode(thing))
     return str(getattr(thing, "original_name", None) or getattr(thing, "__name__", type(thing).__name__))
 
 

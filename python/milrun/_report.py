@@ -29,6 +29,8 @@ class Report:
     keep_fp32: list[str]
     op_selector: str | None
     warnings: list[dict[str, Any]]
+    findings: list[dict[str, Any]]
+    """The summary, the hints and the cure as data, each with a stable `rule`."""
     trials: int
     rerun: str | None
     budget: float

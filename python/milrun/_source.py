@@ -1,10 +1,8 @@
-"""The models that a conversion is compared with, behind the interface of golden/source.h."""
+"""The models that a conversion is compared with, behind the interface of golden/sources/source.h."""
 
 from __future__ import annotations
 
 import inspect
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -13,6 +11,7 @@ import numpy as np
 from milrun import _native
 from milrun._arrays import is_instance, is_torch_tensor, leaves, map_leaves, to_array
 from milrun._errors import Error
+from milrun._failures import refusal
 
 Inputs: TypeAlias = list[dict[str, np.ndarray]]
 """By step, in the model's order and dtypes. They must not be written to."""
@@ -110,14 +109,6 @@ def copy_outputs(outputs: Iterable[tuple[str, Any]]) -> list[tuple[str, np.ndarr
     return [(key, to_array(value, "an output of the source").copy()) for key, value in outputs]
 
 
-def refusal(error: Exception) -> Error:
-    """TorchScript puts the cause at the end of a long traceback."""
-    lines = [line for line in str(error).splitlines() if line.strip()] or [""]
-    if "TorchScript" in lines[0]:
-        return Error(lines[-1])
-    return Error(lines[0] if isinstance(error, Error) else f"{type(error).__name__}: {lines[0]}")
-
-
 class ArraySource(Source):
     """A function of numpy arrays, such as a TensorFlow or JAX model."""
 
@@ -135,7 +126,8 @@ class ArraySource(Source):
         try:
             # Several steps suggest a state, which nothing here could reset.
             return self._run(inputs, np.float64) if len(inputs) == 1 else None
-        except Exception:
+        except Exception as error:
+            refusal(error)
             return None
 
     def _run(self, inputs: Inputs, floats: type | None) -> Outputs:
@@ -147,64 +139,3 @@ class ArraySource(Source):
         function = self._function
         results = (call_with(function, list(step), self.deal(step, convert), function) for step in inputs)
         return [copy_outputs(leaves(result)) for result in results]
-
-
-class ArrayOrTensorSource(Source):
-    """A function that may want either: it gets numpy arrays, and torch tensors if it refuses those."""
-
-    def __init__(self, function: Callable[..., Any], slots: Sequence[Any] | None) -> None:
-        from milrun._torch_source import EagerSource
-
-        super().__init__(slots)
-        self._candidates: list[Source] = [ArraySource(function, slots), EagerSource(function, slots)]
-
-    def run(self, inputs: Inputs) -> Outputs:
-        refusals = []
-        for candidate in self._candidates:
-            try:
-                outputs = candidate.run(inputs)
-            except Error as error:
-                refusals.append(error)
-            else:
-                self._candidates = [candidate]
-                return outputs
-        raise refusals[0] if len(refusals) == 1 else Error("as arrays: {}; as tensors: {}".format(*refusals))
-
-    def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
-        return self._candidates[0].run_at_fp64(inputs)
-
-    def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
-        return self._candidates[0].trace(inputs, at_fp64, listener)
-
-    def weights(self) -> list[tuple[str, np.ndarray]]:
-        return self._candidates[0].weights()
-
-
-def open_source_file(path: str | os.PathLike[str], slots: Sequence[Any] | None = None) -> Source:
-    if not os.path.isfile(path):
-        raise Error(f"there is no source file {os.fspath(path)}")
-    try:
-        from milrun._torch_source import load_source
-    except ImportError as error:
-        raise Error(f"reading {os.fspath(path)} needs torch, which could not be imported: {error}") from error
-    return load_source(os.fspath(path), slots)
-
-
-def open_source(source: Any, example: Sequence[Any] | None) -> Source:
-    """`example` holds arguments as the user gave them, whose dtypes, ranks and nesting the source gets too."""
-    slots = None if example is None else map_leaves(Slot.like, example)
-    if isinstance(source, str | os.PathLike):
-        return open_source_file(source, slots)
-    if "torch" in sys.modules:
-        from milrun._torch_source import torch_source
-
-        wants_tensors = any(is_torch_tensor(value) for _, value in leaves(example))
-        try:
-            if known := torch_source(source, slots, wants_tensors):
-                return known
-        except Exception as error:
-            raise Error(f"the source cannot be used: {refusal(error)}") from error
-    if not callable(source):
-        kinds = "an nn.Module, TorchScript, an ExportedProgram, the path of a .pt or .pt2 file, or a function"
-        raise Error(f"the source must be {kinds}, not a {type(source).__name__}")
-    return (ArrayOrTensorSource if "torch" in sys.modules else ArraySource)(source, slots)

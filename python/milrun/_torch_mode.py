@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from milrun import _native
 from milrun._arrays import leaves, map_leaves, to_array
+from milrun._failures import raise_lost_interrupt
+
+_Memory: TypeAlias = "weakref.ref[torch.UntypedStorage]"
 
 
 class Place(NamedTuple):
@@ -53,9 +56,12 @@ def _is_dense(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
 
 
-def _memory_of(tensor: torch.Tensor) -> StorageWeakRef:
-    """A key that does not keep the elements alive, and is never reused."""
-    return StorageWeakRef(tensor.untyped_storage())
+def _memory_of(tensor: torch.Tensor) -> _Memory:
+    """A key that does not keep the elements alive, and is never reused.
+
+    torch's own `StorageWeakRef` has a `__del__`, in which Python would swallow a Ctrl-C.
+    """
+    return weakref.ref(tensor.untyped_storage())
 
 
 def view_key(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -71,7 +77,7 @@ class Tracer:
         self._weight_names = weight_names
         self._place = place
         self._ids: dict[Any, int] = {}
-        self._last_writes: dict[StorageWeakRef, tuple[str, Place, int]] = {}
+        self._last_writes: dict[_Memory, tuple[str, Place, int]] = {}
 
     def add_input(self, tensor: torch.Tensor) -> None:
         self._ids[view_key(tensor)] = self._listener.on_input(self._array(tensor))
@@ -122,8 +128,8 @@ class Sandbox(TorchDispatchMode):
         self._at_fp64 = at_fp64
         self._tracer = tracer
         self._failure: BaseException | None = None
-        self._own: set[StorageWeakRef] = set()
-        self._copies: dict[StorageWeakRef, torch.Tensor] = {}
+        self._own: set[_Memory] = set()
+        self._copies: dict[_Memory, torch.Tensor] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -160,6 +166,7 @@ class Sandbox(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
+            raise_lost_interrupt()
             return self._run(op, args, kwargs or {})
         except BaseException as error:
             self._failure = error
@@ -203,7 +210,7 @@ class Sandbox(TorchDispatchMode):
             self._copies[memory] = copy = self._widened(whole.clone())
             self._own.add(_memory_of(copy))
 
-    def _adopt(self, result: Any, viewed: list[StorageWeakRef]) -> Any:
+    def _adopt(self, result: Any, viewed: list[_Memory]) -> Any:
         if not _is_dense(result) or _memory_of(result) in viewed:
             return result
         result = self._widened(result)

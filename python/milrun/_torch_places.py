@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from milrun import _native
 from milrun._torch_mode import Place
 
 _OWN_FOLDER = os.path.dirname(__file__)
@@ -116,8 +117,10 @@ class MarkedScript:
 
     def _insert_mark(self, graph: Any, node: Any, path: str) -> None:
         text = node.sourceRange()
-        frames = re.findall(r"^(.*)\((\d+)\): ", text, re.MULTILINE) or re.findall(r'File "(.*)", line (\d+)', text)
+        origin = _native.traced_origin(text)
+        if not origin[0]:
+            origin = _innermost(re.findall(r'File "(.*)", line (\d+)', text))
         name = re.sub(r"(^|\.)\d+$", "", node.outputsAt(0).debugName()) if node.outputsSize() == 1 else ""
         with graph.insert_point_guard(node):
             graph.insertNode(graph.create("milrun::mark", [graph.insertConstant(len(self._places))], 0))
-        self._places.append(Place(path, *_innermost(frames), name))
+        self._places.append(Place(path, *origin, name))

@@ -17,9 +17,13 @@ from torch.utils import _pytree
 from milrun import _native
 from milrun._arrays import is_instance, map_leaves, to_array
 from milrun._errors import Error
-from milrun._source import Inputs, Outputs, Slot, Source, call_with, copy_outputs, refusal
+from milrun._failures import refusal
+from milrun._source import Inputs, Outputs, Slot, Source, call_with, copy_outputs
 from milrun._torch_mode import Place, Sandbox, Tracer, view_key
 from milrun._torch_places import GraphRunner, MarkedScript, eager_place
+
+# A run switches a module's mode and some of torch's own settings, and must find them as the user left them.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def _slot_for(dtype: torch.dtype | None, rank: int | None) -> Slot:
@@ -70,7 +74,8 @@ class TorchSource(Source):
         self._guess = 0
         """At 1, int32 inputs become int64. At 2, floats that are all 0 or 1 become bools as well."""
         if isinstance(root, torch.nn.Module):
-            self._add_root(root)
+            with _ONE_AT_A_TIME:
+                self._add_root(root)
 
     def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
         raise NotImplementedError
@@ -86,26 +91,29 @@ class TorchSource(Source):
             try:
                 return self._run(inputs, False, None)
             except Exception as error:
-                refusals.append(error)
+                refusals.append((refusal(error), error))
         self._guess = first_guess
-        raise refusal(refusals[0]) from refusals[0]
+        raise refusals[0][0] from refusals[0][1]
 
     def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
         try:
             return self._run(inputs, True, None)
-        except Exception:
+        except Exception as error:
+            refusal(error)
             return None  # Some ops have no fp64 kernel. The verdict does without.
 
     def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
         try:
             self._run(inputs, at_fp64, Tracer(listener, self._weight_names, self._place))
-        except Exception:
+        except Exception as error:
+            refusal(error)
             return False
         return True
 
     def weights(self) -> list[tuple[str, np.ndarray]]:
         tensors = chain.from_iterable(self._tensors_of(root) for root in self._roots)
-        return [(name, to_array(tensor, name)) for name, tensor in tensors if tensor.is_floating_point()]
+        with _ONE_AT_A_TIME:
+            return [(name, to_array(tensor, name)) for name, tensor in tensors if tensor.is_floating_point()]
 
     @staticmethod
     def _tensors_of(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -142,7 +150,7 @@ class TorchSource(Source):
     def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None) -> Outputs:
         sandbox = Sandbox(at_fp64, tracer)
         outputs = []
-        with ExitStack() as undo, self._as_converted(undo):
+        with _ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
             for step in inputs:
                 arguments = self.deal(step, lambda array, slot: sandbox.take_input(self._tensor_for(array, slot)))
                 with sandbox.running():
@@ -259,15 +267,17 @@ def torch_source(source: Any, slots: Sequence[Any] | None, wants_tensors: bool) 
     return None
 
 
-def load_source(path: str, slots: Sequence[Any] | None) -> Source:
+def load_source(path: str, slots: Sequence[Any] | None, for_python: bool) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.partition("/")[2] for name in archive.namelist()]
         if "constants.pkl" in names:
             return ScriptSource(torch.jit.load(path, "cpu", _restore_shapes="traced_inputs.pkl" in names), slots)
-        if "data.pkl" in names:
-            raise Error("it was written by torch.save, which keeps no graph")
+        if "data.pkl" in names or not any("/" in name for name in names):
+            raise Error("it holds no graph")
         return ExportedSource(torch.export.load(path))
     except Exception as error:
-        forms = "TorchScript from torch.jit.save nor a program from torch.export.save"
-        raise Error(f"{path} is neither {forms}: {refusal(error)}") from error
+        cause = str(refusal(error))
+        if path.endswith(".pt2"):
+            raise Error(f"{path} is no program from torch.export.save that this torch can load: {cause}") from error
+        raise Error(f"{path}: {_native.why_no_torchscript(path, cause, for_python)}") from error

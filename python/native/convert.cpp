@@ -93,8 +93,8 @@ golden::Steps steps_from(nb::handle steps) {
   return converted;
 }
 
-WithoutGil::WithoutGil()
-    : signals_([] {
+WithoutGil::WithoutGil(const Caller& caller)
+    : caller_(caller), signals_([] {
         const nb::gil_scoped_acquire gil;
         if (PyErr_CheckSignals() != 0) throw nb::python_error();
       }) {}

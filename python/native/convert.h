@@ -4,8 +4,9 @@
 
 #include <string_view>
 
+#include "base/caller.h"
 #include "base/interrupt.h"
-#include "golden/source.h"
+#include "golden/sources/source.h"
 
 // Values as they cross into Python and back. All of this needs the GIL.
 namespace milrun::python {
@@ -26,12 +27,13 @@ Tensor tensor_from(nb::handle array);
 Features features_from(nb::handle pairs);
 golden::Steps steps_from(nb::handle steps);
 
-// Releases the GIL for a scope, in which Ctrl-C ends the work.
+// Releases the GIL for a scope, in which Ctrl-C ends the work and the caller's limits hold.
 class WithoutGil {
  public:
-  WithoutGil();
+  explicit WithoutGil(const Caller& caller);
 
  private:
+  CallerScope caller_;
   InterruptCheck signals_;
   nb::gil_scoped_release released_;
 };

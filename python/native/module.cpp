@@ -9,6 +9,8 @@
 #include "base/choice.h"
 #include "cli/app.h"
 #include "golden/parity.h"
+#include "golden/report/rules.h"
+#include "golden/sources/torchscript_rules.h"
 #include "python/native/predictor.h"
 #include "python/native/python_source.h"
 #include "runtime/io/model.h"
@@ -21,22 +23,29 @@ using ModulesByValue = std::unordered_map<std::string, std::string>;
 
 // A model's file, with the choices that `load` and `parity` share.
 struct Loaded {
+  Caller caller;
   std::shared_ptr<const Program> program;
-  PlanOptions plan;
-  SessionOptions session;
+  RunOptions options;
   std::unique_ptr<Predictor> predictor;
 };
 
 Loaded* load(const std::filesystem::path& path, const std::string& function, const std::string& precision,
-             const std::string& kernels, int threads, uint64_t seed) {
-  const WithoutGil unlocked;
+             const std::string& kernels, int threads, uint64_t seed,
+             const std::unordered_map<std::string, int64_t>& limits) {
+  const auto limit = [&](const char* name) {
+    return limits.contains(name) ? std::optional(limits.at(name)) : std::nullopt;
+  };
+  const Caller caller =
+      Caller::with_limits(FrontEnd::kPython, {limit("max_memory"), limit("max_tensor_size"), limit("max_unpacked_size"),
+                                              limit("max_nesting"), limit("max_loop_iterations")});
+  const WithoutGil unlocked(caller);
   const PlanOptions plan{
       .function = function,
       .precision = choice_named("precision", precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64}),
       .kernels = choice_named("kernels", kernels, {KernelSet::kTuned, KernelSet::kReference})};
-  const SessionOptions session{.threads = threads, .seed = seed};
+  const RunOptions options{plan, {.threads = threads, .seed = seed}};
   const std::shared_ptr<const Program> program = load_model(path);
-  return new Loaded{program, plan, session, std::make_unique<Predictor>(program, plan, session)};
+  return new Loaded{caller, program, options, std::make_unique<Predictor>(program, options)};
 }
 
 nb::list describe(const std::vector<Feature>& features) {
@@ -62,7 +71,7 @@ nb::dict predict(Loaded& model, nb::handle inputs, SharedState* state,
                  const std::optional<std::vector<std::string>>& intermediates) {
   Features features = features_from(inputs);
   {
-    const WithoutGil unlocked;
+    const WithoutGil unlocked(model.caller);
     features = model.predictor->predict(std::move(features), state, intermediates);
   }
   return to_python(features);
@@ -71,7 +80,7 @@ nb::dict predict(Loaded& model, nb::handle inputs, SharedState* state,
 nb::object read_state(const Loaded& model, SharedState& state, const std::string& name) {
   Tensor contents;
   {
-    const WithoutGil unlocked;
+    const WithoutGil unlocked(model.caller);
     contents = model.predictor->read_state(state, name);
   }
   return to_python(contents);
@@ -79,33 +88,42 @@ nb::object read_state(const Loaded& model, SharedState& state, const std::string
 
 void write_state(const Loaded& model, SharedState& state, const std::string& name, nb::handle value) {
   const Tensor contents = tensor_from(value);
-  const WithoutGil unlocked;
+  const WithoutGil unlocked(model.caller);
   model.predictor->write_state(state, name, contents);
 }
 
 // The converter's own record stands in where the source's trace could not tell the module.
-void add_modules(golden::Report& report, const ModulesByValue& modules) {
+void add_modules(golden::Diagnosis& diagnosis, const ModulesByValue& modules) {
   const auto fill = [&](std::string& module, const std::string& value) {
     if (const auto found = modules.find(value); module.empty() && found != modules.end()) module = found->second;
   };
-  if (!report.source_op) fill(report.module, report.culprit);
-  for (golden::OpReport& op : report.ops) fill(op.module, op.name);
+  if (!diagnosis.source_op) fill(diagnosis.module, diagnosis.culprit);
+  for (golden::OpReport& op : diagnosis.ops) fill(op.module, op.name);
 }
 
 golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, std::optional<double> budget,
                       std::optional<std::pair<double, double>> tolerance, const ModulesByValue& modules) {
-  golden::ParityOptions options{.plan = model.plan, .threads = model.session.threads, .seed = model.session.seed};
-  options.budget = budget.value_or(options.budget);
-  if (tolerance) options.tolerance = {tolerance->first, tolerance->second};
+  golden::ParityOptions options{model.options};
+  golden::Criteria& criteria = options.judge.criteria;
+  criteria.budget = budget.value_or(criteria.budget);
+  if (tolerance) criteria.tolerance = {tolerance->first, tolerance->second};
   const golden::Steps steps = steps_from(inputs);
   PythonSource adapted(source);
-  const WithoutGil unlocked;
+  const WithoutGil unlocked(model.caller);
   golden::Report report = golden::check_parity(model.program, source.is_none() ? nullptr : &adapted, steps, options);
-  add_modules(report, modules);
+  add_modules(report.diagnosis, modules);
   return report;
 }
 
+golden::Finding finding_from(const std::string& rule, const nb::dict& facts) {
+  golden::Finding finding{golden::rule_named(rule)};
+  for (const auto& [name, value] : facts)
+    finding.facts.push_back({nb::cast<std::string>(name), nb::cast<std::string>(value)});
+  return finding;
+}
+
 nb::tuple render(golden::Report& report, const std::string& model, const std::string& source) {
+  const CallerScope scope({FrontEnd::kPython});
   report.model = model;
   report.source = source;
   for (Features& step : report.inputs) {
@@ -119,20 +137,22 @@ nb::tuple render(golden::Report& report, const std::string& model, const std::st
 int run_command_line(const std::vector<nb::bytes>& arguments) {
   std::vector<const char*> words{"milrun"};
   for (const nb::bytes& argument : arguments) words.push_back(argument.c_str());
-  golden::replace_torch_module(load_python_torch);
-  return cli::run(static_cast<int>(words.size()), words.data());
+  PythonTorch torch;
+  return cli::run(static_cast<int>(words.size()), words.data(), torch);
 }
 
 void raise_as_own_error(const std::exception_ptr& thrown, void* /*payload*/) {
-  const auto raise = [](std::string_view message) {
-    PyErr_SetObject(nb::module_::import_("milrun").attr("Error").ptr(), to_python(message).ptr());
+  const auto raise = [](const char* type, std::string_view message) {
+    PyErr_SetObject(nb::module_::import_("milrun").attr(type).ptr(), to_python(message).ptr());
   };
   try {
     std::rethrow_exception(thrown);
   } catch (const std::bad_alloc&) {
-    raise("out of memory");
+    raise("LimitError", "out of memory");
+  } catch (const LimitReached& limit) {
+    raise("LimitError", limit.what());
   } catch (const std::exception& error) {
-    raise(error.what());
+    raise("Error", error.what());
   }
 }
 
@@ -151,17 +171,35 @@ void bind_listener(const nb::module_& module) {
       .def("on_output", &Listener::on_output);
 }
 
+void bind_torchscript_rules(nb::module_& module) {
+  module.def("why_no_torchscript", [](const std::filesystem::path& file, const std::string& cause, bool for_python) {
+    const CallerScope scope({for_python ? FrontEnd::kPython : FrontEnd::kCommandLine});
+    return to_python(golden::why_no_torchscript(file, cause));
+  });
+  module.def("cause_in", golden::cause_in);
+  module.def("tells_of_no_memory", [](const std::string& message) { return golden::tells_of_no_memory(message); });
+  module.def("traced_origin", [](const std::string& stack) {
+    golden::SourceOp op;
+    golden::find_traced_origin(stack, op);
+    return std::pair(op.file, op.line);
+  });
+}
+
 void bind(nb::module_& module) {
   nb::set_leak_warnings(false);  // A model that a daemon thread or a cache still holds at exit is no leak.
   nb::register_exception_translator(raise_as_own_error);
   module.attr("version") = MILRUN_VERSION;
   module.def("load", load, nb::rv_policy::take_ownership);
-  module.def("error_report", golden::error_report);
+  module.def("error_report", [](const std::string& rule, const nb::dict& facts) {
+    return golden::Report{.summary = finding_from(rule, facts)};
+  });
   module.def("run_command_line", run_command_line);
   nb::class_<SharedState>(module, "State").def(nb::init<>());
   nb::class_<golden::Report>(module, "Report")
       .def("render", render)
-      .def("add_hint", [](golden::Report& report, const std::string& hint) { report.hints.push_back(hint); });
+      .def("add_hint", [](golden::Report& report, const std::string& rule, const nb::dict& facts) {
+        report.diagnosis.hints.push_back(finding_from(rule, facts));
+      });
   nb::class_<Loaded>(module, "Model")
       .def("interface", interface)
       .def("predict", predict, "inputs"_a, "state"_a.none(), "intermediates"_a.none())
@@ -169,6 +207,7 @@ void bind(nb::module_& module) {
       .def("write_state", write_state)
       .def("parity", parity, "source"_a.none(), "inputs"_a, "budget"_a.none(), "tolerance"_a.none(), "modules"_a);
   bind_listener(module);
+  bind_torchscript_rules(module);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "python/native/predictor.h"
 
 #include "base/error.h"
-#include "runtime/exec/inputs.h"
-#include "runtime/exec/pixels.h"
-#include "runtime/exec/recorder.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/pixels.h"
+#include "runtime/session/recorder.h"
 
 namespace milrun::python {
 namespace {
@@ -28,19 +28,16 @@ Features run(Session& session, const Features& inputs, State& state,
 
 }  // namespace
 
-Predictor::Predictor(std::shared_ptr<const Program> program, PlanOptions plan, SessionOptions session)
-    : program_(std::move(program)),
-      function_(program_->function(plan.function)),
-      plan_options_(std::move(plan)),
-      session_options_(session) {}
+Predictor::Predictor(std::shared_ptr<const Program> program, const RunOptions& options)
+    : program_(std::move(program)), function_(program_->function(options.plan.function)), options_(options) {}
 
 std::list<Session> Predictor::take_session(PlanOptions::Weights weights) {
   const std::scoped_lock lock(mutex_);
   auto& [plan, idle] = sessions_[weights];
-  PlanOptions options = plan_options_;
+  PlanOptions options = options_.plan;
   options.weights = weights;
   if (!plan) plan = std::make_shared<const Plan>(program_, options);
-  if (idle.empty()) idle.emplace_back(plan, session_options_);
+  if (idle.empty()) idle.emplace_back(plan, options_.session);
   std::list<Session> taken;
   taken.splice(taken.end(), idle, idle.begin());
   return taken;
@@ -88,8 +85,8 @@ const Type& Predictor::state_type(const std::string& name) const {
 }
 
 DType Predictor::rounding_dtype(DType declared) const {
-  if (!is_float(declared) || plan_options_.precision == Precision::kDeclared) return declared;
-  return plan_options_.precision == Precision::kFp32 ? kFp32 : kFp64;
+  if (!is_float(declared) || options_.plan.precision == Precision::kDeclared) return declared;
+  return options_.plan.precision == Precision::kFp32 ? kFp32 : kFp64;
 }
 
 Tensor Predictor::read_state(SharedState& state, const std::string& name) const {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/exec/session.h"
+#include "runtime/session/session.h"
 
 namespace milrun::python {
 
@@ -21,7 +21,7 @@ struct SharedState {
 // Runs one function from any number of threads. It plans on first use, and keeps a session for each concurrent run.
 class Predictor {
  public:
-  Predictor(std::shared_ptr<const Program> program, PlanOptions plan, SessionOptions session);
+  Predictor(std::shared_ptr<const Program> program, const RunOptions& options);
 
   const Function& function() const { return function_; }
 
@@ -43,8 +43,7 @@ class Predictor {
 
   std::shared_ptr<const Program> program_;
   const Function& function_;
-  PlanOptions plan_options_;
-  SessionOptions session_options_;
+  RunOptions options_;
   std::mutex mutex_;
   std::map<PlanOptions::Weights, Sessions> sessions_;
 };

@@ -8,36 +8,21 @@
 namespace milrun::python {
 namespace {
 
-// A `milrun.Error` is the source's refusal, which the harness reports. Any other exception ends the work.
+// A `milrun.Error` is the source's refusal, which the harness reports, unless it is a lack of memory. Any other
+// exception cancels the work.
 template <class Work>
 auto in_python(const Work& work) {
   const nb::gil_scoped_acquire gil;
   try {
     return work();
   } catch (const nb::python_error& error) {
-    if (!error.matches(nb::module_::import_("milrun").attr("Error"))) throw;
-    throw Error(nb::str(error.value()).c_str());
+    const nb::module_ package = nb::module_::import_("milrun");
+    if (error.matches(PyExc_MemoryError)) throw std::bad_alloc();
+    if (error.matches(package.attr("LimitError"))) throw LimitReached(nb::str(error.value()).c_str());
+    if (error.matches(package.attr("Error"))) throw Error(nb::str(error.value()).c_str());
+    throw;
   }
 }
-
-class PythonTorch : public golden::TorchModule {
- public:
-  std::unique_ptr<golden::SourceModel> load_torchscript(const std::filesystem::path& file) override {
-    return in_python([&] {
-      nb::object source = nb::module_::import_("milrun._source").attr("open_source_file")(file);
-      if (threads_ > 0) nb::module_::import_("torch").attr("set_num_threads")(threads_);
-      return std::make_unique<PythonSource>(std::move(source));
-    });
-  }
-  golden::OpOracle& oracle() override {
-    throw Error("checking milrun's kernels against ATen needs libtorch, which the Python package does not link; use ",
-                "build/milrun from a checkout");
-  }
-  void set_threads(int threads) override { threads_ = threads; }
-
- private:
-  int threads_ = 0;
-};
 
 }  // namespace
 
@@ -75,12 +60,18 @@ std::vector<Tensor> PythonSource::example_inputs() {
   });
 }
 
-golden::TorchModule* load_python_torch() {
-  // An op library needs torch to be there already. If it is missing, whatever is asked for next says so.
-  const nb::gil_scoped_acquire gil;
+std::unique_ptr<golden::SourceModel> PythonTorch::load_torchscript(const std::filesystem::path& file) {
+  return in_python([&] {
+    nb::object source = nb::module_::import_("milrun._open_source").attr("open_for_command_line")(file);
+    if (threads_ > 0) nb::module_::import_("torch").attr("set_num_threads")(threads_);
+    return std::make_unique<PythonSource>(std::move(source));
+  });
+}
+
+void PythonTorch::load_library(const std::filesystem::path& file) {
+  // If torch is missing, opening the library says so.
   if (!nb::steal(PyImport_ImportModule("torch")).is_valid()) PyErr_Clear();
-  static PythonTorch module;
-  return &module;
+  golden::open_op_library(file);
 }
 
 }  // namespace milrun::python

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "golden/source.h"
-#include "golden/torch_module.h"
+#include "golden/sources/source.h"
+#include "golden/sources/torch_module.h"
 #include "python/native/convert.h"
 
 namespace milrun::python {
@@ -24,6 +24,15 @@ class PythonSource : public golden::SourceModel {
 };
 
 // Opens the command line's `--torch` files with the user's own torch.
-golden::TorchModule* load_python_torch();
+class PythonTorch : public golden::TorchModule {
+ public:
+  std::unique_ptr<golden::SourceModel> load_torchscript(const std::filesystem::path& file) override;
+  golden::OpOracle* oracle() override { return nullptr; }
+  void set_threads(int threads) override { threads_ = threads; }
+  void load_library(const std::filesystem::path& file) override;
+
+ private:
+  int threads_ = 0;
+};
 
 }  // namespace milrun::python

@@ -33,9 +33,10 @@ def _write_licences(environment: Path, file: Path) -> None:
     for name in linked:
         needs = (need.split()[0] for need in packages[name]["depends"])
         linked += [need for need in needs if need in packages and need not in linked]
+    compiled_in = ["cli11", "eigen", "nanobind", "nlohmann_json", "xtensor", "xtl"]
     file.parent.mkdir(exist_ok=True)
     with file.open("wb") as text:
-        for package in (packages[name] for name in sorted([*linked, "cli11", "nanobind", "nlohmann_json"])):
+        for package in (packages[name] for name in sorted([*linked, *compiled_in])):
             text.write(f"\n==== {package['name']} {package['version']}: {package['license']}\n\n".encode())
             licences = sorted(Path(package["extracted_package_dir"]).glob("info/licenses/**/*"))
             text.writelines(licence.read_bytes() for licence in licences if licence.is_file())

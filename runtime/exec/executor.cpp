@@ -34,14 +34,14 @@ bool is_replaced(const Datum& original, const Datum& seen) {
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, uint64_t seed, bool runs_once)
-    : Executor(plan, std::make_shared<Resources>(seed, runs_once)) {}
+Executor::Executor(const Schedule& schedule, uint64_t seed, bool runs_once)
+    : Executor(schedule, std::make_shared<Resources>(seed, runs_once)) {}
 
-Executor::Executor(const Plan& plan, const Executor& sibling) : Executor(plan, sibling.resources_) {}
+Executor::Executor(const Schedule& schedule, const Executor& sibling) : Executor(schedule, sibling.resources_) {}
 
-Executor::Executor(const Plan& plan, std::shared_ptr<Resources> resources)
-    : plan_(plan),
-      function_(plan.function()),
+Executor::Executor(const Schedule& schedule, std::shared_ptr<Resources> resources)
+    : schedule_(schedule),
+      function_(schedule.function()),
       resources_(std::move(resources)),
       slots_(function_.values.size()),
       steps_(function_.operation_count) {}
@@ -59,6 +59,24 @@ std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer)
   return outputs;
 }
 
+void Executor::advance(PausedRun& run, size_t until, Observer& observer) {
+  const Block& body = function_.body;
+  observer_ = &observer;
+  std::ranges::fill(slots_, Datum());  // A run that failed may have left some behind.
+  for (auto& [id, value] : std::exchange(run.values, {})) slots_[id] = std::move(value);
+  states_ = std::move(run.states);
+  resources_->random = std::move(run.random);
+
+  while (run.next_op < until && !observer.has_seen_enough()) run_in_turn(body, body.operations[run.next_op++]);
+
+  for (ValueId id = 0; id < std::ssize(slots_); ++id) {
+    const auto* tensor = std::get_if<Tensor>(&slots_[id]);
+    if (tensor == nullptr || tensor->defined()) run.values[id] = std::exchange(slots_[id], {});
+  }
+  run.states = std::exchange(states_, {});
+  run.random = std::exchange(resources_->random, {});
+}
+
 std::vector<Datum> Executor::evaluate(const Operation& op, std::span<const Call::Operand> operands) {
   Call call(function_, op, operands, this);
   Step step;
@@ -73,18 +91,13 @@ Random& Executor::random(const Operation& op) {
 }
 
 const Datum& Executor::datum(ValueId id) const {
-  const Datum* constant = plan_.constant(id);
+  const Datum* constant = schedule_.constant(id);
   return constant != nullptr ? *constant : slots_[id];
 }
 
 std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
-  for (const Operation& op : block.operations) {
-    InterruptCheck::poll();
-    if (!plan_.is_folded(op)) run_operation(op);
-    for (const ValueId id : plan_.dead_after(op)) slots_[id] = {};
-    if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
-  }
+  for (const Operation& op : block.operations) run_in_turn(block, op);
   std::vector<Datum> outputs;
   for (const ValueId id : block.outputs) outputs.push_back(datum(id));
   if (&block == &function_.body) {
@@ -94,11 +107,18 @@ std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> in
   return outputs;
 }
 
+void Executor::run_in_turn(const Block& block, const Operation& op) {
+  InterruptCheck::poll();
+  if (!schedule_.is_folded(op)) run_operation(op);
+  for (const ValueId id : schedule_.dead_after(op)) slots_[id] = {};
+  if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
+}
+
 void Executor::run_operation(const Operation& op) {
   Step& step = steps_[op.index];
   for (size_t i = step.operands.size(); i < op.arguments.size(); ++i) {
     const ValueId id = op.arguments[i].value;
-    step.operands.push_back({.datum = &datum(id), .is_constant = plan_.may_cache(id)});
+    step.operands.push_back({.datum = &datum(id), .is_constant = schedule_.may_cache(id)});
   }
   if (observer_ != nullptr) return run_observed(op, step);
   Call call(function_, op, step.operands, this);
@@ -109,7 +129,7 @@ void Executor::forget_kernels(const Operation& op) {
   steps_[op.index] = {};
   for (const Block& block : op.blocks)
     for_each_operation(block, [&](const Operation& inner) { steps_[inner.index] = {}; });
-  plan_.forget_shared();
+  schedule_.forget_shared();
 }
 
 void Executor::run_observed(const Operation& op, Step& step) {
@@ -164,6 +184,8 @@ void Executor::compute(Call& call, Step& step) try {
   throw;
 } catch (const Error& error) {
   throw OperationError(call.explained(error));
+} catch (const LimitReached& limit) {
+  throw LimitReached(describe(function_, call.op()), ": ", limit.what());
 }
 
 void Executor::prepare(Call& call, Step& step) {
@@ -181,7 +203,7 @@ void Executor::prepare(Call& call, Step& step) {
   }
   call.set_results(step.result_shapes, rounding_after_kernel(call, 0));
 
-  const bool tuned = plan_.options().kernels == KernelSet::kTuned && op.def->tuned;
+  const bool tuned = schedule_.options().kernels == KernelSet::kTuned && op.def->tuned;
   if (has_elements) {
     step.kernel = tuned ? op.def->tuned(call) : Kernel();
   } else {
@@ -212,7 +234,7 @@ void Executor::prepare(Call& call, Step& step) {
 std::optional<DType> Executor::rounding_after_kernel(const Call& call, int result) const {
   const Nature nature = call.op().def->nature;
   const DType declared = call.result_dtype(result);
-  const DType target = nature == Nature::kWeight ? declared : plan_.rounding_dtype(declared);
+  const DType target = nature == Nature::kWeight ? declared : schedule_.rounding_dtype(declared);
   const bool due = nature != Nature::kExact && declared != kBool && target != working_dtype(declared);
   return due ? std::optional(target) : std::nullopt;
 }
@@ -228,7 +250,7 @@ void Executor::run_reference(Call& call, const Step& step) {
     }
     const ref::Out exact = call.out(i);
     const DType held = working_dtype(call.result_dtype(i));
-    const DType target = plan_.rounding_dtype(call.result_dtype(i));
+    const DType target = schedule_.rounding_dtype(call.result_dtype(i));
     if (target != held) tuned::round_in_place(exact.begin(), kFp64, target, exact.size());
     Tensor result = resources_->pool.take(held, exact.shape());
     tuned::convert(exact.begin(), kFp64, result.mutable_data(), held, exact.size());

@@ -6,32 +6,37 @@
 
 #include "runtime/exec/buffer_pool.h"
 #include "runtime/exec/observer.h"
-#include "runtime/exec/plan.h"
+#include "runtime/exec/paused_run.h"
+#include "runtime/exec/schedule.h"
 #include "runtime/ops/call.h"
 
 namespace milrun {
 
-// Runs the operations of a plan. It keeps each one's result shapes and tuned kernel until its arguments change shape.
+// Runs the operations of a schedule. It keeps each one's result shapes and tuned kernel until its arguments change
+// shape.
 class Executor final : public Context {
  public:
-  Executor(const Plan& plan, uint64_t seed, bool runs_once = false);
+  Executor(const Schedule& schedule, uint64_t seed, bool runs_once = false);
   // For another form of the same function. The two share their buffers and random streams.
-  Executor(const Plan& plan, const Executor& sibling);
+  Executor(const Schedule& schedule, const Executor& sibling);
 
   // `inputs` goes with the function's inputs. The entries for states are updated in place.
   std::vector<Datum> run(std::vector<Datum>& inputs, Observer* observer);
-  // One operation of the plan, on the given arguments.
+  // Goes on to the op at `until` in the function's own block, or until the observer has seen enough. If that fails,
+  // `run` is of no further use.
+  void advance(PausedRun& run, size_t until, Observer& observer);
+  // One operation of the schedule, on the given arguments.
   std::vector<Datum> evaluate(const Operation& op, std::span<const Call::Operand> operands);
 
   size_t buffer_bytes() const { return resources_->pool.size_bytes(); }
 
-  DType working_dtype(DType declared) const override { return plan_.working_dtype(declared); }
-  DType rounding_dtype(DType declared) const override { return plan_.rounding_dtype(declared); }
+  DType working_dtype(DType declared) const override { return schedule_.working_dtype(declared); }
+  DType rounding_dtype(DType declared) const override { return schedule_.rounding_dtype(declared); }
   Random& random(const Operation& op) override;
   std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) override;
   Tensor& state(ValueId id) override { return std::get<Tensor>(states_.at(id)); }
   Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) override {
-    return plan_.shared(op, key, make);
+    return schedule_.shared(op, key, make);
   }
 
  private:
@@ -57,9 +62,10 @@ class Executor final : public Context {
     std::vector<Tensor> converted;  // One per binding; defined for constants.
   };
 
-  Executor(const Plan& plan, std::shared_ptr<Resources> resources);
+  Executor(const Schedule& schedule, std::shared_ptr<Resources> resources);
 
   const Datum& datum(ValueId id) const;
+  void run_in_turn(const Block& block, const Operation& op);
   void run_operation(const Operation& op);
   void forget_kernels(const Operation& op);
   void run_observed(const Operation& op, Step& step);
@@ -70,7 +76,7 @@ class Executor final : public Context {
   void take_views(const Operation& op, const Step& step, const Tensor& whole);
   void run_tuned(const Call& call, const Step& step);
 
-  const Plan& plan_;
+  const Schedule& schedule_;
   const Function& function_;
   std::shared_ptr<Resources> resources_;
   Observer* observer_ = nullptr;

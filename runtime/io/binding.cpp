@@ -3,10 +3,10 @@
 #include <set>
 #include <utility>
 
-#include "runtime/exec/inputs.h"
 #include "runtime/io/files.h"
 #include "runtime/ops/builder.h"
 #include "runtime/ops/check.h"
+#include "runtime/session/inputs.h"
 
 namespace milrun {
 namespace {

@@ -1,12 +1,12 @@
 #include "runtime/io/feature_files.h"
 
-#include "runtime/exec/inputs.h"
-#include "runtime/exec/pixels.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/file_kinds.h"
 #include "runtime/io/files.h"
 #include "runtime/io/images.h"
 #include "runtime/io/npy.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/pixels.h"
 
 namespace milrun {
 

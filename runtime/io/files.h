@@ -38,6 +38,8 @@ auto within(std::string_view place, const Work& work) {
     return work();
   } catch (const Error& error) {
     throw Error(place, ": ", error.what());
+  } catch (const LimitReached& limit) {
+    throw LimitReached(place, ": ", limit.what());
   }
 }
 

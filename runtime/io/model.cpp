@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/caller.h"
 #include "base/limits.h"
 #include "runtime/io/file_kinds.h"
 #include "runtime/io/json_text.h"
@@ -49,7 +50,7 @@ class ModelFinder {
     std::set<fs::path> models;
     for (const fs::path& file : files) {
       require(file.filename() != "data.pkl" && file.filename() != "archive_format",
-              "it is a PyTorch file, not a Core ML model; a source model goes after --torch");
+              "it is a PyTorch file, not a Core ML model; a source model goes after ", option_name("torch"));
       fs::path prefix;
       const auto ends_at_model = [&](const fs::path& part) { return has_model_extension(prefix /= part); };
       if (file.filename() == "Manifest.json" || file.filename() == "coremldata.bin") {
@@ -64,7 +65,8 @@ class ModelFinder {
     };
     std::erase_if(models, is_part_of_first);
     require(!models.empty(), "it is a zip archive that holds no model",
-            !files.empty() && files[0].extension() == ".npy" ? ", but arrays; those go after --inputs" : "");
+            !files.empty() && files[0].extension() == ".npy" ? ", but arrays; those go after " + option_name("inputs")
+                                                             : "");
     require(models.size() == 1, "it is a zip archive of several models (", join(models), "); unpack it and name one");
     const fs::path& model = *models.begin();
     return container_.has_file(model) ? read_member(model) : read_folder(model);

@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "runtime/exec/inputs.h"
-#include "runtime/exec/pixels.h"
 #include "runtime/io/binding.h"
 #include "runtime/io/files.h"
 #include "runtime/io/naming.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/pixels.h"
 
 namespace milrun {
 namespace {

@@ -37,8 +37,11 @@ ZipArchive::ZipArchive(Bytes bytes)
   for (int64_t i = 0, count = zip_get_num_entries(archive_.get(), 0); i < count; ++i) {
     zip_stat_t entry;
     require(zip_stat_index(archive_.get(), i, 0, &entry) == 0, "entry ", i, " of the zip archive is damaged");
-    require(entry.size < left_bytes, "with '", entry.name, "' (", entry.size,
-            " bytes) it unpacks to more than the limit of ", limits().unpacked_bytes, " bytes (--max-unpacked-size)");
+    if (entry.size >= left_bytes) {
+      reach_limit("max-unpacked-size",
+                  str("with '", entry.name, "' (", entry.size, " bytes) it unpacks to more than the limit of ",
+                      limits().unpacked_bytes, " bytes"));
+    }
     left_bytes -= entry.size;
     names_.emplace_back(entry.name);
     sizes_bytes_.push_back(entry.size);

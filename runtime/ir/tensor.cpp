@@ -6,8 +6,8 @@
 #include <cstring>
 #include <new>
 
+#include "base/caller.h"
 #include "base/error.h"
-#include "base/limits.h"
 #include "kernels/reference/convert.h"
 #include "kernels/tuned/convert.h"
 
@@ -28,14 +28,15 @@ size_t alignment_for(size_t size_bytes) {
 
 std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
   const std::align_val_t alignment{alignment_for(size_bytes)};
-  static std::atomic<uint64_t> live_bytes = 0;
   require_tensor_size(size_bytes);
-  const bool is_allowed = (live_bytes += size_bytes) <= limits().memory_bytes;
+  const std::shared_ptr<std::atomic<uint64_t>>& live_bytes = caller().live_bytes;
+  const bool is_allowed = (*live_bytes += size_bytes) <= limits().memory_bytes;
   void* memory = is_allowed ? ::operator new(size_bytes, alignment, std::nothrow) : nullptr;
   if (memory == nullptr) {
-    const uint64_t others_bytes = live_bytes -= size_bytes;
-    throw Error("no memory for a tensor of ", size_bytes, " bytes beside the ", others_bytes,
-                " in use: the memory limit is ", limits().memory_bytes, " bytes (--max-memory)");
+    const std::string lack =
+        str("no memory for a tensor of ", size_bytes, " bytes beside the ", *live_bytes -= size_bytes, " in use");
+    if (is_allowed) throw LimitReached(lack);
+    reach_limit("max-memory", str(lack, ": the memory limit is ", limits().memory_bytes, " bytes"));
   }
 #ifdef MADV_HUGEPAGE
   // With small pages, faulting a large tensor in takes longer than computing it. This is only a hint.
@@ -43,7 +44,7 @@ std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
 #endif
   return {static_cast<std::byte*>(memory), [=](std::byte* bytes) {
             ::operator delete(bytes, alignment);
-            live_bytes -= size_bytes;
+            *live_bytes -= size_bytes;
           }};
 }
 

@@ -95,11 +95,11 @@ OpDef select_op() {
 
 std::vector<OpDef> binary_ops() {
   return {
-      binary("add", [](double x, double y) { return x + y; }),
+      with_role(Role::kSum, binary("add", [](double x, double y) { return x + y; })),
       sub_op(),
-      binary(
-          "mul", [](double x, double y) { return x * y; },
-          [](double x, double y) { return ref::kInt32Arithmetic.multiply(x, y); }),
+      with_role(Role::kScaling, binary(
+                                    "mul", [](double x, double y) { return x * y; },
+                                    [](double x, double y) { return ref::kInt32Arithmetic.multiply(x, y); })),
       division(
           "real_div", [](double x, double y) { return x / y; },
           "An int32 quotient is truncated, and is 0 where y is 0."),

@@ -57,8 +57,9 @@ class IterationCount {
   IterationCount& operator=(const IterationCount&) = delete;
 
   void add_one() {
-    require(++iterations <= limits().loop_iterations, "the loop has not ended within the limit of ",
-            limits().loop_iterations, " iterations; if it does end, raise --max-loop-iterations");
+    if (++iterations <= limits().loop_iterations) return;
+    reach_limit("max-loop-iterations", str("the loop has not ended within the limit of ", limits().loop_iterations,
+                                           " iterations; if it does end, raise that"));
   }
 
  private:
@@ -186,6 +187,7 @@ std::vector<OpDef> control_ops() {
       {
           .name = "const",
           .nature = Nature::kControl,
+          .role = Role::kOpaque,
           .check = [](const Call&) { throw Error("a constant must be a value of the function, not an operation"); },
           .reading = "It is read when the model loads, and is no step of a run.",
       },
@@ -193,6 +195,7 @@ std::vector<OpDef> control_ops() {
           .name = "cond",
           .parameters = {input("pred", kBool)},
           .nature = Nature::kControl,
+          .role = Role::kBranch,
           .check = check_cond,
           .execute = run_cond,
       },
@@ -209,6 +212,7 @@ std::vector<OpDef> control_ops() {
           .versions = {kIos18},
           .parameters = {state},
           .nature = Nature::kControl,
+          .role = Role::kReadState,
           .check = [](const Call& c) { require_results(c, {{c.dtype("input"), c.type("input").shape}}); },
           .execute = [](Call& c) { c.results() = {state_argument(c)}; },
           .reading = "A state starts as zeros.",
@@ -218,6 +222,7 @@ std::vector<OpDef> control_ops() {
           .versions = {kIos18},
           .parameters = {state, input("data").like("input")},
           .nature = Nature::kControl,
+          .role = Role::kWriteState,
           .check = check_write_state,
           .execute = run_write_state,
           .reading = "A run that fails writes nothing.",
@@ -235,6 +240,7 @@ std::vector<OpDef> control_ops() {
           .name = "custom_layer",
           .parameters = {parameter("class_name", kString)},
           .nature = Nature::kControl,
+          .role = Role::kOpaque,
           .check = check_custom_layer,
           .execute = run_custom_layer,
           .reading = "Running it is an error, unless the caller has registered a function for its class.",

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "kernels/reference/movement.h"
 #include "runtime/ops/image_args.h"
 #include "runtime/ops/numeric_args.h"
 #include "runtime/ops/registry.h"
@@ -119,7 +120,12 @@ OpDef crop_op() {
             return std::vector{c.shape("x").slice(0, c.rank("x") - 2).joined(sizes)};
           },
       .reference =
-          [](Call& c) { ref::crop(c.in("x"), c.integers("crop_height")[0], c.integers("crop_width")[0], c.out()); },
+          [](Call& c) {
+            const Shape strides = c.shape("x").strides();
+            ref::read_strided(
+                {c.result_shape(), strides, c.integers("crop_height")[0] * strides[-2] + c.integers("crop_width")[0]},
+                c.in("x"), c.out());
+          },
   };
 }
 

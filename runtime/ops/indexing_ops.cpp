@@ -194,7 +194,7 @@ std::vector<OpDef> indexing_ops() {
   const Parameter axis = parameter("axis", kInt32).or_default(0);
   const Parameter batch = parameter("batch_dims", kInt32).since(kIos16).or_default(0);
   return {
-      gather_op("gather", {axis, batch}),
+      with_role(Role::kLookup, gather_op("gather", {axis, batch})),
       gather_op("gather_along_axis", {axis}),
       gather_op("gather_nd", {batch}),
       scatter_op("scatter", {axis}),

@@ -82,6 +82,7 @@ OpDef split() {
       .parameters = {input("x", kNumbersAndBool), parameter("num_splits", kInt32).optional(),
                      parameter("split_sizes", kInt32).optional(), parameter("axis", kInt32)},
       .nature = Nature::kExact,
+      .role = Role::kSplit,
       .dtypes = [](const Call& c) { return std::vector<DType>(piece_count(c), c.dtype("x")); },
       .shapes =
           [](const Call& c) {

@@ -244,9 +244,10 @@ std::vector<OpDef> layout_ops() {
                               .parameters = {movable("x"), parameter("axes", kInt32).optional()}}),
       view_op(flatten2d_shape, {.name = "flatten2d",
                                 .parameters = {input("x", kNumbersAndBool), parameter("axis", kInt32).or_default(1)}}),
-      strided_op(
-          resolve_transpose,
-          {.name = "transpose", .versions = {kIos15, kIos17}, .parameters = {movable("x"), parameter("perm", kInt32)}}),
+      strided_op(resolve_transpose, {.name = "transpose",
+                                     .versions = {kIos15, kIos17},
+                                     .parameters = {movable("x"), parameter("perm", kInt32)},
+                                     .role = Role::kTranspose}),
       strided_op([](const Call& c) { return channels_to_pixels(c, "block_size", BlockOffset::kSlow); },
                  {.name = "depth_to_space", .parameters = by_block_size}),
       strided_op([](const Call& c) { return pixels_to_channels(c, "block_size", BlockOffset::kSlow); },

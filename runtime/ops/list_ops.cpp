@@ -14,8 +14,12 @@ const List& list_argument(const Call& c) { return std::get<List>(c.datum("ls"));
 
 // Loops fill lists, so one limit serves both.
 void require_length(int64_t length) {
-  require(length >= 0 && length <= limits().loop_iterations, "a list cannot have ", length,
-          " elements; its length is bounded by the limit on loop iterations, ", limits().loop_iterations);
+  require(length >= 0, "a list cannot have ", length, " elements");
+  if (length > limits().loop_iterations) {
+    reach_limit("max-loop-iterations",
+                str("a list cannot have ", length, " elements; its length is bounded by the limit on loop iterations, ",
+                    limits().loop_iterations));
+  }
 }
 
 void check_make_list(const Call& c) {

@@ -60,6 +60,11 @@ Parameter parameter(std::string_view name, DTypeSet dtypes) {
   return changed(input(name, dtypes), &Parameter::wants_constant, true);
 }
 
+OpDef with_role(Role role, OpDef def) {
+  def.role = role;
+  return def;
+}
+
 DTypeRule dtype_of(std::string_view parameter) {
   return [parameter](const Call& c) { return std::vector{c.dtype(parameter)}; };
 }

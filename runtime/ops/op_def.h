@@ -122,11 +122,33 @@ struct OpDef {
     kControl,  // Runs blocks, or works on lists, dictionaries or state, through `execute`.
   };
 
+  // What it is for, where planning or the harness must know. They ask this, and never compare names.
+  enum class Role : uint8_t {
+    kOther,
+    kSum,      // `x + y`, elementwise.
+    kScaling,  // `x * y`, elementwise.
+    kCast,
+    kTranspose,
+    kSplit,
+    kLookup,   // Takes whole slices of `x` by index.
+    kRange,    // Its length follows from floats.
+    kMeasure,  // Reads the shape of `x`, and none of its elements.
+    kRanking,  // Orders the elements of `x`. Which of two equal ones comes first is open.
+    kBranch,
+    kReadState,
+    kWriteState,
+    kOpaque,  // Its meaning is not in the operation: a custom layer, or a constant.
+    kScaledWeight,
+    kPaletteWeight,
+    kPrunedWeight,
+  };
+
   std::string_view name;
   // The opsets that define it anew. It exists from the first one on.
   std::vector<Opset> versions = {kIos15};
   std::vector<Parameter> parameters;
   Nature nature = Nature::kArithmetic;
+  Role role = Role::kOther;
   DTypeRule dtypes = dtype_of("x");
   ShapeRule shapes = shape_of("x");
   // Reads `Call::in` and fills every element of `Call::out`. For `kWeight` it sets `Call::results` instead, in narrow
@@ -148,5 +170,8 @@ struct OpDef {
   const Parameter* find_parameter(std::string_view parameter_name, Opset opset) const;
 };
 using Nature = OpDef::Nature;
+using Role = OpDef::Role;
+
+OpDef with_role(Role role, OpDef def);
 
 }  // namespace milrun

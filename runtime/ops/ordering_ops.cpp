@@ -37,6 +37,7 @@ OpDef argsort() {
       .parameters = {input("x", kNumbers), parameter("axis", kInt32).or_default(-1),
                      parameter("ascending", kBool).or_default(false)},
       .nature = Nature::kExact,
+      .role = Role::kRanking,
       .dtypes = always(kInt32),
       .shapes = [](const Call& c) { return std::vector{ranked_shape(c)}; },
       .reference = [](Call& c) { ref::ranked_positions(resolve_ranking(c), c.in("x"), c.out()); },
@@ -71,6 +72,7 @@ OpDef topk() {
                      parameter("return_indices", kBool).since(kIos16).or_default(true),
                      parameter("output_indices_dtype", kString).since(kIos17).or_default("int32")},
       .nature = Nature::kExact,
+      .role = Role::kRanking,
       .dtypes = topk_dtypes,
       .shapes = [](const Call& c) { return std::vector<Shape>(c.flag("return_indices") ? 2 : 1, ranked_shape(c)); },
       .reference =

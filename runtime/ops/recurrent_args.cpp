@@ -18,8 +18,10 @@ RecurrentGeometry recurrent_geometry(const Call& c, int gates) {
                                    .direction = static_cast<RecurrentGeometry::Direction>(direction),
                                    .output_sequence = c.flag("output_sequence")};
   // Steps that hold no data take no memory, so no other limit would stop them.
-  require(x.count() > 0 || geometry.steps <= limits().loop_iterations, "x is empty, yet asks for ", geometry.steps,
-          " steps, more than the limit of ", limits().loop_iterations, " (--max-loop-iterations)");
+  if (x.count() == 0 && geometry.steps > limits().loop_iterations) {
+    reach_limit("max-loop-iterations", str("x is empty, yet asks for ", geometry.steps,
+                                           " steps, more than the limit of ", limits().loop_iterations));
+  }
   const int64_t rows = gates * geometry.hidden;
   for (int side = 0; side < geometry.directions(); ++side) {
     const std::string suffix = side == 0 ? "" : "_back";

@@ -101,6 +101,7 @@ OpDef cast_op() {
       .name = "cast",
       .versions = {kIos15, kIos17},
       .parameters = {input("x", kNumbers | kBool).widened(kIos17, kSmallIntegers), parameter("dtype", kString)},
+      .role = Role::kCast,
       .dtypes = cast_dtype,
       .reference = cast,
       .tuned = tuned_cast,

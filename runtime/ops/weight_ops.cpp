@@ -184,6 +184,7 @@ std::vector<OpDef> weight_ops() {
           .versions = {kIos16},
           .parameters = {parameter("quantized_data", kInt8 | kUint8), parameter("zero_point", kInt8 | kUint8 | kFp32),
                          scale, parameter("axis", kInt32)},
+          .role = Role::kScaledWeight,
           .dtypes = dtype_of("scale"),
           .shapes = [](const Call& c) { return std::vector{channel_blocking(c, "quantized_data").shape}; },
           .reference = run_affine_dequantize,
@@ -192,6 +193,7 @@ std::vector<OpDef> weight_ops() {
           .name = "constexpr_blockwise_shift_scale",
           .versions = {kIos18},
           .parameters = {parameter("data", kQuantized), scale, offset},
+          .role = Role::kScaledWeight,
           .dtypes = dtype_of("scale"),
           .shapes = [](const Call& c) { return std::vector{scale_blocking(c, "data", "data").shape}; },
           .reference = run_shift_scale,
@@ -214,6 +216,7 @@ std::vector<OpDef> weight_ops() {
           .name = "constexpr_lut_to_dense",
           .versions = {kIos16, kIos18},
           .parameters = {parameter("indices", kUint8).from(kIos18, kPaletteIndices), lut, shape, vector_axis},
+          .role = Role::kPaletteWeight,
           .dtypes = dtype_of("lut"),
           .shapes = [](const Call& c) { return std::vector{dense_palette_layout(c).blocking.shape}; },
           .reference = run_lut_to_dense,
@@ -223,6 +226,7 @@ std::vector<OpDef> weight_ops() {
           .versions = {kIos18},
           .parameters = {parameter("indices_mask", kUint1), parameter("indices_nonzero_data", kPaletteIndices), lut,
                          vector_axis},
+          .role = Role::kPaletteWeight,
           .dtypes = mask_and_dtype_of("lut"),
           .shapes = lut_to_sparse_shapes,
           .reference = run_lut_to_sparse,
@@ -231,6 +235,7 @@ std::vector<OpDef> weight_ops() {
           .name = "constexpr_sparse_blockwise_shift_scale",
           .versions = {kIos18},
           .parameters = {parameter("data_mask", kUint1), parameter("nonzero_data", kQuantized), scale, offset},
+          .role = Role::kScaledWeight,
           .dtypes = mask_and_dtype_of("scale"),
           .shapes =
               [](const Call& c) {
@@ -243,6 +248,7 @@ std::vector<OpDef> weight_ops() {
           .versions = {kIos16, kIos18},
           .parameters = {parameter("nonzero_data", kPaletteValues).from(kIos18, kQuantized),
                          parameter("mask", kUint8).from(kIos18, kUint1), shape},
+          .role = Role::kPrunedWeight,
           .dtypes = dtype_of("nonzero_data"),
           .shapes =
               [](const Call& c) {

@@ -28,7 +28,7 @@ bool fold(Rewrite& rewrite, Executor& executor, const Call& c) {
 }  // namespace
 
 void fold_constants(Rewrite& rewrite) {
-  Executor executor(rewrite.plan(), /*seed=*/0);
+  Executor executor(rewrite.schedule(), /*seed=*/0);
   std::vector<Operation> kept;
   for (Operation& op : rewrite.operations()) {
     if (is_foldable(rewrite, op) && rewrite.holds(op, [&](const Call& c) { return fold(rewrite, executor, c); }))

@@ -27,8 +27,8 @@ bool absorb(Rewrite& rewrite, Operation& producer, const Operation& op, const Fo
     producer.arguments.push_back({std::string(Fusion::kOperands), other});
   }
   fusable->fusion.stages.push_back(stage);
-  if (op.def->nature != Nature::kExact && rewrite.plan().rounding_dtype(type.dtype) == kFp16) {
-    fusable->fusion.stages.push_back(rounding_stage(rewrite.plan().working_dtype(type.dtype)));
+  if (op.def->nature != Nature::kExact && rewrite.schedule().rounding_dtype(type.dtype) == kFp16) {
+    fusable->fusion.stages.push_back(rounding_stage(rewrite.schedule().working_dtype(type.dtype)));
   }
   producer.results = op.results;
   return true;
@@ -38,7 +38,7 @@ bool absorb(Rewrite& rewrite, Operation& producer, const Operation& op, const Fo
 std::optional<Formula> stage_formula(Rewrite& rewrite, const Operation& op) {
   std::optional<Formula> formula;
   const auto is_stage = [&](const Call& c) {
-    formula = formula_of(c, rewrite.plan().working_dtype(kFp32));
+    formula = formula_of(c, rewrite.schedule().working_dtype(kFp32));
     return formula && formula->operands.size() <= 2 && is_float(c.result_dtype());
   };
   return rewrite.fusable(op) != nullptr && rewrite.holds(op, is_stage) ? formula : std::nullopt;

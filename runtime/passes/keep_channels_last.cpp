@@ -69,7 +69,7 @@ class Relayout {
   }
 
   bool adapt_alike(const Operation& op) {
-    if (op.type == "cast") return reads_channels_last(op);
+    if (op.def->role == Role::kCast) return reads_channels_last(op);
     Fusable* fusable = rewrite_.fusable(op);
     if (fusable == nullptr || fusable->takes != Fusable::Layouts::kAlike || !reads_channels_last(op)) return false;
     fusable->fusion.layouts = {Layout::kChannelsLast, Layout::kChannelsLast};

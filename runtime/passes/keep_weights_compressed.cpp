@@ -53,7 +53,7 @@ void build_weight_in(Rewrite& rewrite, Operation& linear, const CodedWeight& wei
 std::optional<CodedWeight> coded_weight(Rewrite& rewrite, const Operation& op) {
   CodedWeight weight;
   const auto is_covered = [&](const Call& c) {
-    const auto matrix = coded_matrix(c, rewrite.plan().rounding_dtype(c.result_dtype()));
+    const auto matrix = coded_matrix(c, rewrite.schedule().rounding_dtype(c.result_dtype()));
     if (matrix) weight.matrix = *matrix;
     return matrix && tuned::CodedPanels::covers(*matrix);
   };

@@ -2,8 +2,8 @@
 
 namespace milrun {
 
-std::shared_ptr<const Program> optimize(const Plan& plan) {
-  Rewrite rewrite(plan);
+std::shared_ptr<const Program> optimize(const Schedule& schedule) {
+  Rewrite rewrite(schedule);
   fold_constants(rewrite);
   keep_channels_last(rewrite);
   fuse_elementwise_into_producer(rewrite);

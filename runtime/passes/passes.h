@@ -18,11 +18,11 @@ void fuse_elementwise_into_producer(Rewrite& rewrite);
 // Where a run writes several slices of one state, as with a cache for all layers, only the first copies the state.
 void update_state_in_place(Rewrite& rewrite);
 
-// Lets a `linear` read a quantized or palettized weight as it is. This one works on a plan that has not folded its
+// Lets a `linear` read a quantized or palettized weight as it is. This one works on a schedule that has not folded its
 // weights, and comes before all else: see `PlanOptions::Weights`.
 void keep_weights_compressed(Rewrite& rewrite);
 
 // The others, in order.
-std::shared_ptr<const Program> optimize(const Plan& plan);
+std::shared_ptr<const Program> optimize(const Schedule& schedule);
 
 }  // namespace milrun

@@ -5,10 +5,10 @@
 namespace milrun {
 namespace {
 
-void drop_folded(Block& block, const Plan& plan) {
-  std::erase_if(block.operations, [&](const Operation& op) { return plan.is_folded(op); });
+void drop_folded(Block& block, const Schedule& schedule) {
+  std::erase_if(block.operations, [&](const Operation& op) { return schedule.is_folded(op); });
   for (Operation& op : block.operations) {
-    for (Block& nested : op.blocks) drop_folded(nested, plan);
+    for (Block& nested : op.blocks) drop_folded(nested, schedule);
   }
 }
 
@@ -20,11 +20,11 @@ bool has_declared_shapes(const Call& c) {
 
 }  // namespace
 
-Rewrite::Rewrite(const Plan& plan) : plan_(plan), function_(plan.function()) {
+Rewrite::Rewrite(const Schedule& schedule) : schedule_(schedule), function_(schedule.function()) {
   for (ValueId id = 0; id < std::ssize(function_.values); ++id) {
-    if (const Datum* constant = plan.constant(id)) function_.values[id].constant = std::get<Tensor>(*constant);
+    if (const Datum* constant = schedule.constant(id)) function_.values[id].constant = std::get<Tensor>(*constant);
   }
-  drop_folded(function_.body, plan);
+  drop_folded(function_.body, schedule);
 }
 
 bool Rewrite::has_static_shapes(const Operation& op) const {
@@ -105,8 +105,8 @@ std::shared_ptr<const Program> Rewrite::finish() && {
     std::deque<OpDef> definitions;
     Program program;
   };
-  const auto owner =
-      std::make_shared<Owner>(plan_.program(), std::move(definitions_), Program{.default_function = function_.name});
+  const auto owner = std::make_shared<Owner>(schedule_.program(), std::move(definitions_),
+                                             Program{.default_function = function_.name});
   owner->program.functions.push_back(std::move(function_));
   return {owner, &owner->program};
 }

@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "runtime/exec/plan.h"
+#include "runtime/exec/schedule.h"
 #include "runtime/ops/tuned/fusion.h"
 
 namespace milrun {
@@ -15,14 +15,14 @@ namespace milrun {
 // may declare a shape that only a run can refute. The run must then start over on the original function.
 struct DeclaredShapeRefuted {};
 
-// A copy of a plan's function, for the passes to change. They work on its outermost block. Values and ops keep their
-// numbers, so packed weights and random streams are those of the original.
+// A copy of a schedule's function, for the passes to change. They work on its outermost block. Values and ops keep
+// their numbers, so packed weights and random streams are those of the original.
 class Rewrite {
  public:
   // Folded weights become plain constants.
-  explicit Rewrite(const Plan& plan);
+  explicit Rewrite(const Schedule& schedule);
 
-  const Plan& plan() const { return plan_; }
+  const Schedule& schedule() const { return schedule_; }
   Function& function() { return function_; }
   std::vector<Operation>& operations() { return function_.body.operations; }
   // Only for a value whose shape is declared in full.
@@ -46,7 +46,7 @@ class Rewrite {
   std::shared_ptr<const Program> finish() &&;
 
  private:
-  const Plan& plan_;
+  const Schedule& schedule_;
   Function function_;
   std::deque<OpDef> definitions_;
   std::map<int, std::optional<Fusable>> fusables_;  // By op.

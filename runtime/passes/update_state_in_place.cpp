@@ -31,7 +31,7 @@ void update_state_in_place(Rewrite& rewrite) {
   for (size_t i = 0; i + 1 < operations.size(); ++i) {
     Operation& update = operations[i];
     const Operation& write = operations[i + 1];
-    if (update.type != "slice_update" || write.type != "write_state") continue;
+    if (update.type != "slice_update" || write.def->role != Role::kWriteState) continue;
     if (argument(write, "data") != update.results[0] || uses[argument(update, "x")] != 1) continue;
     updates_by_state[argument(write, "input")].push_back(&update);
   }

@@ -1,11 +1,11 @@
-#include "golden/fuzz/fuzz.h"
+#include "golden/selfcheck/fuzz/fuzz.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <set>
 
-#include "golden/torch_module.h"
+#include "golden/sources/torch_module.h"
 #include "runtime/ops/registry.h"
 #include "tests/support/expect.h"
 #include "tests/support/tamper.h"
@@ -18,7 +18,7 @@ using namespace milrun::testing;
 
 std::vector<FuzzFailure> failures_of(const FuzzOptions& options) {
   std::vector<FuzzFailure> failures;
-  fuzz(torch_module().oracle(), options, [&](const FuzzFailure& failure) { failures.push_back(failure); });
+  fuzz(*libtorch().oracle(), options, [&](const FuzzFailure& failure) { failures.push_back(failure); });
   return failures;
 }
 
@@ -56,7 +56,7 @@ TEST_P(EveryOp, IsDrawnInEveryOpsetWithEveryParameterAndDType) {
     }
   }
   for (uint64_t seed = 0; seed < 2000 && !missing.empty(); ++seed) {
-    const OpCall call = generate_call(def, seed);
+    const DrawnOp call = generate_call(def, seed);
     for (const Operation& op : call.function.body.operations) {
       if (op.type != def.name) continue;
       for (const Argument& argument : op.arguments) {
@@ -77,7 +77,7 @@ TEST(Fuzz, LeavesOutOnlyWhatHasNoSingleResult) {
     for (const OpDef& def : family.ops) {
       if (std::ranges::count(deterministic_ops(), &def) == 0) {
         left_out.push_back(def.name);
-      } else if (!torch_module().oracle().knows(def.name)) {
+      } else if (!libtorch().oracle()->knows(def.name)) {
         unknown_to_oracle.push_back(def.name);
       }
     }

@@ -1,12 +1,12 @@
-#include "golden/op_check.h"
+#include "golden/selfcheck/op_check.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
-#include "golden/torch_module.h"
-#include "runtime/exec/session.h"
+#include "golden/sources/torch_module.h"
 #include "runtime/ops/builder.h"
+#include "runtime/session/session.h"
 #include "tests/support/run_op.h"
 #include "tests/support/tamper.h"
 
@@ -27,7 +27,7 @@ struct Outcome {
 Outcome checked(Program program, const Features& inputs, Observer* tamper, Precision precision) {
   const auto plan = std::make_shared<const Plan>(std::make_shared<const Program>(std::move(program)),
                                                  PlanOptions{.precision = precision});
-  OpCheck check(torch_module().oracle());
+  OpCheck check(*libtorch().oracle());
   Observers observers{tamper, &check};
   Session(plan, {.threads = 1}).run(inputs, &observers);
   return {check.compared(), check.skipped(), check.faults()};

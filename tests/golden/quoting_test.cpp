@@ -1,5 +1,5 @@
 // Names come from strangers' models. Wherever a report puts one, it must stay text.
-#include "golden/quoting.h"
+#include "golden/report/quoting.h"
 
 #include <gmock/gmock.h>
 #include <wordexp.h>
@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "golden/report.h"
-#include "golden/suite.h"
+#include "golden/report/case_result.h"
+#include "golden/report/report.h"
 
 namespace milrun::golden {
 namespace {
@@ -42,23 +42,25 @@ const Name kNames[] = {
 
 // With the name in every field that holds text.
 Report report_naming(const std::string& name) {
-  return {.model = name,
-          .source = name,
-          .verdict = Verdict::kFail,
-          .kind = Kind::kLogic,
-          .summary = name,
-          .culprit = name,
-          .culprit_type = name,
-          .module = name,
-          .source_op = SourceOp{name, name, name, 1},
-          .mil_ops = {name, name},
-          .hints = {name},
-          .keep_fp32 = {name},
-          .op_selector = name,
-          .warnings = {{name, name}},
-          .rerun = name,
-          .outputs = {{.name = name, .ok = false}},
-          .ops = {{.name = name, .type = name, .module = name}}};
+  return {
+      .model = name,
+      .source = name,
+      .verdict = Verdict::kFail,
+      .kind = Kind::kLogic,
+      .summary = {Rule::kRefused, {{"message", name}}},
+      .diagnosis = {.culprit = name,
+                    .culprit_type = name,
+                    .module = name,
+                    .source_op = SourceOp{name, name, name, 1},
+                    .mil_ops = {name, name},
+                    .hints = {{Rule::kKernelDifference, {{"message", name}}}},
+                    .cure =
+                        Finding{Rule::kKeepAtFp32,
+                                {{"ops", Names{name}}, {"selector_names", Names{name}}, {"spares_transposes", false}}},
+                    .ops = {{.name = name, .type = name, .module = name}}},
+      .warnings = {{Rule::kInputsNotSaved, {{"message", name}}, name}},
+      .rerun = name,
+      .outputs = {{.name = name, .ok = false}}};
 }
 
 std::vector<CaseResult> suite_naming(const std::string& name) {
@@ -138,7 +140,8 @@ TEST(Quoting, OnlyWordsThatNeedItAreQuotedForAShell) {
 }
 
 TEST(ReportPage, AddsHistogramAndMapToThePublicJson) {
-  const Report report{.outputs = {{.histogram = {1, 0, 2}, .map = {1, 3, {0, 0.5, INFINITY}}}}};
+  const Report report{.summary = {Rule::kOnlyShapesCompared},
+                      .outputs = {{.histogram = {1, 0, 2}, .map = {1, 3, {0, 0.5, INFINITY}}}}};
   const nlohmann::json output = data_of(to_html(report))["outputs"][0];
   EXPECT_EQ(output["histogram"].dump(), "[1,0,2]");
   EXPECT_EQ(output["map"].dump(), R"({"cells":[0.0,0.5,"inf"],"columns":3,"rows":1})");

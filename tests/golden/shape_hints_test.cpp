@@ -2,12 +2,24 @@
 
 #include <gmock/gmock.h>
 
+#include "golden/report/rules.h"
+
 namespace milrun::golden {
 namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
+
+std::string describe_alignment(const Tensor& actual, const Tensor& expected) {
+  const std::optional<Finding> found = align(actual, expected);
+  return found ? sentence(*found) : "";
+}
+
+std::string describe_split_rules(const std::vector<Shape>& pieces, const std::vector<Shape>& expected) {
+  const std::optional<Finding> found = compare_split_rules(pieces, expected);
+  return found ? sentence(*found) : "";
+}
 
 Tensor vector_of(const std::vector<double>& values) { return Tensor::of(kFp32, {std::ssize(values)}, values); }
 

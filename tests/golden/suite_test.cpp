@@ -1,4 +1,4 @@
-#include "golden/suite.h"
+#include "golden/suite/suite.h"
 
 #include <gmock/gmock.h>
 #include <unistd.h>

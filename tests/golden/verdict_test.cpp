@@ -11,40 +11,26 @@
 namespace milrun::golden {
 namespace {
 
+using testing::check;
 using ::testing::Contains;
 using testing::converted;
 using ::testing::ElementsAre;
 using testing::ElementwiseSource;
 using ::testing::Field;
+using testing::HasRule;
 using ::testing::HasSubstr;
+using testing::normal_input;
 using testing::one_input;
-
-ValueId with_scalar(Builder& b, const char* type, ValueId x, double y, const char* name = "") {
-  return b.op(type, {{"x", x}, {"y", b.constant(Tensor::scalar(b.function()[x].type.dtype, y))}}, name);
-}
-
-std::shared_ptr<const Program> scaled_by(DType dtype, double factor, int64_t size = 64) {
-  return converted(dtype, {size}, [&](Builder& b, ValueId x) { return with_scalar(b, "mul", x, factor, "scaled"); });
-}
-
-Steps normal_input(int64_t size = 64) {
-  Random random(1);
-  std::vector<double> values(size);
-  for (double& value : values) value = random.normal();
-  return one_input(values);
-}
-
-Report check(const std::shared_ptr<const Program>& program, ElementwiseSource source, const Steps& inputs,
-             const ParityOptions& options = {}) {
-  return check_parity(program, &source, inputs, options);
-}
+using testing::Says;
+using testing::scaled_by;
+using testing::with_scalar;
 
 const ElementwiseSource kTimesATenth([](double x) { return 0.1 * x; });
 
 TEST(Verdict, RoundingAloneIsAPass) {
   for (const DType dtype : {kFp16, kFp32}) {
     const Report report = check(scaled_by(dtype, 0.1), kTimesATenth, normal_input());
-    EXPECT_EQ(report.verdict, Verdict::kPass) << report.summary;
+    EXPECT_EQ(report.verdict, Verdict::kPass) << to_text(report);
     EXPECT_LT(report.outputs[0].noise_ratio.value(), 1.5);
   }
 }
@@ -55,11 +41,11 @@ TEST(Verdict, SavingRunsChangesNoVerdict) {
     for (int power = 0; power < 46; ++power) {
       const double factor = 1e-8 * std::pow(1.5, power);
       int runs = 0;
-      ParityOptions options{.progress = [&](std::string_view) { ++runs; }};
+      ParityOptions options{.progress = [&](Work) { ++runs; }};
       const auto program = scaled_by(dtype, 0.1 * (1 + factor));
       const Kind by_all_runs = check(program, kTimesATenth, normal_input(), options).kind;
       saved += std::exchange(runs, 0);
-      options.frugal_above_elements = 0;
+      options.judge.frugal_above_elements = 0;
       EXPECT_EQ(check(program, kTimesATenth, normal_input(), options).kind, by_all_runs) << dtype << " " << factor;
       saved -= runs;
     }
@@ -70,8 +56,8 @@ TEST(Verdict, SavingRunsChangesNoVerdict) {
 TEST(Verdict, AFaultFarInsideTheBudgetIsStillLogic) {
   const Report report = check(scaled_by(kFp32, 0.10001), kTimesATenth, normal_input());
   EXPECT_EQ(report.kind, Kind::kLogic);
-  EXPECT_EQ(report.culprit, "scaled");
-  EXPECT_THAT(report.hints, Contains(HasSubstr("y is 0.10001; with 0.1,")));
+  EXPECT_EQ(report.diagnosis.culprit, "scaled");
+  EXPECT_THAT(report.diagnosis.hints, Contains(Says("y is 0.10001; with 0.1,")));
 }
 
 TEST(Verdict, OneWrongElementAmongManyIsLogic) {
@@ -97,7 +83,9 @@ TEST(Verdict, AStepThatRoundingCanFlipIsNotLogic) {
   const auto program = converted(
       kFp16, {4}, [](Builder& b, ValueId x) { return b.op("floor", {{"x", with_scalar(b, "mul", x, 0.1)}}); });
   const ElementwiseSource source([](double x) { return std::floor(x / 10); });
-  EXPECT_NE(check(program, source, one_input({10, 20, 35, 40})).kind, Kind::kLogic);
+  const Report report = check(program, source, one_input({10, 20, 35, 40}));
+  EXPECT_EQ(report.verdict, Verdict::kPass) << to_text(report);
+  EXPECT_EQ(report.outputs.at(0).compared, 4);
   const ElementwiseSource rounds_up([](double x) { return std::ceil(x / 10); });
   EXPECT_EQ(check(program, rounds_up, one_input({10, 20, 35, 40})).kind, Kind::kLogic);
 }
@@ -110,9 +98,9 @@ TEST(Verdict, TheOrderOfATieIsLeftOutWithAWarning) {
     return check_parity(program, &expected, one_input({1, 5, 5, 0}));
   };
   const Report other_order = against({2, 1, 0, 3});
-  EXPECT_EQ(other_order.verdict, Verdict::kPass) << other_order.summary;
+  EXPECT_EQ(other_order.verdict, Verdict::kPass) << to_text(other_order);
   EXPECT_EQ(other_order.outputs[0].left_out, 2);
-  EXPECT_THAT(other_order.warnings, Contains(Field(&Warning::op, "order")));
+  EXPECT_THAT(other_order.warnings, Contains(Field(&Finding::op, "order")));
   EXPECT_EQ(against({2, 1, 3, 0}).kind, Kind::kLogic);
 }
 
@@ -127,15 +115,16 @@ const ElementwiseSource kRootOfSquare([](double x) { return std::tanh(std::abs(x
 TEST(Verdict, OverflowIsFoundThoughItNeverReachesAnOutputAndComesWithACure) {
   const Report report = check(root_of_square(), kRootOfSquare, one_input({1, 300, 20}));
   EXPECT_EQ(report.kind, Kind::kOverflow);
-  EXPECT_EQ(report.culprit, "square");
-  EXPECT_THAT(report.keep_fp32, ElementsAre("square", "root"));
-  EXPECT_THAT(report.op_selector, HasSubstr(R"(not in {"square", "root"})"));
+  EXPECT_EQ(report.diagnosis.culprit, "square");
+  EXPECT_THAT(report.diagnosis.cure.value().get<Names>("ops"), ElementsAre("square", "root"));
+  EXPECT_THAT(op_selector(*report.diagnosis.cure), HasSubstr(R"(not in {"square", "root"})"));
 }
 
 TEST(Verdict, AnAuditNeedsNoSourceAndGivesHeadroom) {
   const Report fine = check_parity(root_of_square(), nullptr, one_input({1, 127, 20}));
   EXPECT_EQ(fine.verdict, Verdict::kPass);
-  EXPECT_DOUBLE_EQ(std::ranges::find(fine.ops, "square", &OpReport::name)->headroom().value(), 65504.0 / (128 * 128));
+  EXPECT_DOUBLE_EQ(std::ranges::find(fine.diagnosis.ops, "square", &OpReport::name)->headroom().value(),
+                   65504.0 / (128 * 128));
   EXPECT_EQ(check_parity(root_of_square(), nullptr, one_input({1, 300, 20})).kind, Kind::kOverflow);
 }
 
@@ -146,7 +135,7 @@ TEST(Verdict, IntegersThatPassThroughFp16AreHeldExactly) {
   EXPECT_EQ(check(program, source, one_input({5, 2048})).verdict, Verdict::kPass);
   const Report report = check(program, source, one_input({5, 2049}));
   EXPECT_EQ(report.kind, Kind::kPrecision);
-  EXPECT_EQ(report.culprit, "x_inner");
+  EXPECT_EQ(report.diagnosis.culprit, "x_inner");
 }
 
 TEST(Verdict, DamageInAConstantIsNotCuredByKeepingOps) {
@@ -155,8 +144,8 @@ TEST(Verdict, DamageInAConstantIsNotCuredByKeepingOps) {
   const Report report = check(program, ElementwiseSource([](double x) { return std::sin(x * 1.0004 / 3); }),
                               one_input({2000, 1500, 1900}));
   EXPECT_EQ(report.kind, Kind::kPrecision);
-  EXPECT_TRUE(report.keep_fp32.empty());
-  EXPECT_THAT(report.hints, Contains(HasSubstr("stored constants")));
+  EXPECT_FALSE(report.diagnosis.cure);
+  EXPECT_THAT(report.diagnosis.hints, Contains(Says("stored constants")));
 }
 
 TEST(Verdict, NanEqualsNanButNotANumber) {
@@ -170,7 +159,8 @@ TEST(Verdict, NanEqualsNanButNotANumber) {
 TEST(Verdict, AToleranceMeansWhatItDoesInAssertClose) {
   const ElementwiseSource source([](double x) { return 2 * x; });
   const auto verdict = [&](double atol, double rtol) {
-    return check(scaled_by(kFp32, 3, 2), source, one_input({1, 4}), {.tolerance = Tolerance{atol, rtol}}).verdict;
+    return check(scaled_by(kFp32, 3, 2), source, one_input({1, 4}), {.judge = {{.tolerance = Tolerance{atol, rtol}}}})
+        .verdict;
   };
   EXPECT_EQ(verdict(4, 0), Verdict::kPass);
   EXPECT_EQ(verdict(3.9, 0), Verdict::kFail);
@@ -210,7 +200,7 @@ TEST(Verdict, OnlyWhatDependsOnRandomOpsIsLeftOut) {
   };
   const Report report = against({1, 2, 9, 9, 9});
   EXPECT_EQ(report.verdict, Verdict::kPass);
-  EXPECT_THAT(report.warnings, Contains(Field(&Warning::message, HasSubstr("left out 3 of 5"))));
+  EXPECT_THAT(report.warnings, Contains(Says("left out 3 of 5")));
   EXPECT_EQ(against({1, 3, 9, 9, 9}).kind, Kind::kLogic);
 }
 
@@ -219,13 +209,13 @@ TEST(Verdict, ASourceThatIsNotRepeatableCannotBeJudged) {
   const Report report =
       check(scaled_by(kFp32, 1), ElementwiseSource([&](double x) { return x + random.normal(); }), normal_input());
   EXPECT_EQ(report.verdict, Verdict::kError);
-  EXPECT_THAT(report.summary, HasSubstr("each time it runs"));
+  EXPECT_THAT(report.summary, Says("each time it runs"));
 }
 
 TEST(DrawnInputs, FindAFaultThatOnlyLargeValuesShow) {
   const Report report = check(scaled_by(kFp32, 1), ElementwiseSource([](double x) { return std::min(x, 20.0); }), {});
   EXPECT_EQ(report.kind, Kind::kLogic);
-  EXPECT_THAT(report.hints, Contains(HasSubstr("large values")));
+  EXPECT_THAT(report.diagnosis.hints, Contains(Says("large values")));
   EXPECT_EQ(
       check(scaled_by(kFp32, 1), ElementwiseSource([](double x) { return std::min(x, 20.0); }), report.inputs).kind,
       Kind::kLogic);

@@ -4,10 +4,10 @@
 
 #include <csignal>
 
-#include "runtime/exec/inputs.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/npy.h"
 #include "runtime/io/zip_archive.h"
+#include "runtime/session/inputs.h"
 #include "tests/io/support.h"
 
 namespace milrun::testing {

@@ -169,7 +169,7 @@ TEST_F(Containers, ModelCannotNameAFileOutsideItself) {
 TEST_F(Containers, ArchiveBeyondTheLimitIsNotUnpacked) {
   const ScopedLimits tight({.unpacked_bytes = 10'000});
   EXPECT_THAT(loading(zipped("", {{"a", std::string(6000, 0)}, {"b", std::string(6000, 0)}})),
-              Refuses("limit of 10000", "--max-unpacked-size"));
+              testing::ReachesLimit("limit of 10000", "--max-unpacked-size"));
 }
 
 // `outer`, then `repeated` so many times: each field holds the next.
@@ -185,9 +185,10 @@ std::string nested_fields(std::vector<int> outer, const std::vector<int>& repeat
 
 TEST_F(Containers, DeepNestingIsRefused) {
   EXPECT_THAT(loading(write("m.mlmodel", nested_fields({502, 2, 2, 3, 2}, {3, 4}, 100'000))),
-              Refuses("limit of 64", "--max-nesting"));
-  EXPECT_THAT(loading(write("m.mlmodel", nested_fields({}, {202, 1}, 100'000))), Refuses("limit of 64"));
-  EXPECT_THAT(loading(write("m.mlmodel", nested_fields({}, {202, 1}, 65))), Refuses("pipelines", "limit of 64"));
+              testing::ReachesLimit("limit of 64", "--max-nesting"));
+  EXPECT_THAT(loading(write("m.mlmodel", nested_fields({}, {202, 1}, 100'000))), testing::ReachesLimit("limit of 64"));
+  EXPECT_THAT(loading(write("m.mlmodel", nested_fields({}, {202, 1}, 65))),
+              testing::ReachesLimit("pipelines", "limit of 64"));
 }
 
 }  // namespace

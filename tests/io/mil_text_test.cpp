@@ -119,17 +119,17 @@ TEST(Limits, HugeTensorIsRefusedBeforeItIsAllocated) {
           {});
     };
   };
-  EXPECT_THAT(filling("[65536, 65536, 64]"), Refuses("limit", "--max-tensor-size"));
+  EXPECT_THAT(filling("[65536, 65536, 64]"), testing::ReachesLimit("limit", "--max-tensor-size"));
   EXPECT_THAT(filling("[2147483647, 2147483647, 2147483647]"), Refuses("limit"));
   const ScopedLimits tight({.memory_bytes = 1 << 20});
-  EXPECT_THAT(filling("[1024, 1024, 1]"), Refuses("limit", "--max-memory"));
+  EXPECT_THAT(filling("[1024, 1024, 1]"), testing::ReachesLimit("limit", "--max-memory"));
   EXPECT_NO_THROW(filling("[10, 10, 1]")());
 }
 
 TEST(Limits, HugeAxisIsRefusedBeforeAKernelBuildsItsTables) {
   const OneOp resize = op("resize_nearest_neighbor",
                           {{"x", iota({1, 4, 1, 2})}, {"target_size_height", INT32_MAX}, {"target_size_width", 3}});
-  EXPECT_THAT(resize, Refuses("--max-tensor-size"));
+  EXPECT_THAT(resize, testing::ReachesLimit("--max-tensor-size"));
   EXPECT_THAT(resize.with({{"x", iota({1, 0, 1, 2})}}), Gives(iota({1, 0, INT32_MAX, 3})));
 }
 
@@ -144,16 +144,17 @@ TEST(Limits, NestedLoopsShareOneCount) {
         int32 next = add(x = i, y = int32(1));
       } -> (next);)"));
   const ScopedLimits tight({.loop_iterations = 110});
-  EXPECT_THAT([&] { first_output(program, {{"x", i32({11})}}); }, Refuses("limit", "110", "--max-loop-iterations"));
+  EXPECT_THAT([&] { first_output(program, {{"x", i32({11})}}); },
+              testing::ReachesLimit("limit", "110", "--max-loop-iterations"));
   EXPECT_EQ(first_output(program, {{"x", i32({10})}}), Numbers({10}));
 }
 
 TEST(Limits, DeepTextIsRefused) {
   std::string blocks;
   for (int i = 0; i < 100'000; ++i) blocks += "fp32 y = cond(pred = bool(true)) () {";
-  EXPECT_THAT(parsing(blocks), Refuses("blocks", "limit of 64", "--max-nesting"));
+  EXPECT_THAT(parsing(blocks), testing::ReachesLimit("blocks", "limit of 64", "--max-nesting"));
   EXPECT_THAT([] { parse_program("program(1.3) [a = " + std::string(100'000, '(')); },
-              Refuses("brackets", "limit of 64"));
+              testing::ReachesLimit("brackets", "limit of 64"));
 }
 
 }  // namespace

@@ -1,19 +1,12 @@
 #pragma once
 
-#include "base/limits.h"
+#include "base/caller.h"
 
 namespace milrun::testing {
 
 // Other limits, for as long as it lasts.
-class ScopedLimits {
- public:
-  explicit ScopedLimits(const Limits& wanted) : earlier_(limits()) { limits() = wanted; }
-  ~ScopedLimits() { limits() = earlier_; }
-  ScopedLimits(const ScopedLimits&) = delete;
-  ScopedLimits& operator=(const ScopedLimits&) = delete;
-
- private:
-  Limits earlier_;
+struct ScopedLimits : CallerScope {
+  explicit ScopedLimits(const Limits& wanted) : CallerScope({.limits = wanted}) {}
 };
 
 }  // namespace milrun::testing

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/exec/session.h"
 #include "runtime/io/files.h"
 #include "runtime/io/mil_text.h"
 #include "runtime/io/model.h"
+#include "runtime/session/session.h"
 #include "tests/io/scoped_limits.h"
 #include "tests/support/files.h"
 #include "tests/support/run_op.h"

@@ -3,10 +3,8 @@
 #include <cstring>
 #include <set>
 
-#include "golden/fuzz/fuzz.h"
+#include "golden/selfcheck/fuzz/fuzz.h"
 #include "kernels/tuned/threads.h"
-#include "runtime/exec/inputs.h"
-#include "runtime/exec/session.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/mil_text.h"
 #include "runtime/io/model.h"
@@ -14,6 +12,8 @@
 #include "runtime/io/text/parser.h"
 #include "runtime/io/wire/reader.h"
 #include "runtime/io/wire/writer.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/session.h"
 #include "tests/io/scoped_limits.h"
 #include "tests/mutation/mutators.h"
 
@@ -155,7 +155,7 @@ Campaign::Campaign(const std::vector<fs::path>& folders) {
   constexpr uint64_t kCallsPerOp = 12;
   for (const OpDef* def : golden::deterministic_ops()) {
     for (uint64_t seed = 0; seed < kCallsPerOp; ++seed) {
-      golden::OpCall call = golden::generate_call(*def, seed);
+      golden::DrawnOp call = golden::generate_call(*def, seed);
       const std::shared_ptr<const Program> program = golden::checked_program(std::move(call.function));
       if (is_small(program->function())) examples_.push_back({*program, std::move(call.inputs)});
     }
@@ -180,6 +180,9 @@ Campaign::Outcome Campaign::attempt(std::string_view reader, uint64_t seed, std:
     outcome = Outcome::kRefusedAtRun;
     attempt.run(program);
     return Outcome::kAccepted;
+  } catch (const LimitReached& limit) {
+    if (log != nullptr) *log << limit.what() << '\n';
+    return outcome;
   } catch (const Error& error) {
     if (log != nullptr) *log << error.what() << '\n';
     return outcome;

@@ -54,7 +54,7 @@ TEST_P(Control, LoopsStopAtTheLimit) {
   Session session = start(kCountUp);
   const int64_t usual = std::exchange(limits().loop_iterations, 3);
   EXPECT_NO_THROW(session.run({{"n", i32({3})}}));
-  EXPECT_THAT([&] { session.run({{"n", i32({4})}}); }, Refuses("while_loop", "limit of 3 iterations"));
+  EXPECT_THAT([&] { session.run({{"n", i32({4})}}); }, testing::ReachesLimit("while_loop", "limit of 3 iterations"));
   limits().loop_iterations = usual;
 }
 

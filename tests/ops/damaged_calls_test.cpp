@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "base/limits.h"
-#include "golden/fuzz/fuzz.h"
+#include "golden/selfcheck/fuzz/fuzz.h"
 #include "runtime/ops/registry.h"
 #include "tests/support/run_op.h"
 
@@ -11,7 +11,7 @@ namespace milrun::testing {
 namespace {
 
 OneOp valid_call(const OpDef& def, uint64_t seed) {
-  const golden::OpCall call = golden::generate_call(def, seed);
+  const golden::DrawnOp call = golden::generate_call(def, seed);
   const Operation& operation = call.function.body.operations.front();  // Other ops may follow it.
   OneOp one = op(operation.type, {}, operation.opset);
   for (const Argument& argument : operation.arguments) {
@@ -73,7 +73,7 @@ TEST_P(DamagedCalls, AreRefusedOrRunAlike) {
           argument = damaged(argument, random);
         }
         results = one.run(KernelSet::kReference);
-      } catch (const Error&) {
+      } catch (const std::runtime_error&) {
         continue;
       }
       ++accepted;

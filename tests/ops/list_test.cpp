@@ -35,7 +35,7 @@ TEST(Lists, GrowOnlyIfDynamic) {
   EXPECT_THAT(result(kPairs, write_at(6) + length), ElementsAre(7));
   EXPECT_THAT([&] { result("dynamic_length = bool(false)", write_at(1) + length); }, Refuses("fixed length 1"));
   EXPECT_THAT([&] { result(kPairs, write_at(-1) + length); }, Refuses("index -1"));
-  EXPECT_THAT([&] { result(kPairs, write_at(INT32_MAX) + length); }, Refuses("limit"));
+  EXPECT_THAT([&] { result(kPairs, write_at(INT32_MAX) + length); }, testing::ReachesLimit("limit"));
   EXPECT_THAT([&] { result("init_length = int32(-1)", write_at(0) + length); }, Refuses("-1 elements"));
 }
 

@@ -42,7 +42,7 @@ TEST(Rnn, ReverseListsStatesInTheOrderComputed) {
 TEST(Rnn, EndlessEmptyStepsAreRefused) {
   const Tensor x(kFp32, {int64_t{1} << 40, 1, 0});
   EXPECT_THAT(linear_rnn().with({{"x", x}, {"weight_ih", f32({1, 0}, {})}, {"output_sequence", false}}),
-              Refuses("--max-loop-iterations"));
+              testing::ReachesLimit("--max-loop-iterations"));
 }
 
 TEST(Rnn, NoStepsLeaveTheInitialState) {

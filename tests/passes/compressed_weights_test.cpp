@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "base/random.h"
-#include "runtime/exec/session.h"
 #include "runtime/ops/builder.h"
+#include "runtime/session/session.h"
 #include "tests/kernels/tuned/every_target.h"
 
 namespace milrun::testing {

@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "runtime/exec/observer.h"
-#include "runtime/exec/session.h"
 #include "runtime/ops/builder.h"
+#include "runtime/session/session.h"
 
 namespace milrun::testing {
 namespace {

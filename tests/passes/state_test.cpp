@@ -3,10 +3,10 @@
 #include <deque>
 #include <utility>
 
-#include "runtime/exec/session.h"
 #include "runtime/ops/builder.h"
 #include "runtime/ops/call.h"
 #include "runtime/ops/check.h"
+#include "runtime/session/session.h"
 
 namespace milrun::testing {
 namespace {

@@ -233,7 +233,7 @@ def test_an_exported_boolean_index_put_passes_but_its_failed_conversion_does_not
         (lambda x: (), X, "output"),
         (3, X, "not a int"),
         ("absent.pt", X, "no source file absent.pt"),
-        (__file__, X, "neither TorchScript"),
+        (__file__, X, "not a TorchScript module"),
         (None, (X, X), "2 inputs were given"),
     ],
 )

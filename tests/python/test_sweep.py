@@ -13,7 +13,7 @@ from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_O
 
 import milrun
 from milrun.sweep import _flags, _judge, _plan, _run
-from milrun.sweep._call import Call, Operand
+from milrun.sweep._call import Operand, TorchCall
 
 
 class Sweep:
@@ -158,7 +158,7 @@ def test_a_graph_is_cut_down_to_the_steps_that_a_pass_gets_wrong():
     )
     shapes = {"a": (1, 2, 3), "w0": (2, 2, 1), "w1": (2, 1)}
     operands = {name: Operand.of(1 + torch.rand(shape)) for name, shape in shapes.items()}
-    fault = _judge.Judge({}).result(Call("graphs", lines, operands, ("w0", "w1"), precision="fp16")).fault
+    fault = _judge.Judge({}).result(TorchCall("graphs", lines, operands, ("w0", "w1"), precision="fp16")).fault
     assert (fault["stage"], len(fault["call"]["lines"])) == ("common::fuse_conv_scale", 3)
 
 
@@ -166,7 +166,7 @@ def test_a_converter_that_edits_its_sources_weights_is_judged_against_the_origin
     lines = ("t0 = torch.nn.functional.conv1d($a, $w0)", "t1 = t0 - $w1", "return t1")
     shapes = {"a": (1, 2, 3), "w0": (2, 2, 1), "w1": (1, 2, 1)}
     operands = {name: Operand.of(1 + torch.rand(shape)) for name, shape in shapes.items()}
-    assert _judge.Judge({}).result(Call("graphs", lines, operands, ("w0", "w1"))).outcome == "pass"
+    assert _judge.Judge({}).result(TorchCall("graphs", lines, operands, ("w0", "w1"))).outcome == "pass"
 
 
 def test_pytest_spreads_it_over_workers_and_the_command_reports_on_that(sweep):

@@ -12,4 +12,10 @@ auto Refuses(const Words&... words) {  // NOLINT(readability-identifier-naming):
   return ::testing::ThrowsMessage<Error>(::testing::AllOf(::testing::HasSubstr(words)...));
 }
 
+// The same for a limit, which is no `Error`.
+template <class... Words>
+auto ReachesLimit(const Words&... words) {  // NOLINT(readability-identifier-naming)
+  return ::testing::ThrowsMessage<LimitReached>(::testing::AllOf(::testing::HasSubstr(words)...));
+}
+
 }  // namespace milrun::testing

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "runtime/exec/observer.h"
-#include "runtime/exec/session.h"
 #include "runtime/ops/builder.h"
 #include "runtime/ops/registry.h"
+#include "runtime/session/session.h"
 
 namespace milrun::testing {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/exec/plan.h"
+#include "runtime/session/plan.h"
 #include "tests/support/expect.h"
 
 // One-op programs:

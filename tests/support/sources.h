@@ -1,9 +1,12 @@
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <functional>
 #include <memory>
 
 #include "golden/parity.h"
+#include "golden/report/rules.h"
 #include "runtime/ops/builder.h"
 
 namespace milrun::testing {
@@ -43,4 +46,40 @@ inline golden::Steps one_input(const std::vector<double>& values) {
   return {{{"x", Tensor::of(kFp32, {std::ssize(values)}, values)}}};
 }
 
+inline ValueId with_scalar(Builder& b, const char* type, ValueId x, double y, const char* name = "") {
+  return b.op(type, {{"x", x}, {"y", b.constant(Tensor::scalar(b.function()[x].type.dtype, y))}}, name);
+}
+
+inline std::shared_ptr<const Program> scaled_by(DType dtype, double factor, int64_t size = 64) {
+  return converted(dtype, {size}, [&](Builder& b, ValueId x) { return with_scalar(b, "mul", x, factor, "scaled"); });
+}
+
+inline golden::Steps normal_input(int64_t size = 64) {
+  Random random(1);
+  std::vector<double> values(size);
+  for (double& value : values) value = random.normal();
+  return one_input(values);
+}
+
+inline golden::Report check(const std::shared_ptr<const Program>& program, ElementwiseSource source,
+                            const golden::Steps& inputs, const golden::ParityOptions& options = {}) {
+  return golden::check_parity(program, &source, inputs, options);
+}
+
+// Matches a finding by its rule, or by words of its sentence.
+inline auto HasRule(golden::Rule rule) {  // NOLINT(readability-identifier-naming): named like GoogleMock's matchers.
+  return ::testing::Field(&golden::Finding::rule, rule);
+}
+inline auto Says(const std::string& words) {  // NOLINT(readability-identifier-naming)
+  return ::testing::ResultOf(golden::sentence, ::testing::HasSubstr(words));
+}
+
 }  // namespace milrun::testing
+
+namespace milrun::golden {
+
+inline void PrintTo(const Finding& finding, std::ostream* out) {
+  *out << name_of(finding.rule) << ": " << sentence(finding);
+}
+
+}  // namespace milrun::golden

@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/exec/session.h"
 #include "runtime/io/mil_text.h"
+#include "runtime/session/session.h"
 #include "tests/support/run_op.h"
 
 namespace milrun::testing {

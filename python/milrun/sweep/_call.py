@@ -58,7 +58,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchCall:
     operator: str
     lines: tuple[str, ...]
     """The body of `forward`. `$a` stands for the operand `a`, be it an input or a constant."""
@@ -79,12 +79,12 @@ class Call:
     """What those axes measure when the model is captured. It is judged at the operands' own size."""
 
     @staticmethod
-    def from_json(fields: dict[str, Any]) -> Call:
+    def from_json(fields: dict[str, Any]) -> TorchCall:
         operands = {
             name: Operand(**{**each, "shape": tuple(each["shape"])}) for name, each in fields["operands"].items()
         }
         tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
-        return replace(Call(**{**fields, **tuples}), operands=operands)
+        return replace(TorchCall(**{**fields, **tuples}), operands=operands)
 
     @property
     def inputs(self) -> dict[str, Operand]:

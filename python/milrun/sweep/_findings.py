@@ -20,7 +20,7 @@ import torch
 from milrun._errors import ParityError
 from milrun._parity import parity
 from milrun.sweep import _graphs
-from milrun.sweep._call import Call
+from milrun.sweep._call import TorchCall
 from milrun.sweep._judge import outputs_of
 from milrun.sweep._plan import operator_of
 from milrun.sweep._results import PASS, Result, Unit
@@ -53,9 +53,9 @@ class Finding:
         return re.sub(r"\W+", "-", self.key)
 
 
-def _call_of(result: Result) -> Call:
+def _call_of(result: Result) -> TorchCall:
     assert result.fault is not None
-    return Call.from_json(result.fault["call"])
+    return TorchCall.from_json(result.fault["call"])
 
 
 def _condition(wrong: list[Result], passed: list[Result]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from milrun.sweep._call import Call, Operand
+from milrun.sweep._call import Operand, TorchCall
 
 NAME = "graphs"
 F = "torch.nn.functional"
@@ -263,7 +263,7 @@ def _result_of(line: str, values: dict[str, torch.Tensor]) -> Any:
     return scope[line.split(" = ")[0]]
 
 
-def _call(lines: list[str], values: dict[str, torch.Tensor]) -> Call:
+def _call(lines: list[str], values: dict[str, torch.Tensor]) -> TorchCall:
     """What the lines read but do not compute becomes an operand. What none of them reads is returned."""
     names = [line.split(" = ")[0] for line in lines]
     found = (re.findall(r"\$\w+|\bt\d+\b", line) for line in lines)
@@ -272,10 +272,10 @@ def _call(lines: list[str], values: dict[str, torch.Tensor]) -> Call:
     body = [*lines, f"return {', '.join(name for name in names if name not in read)}"]
     marked = (re.sub(r"\bt\d+\b", lambda found: "$" * (found[0] in free) + found[0], line) for line in body)
     operands = {name.lstrip("$"): Operand.of(values[name]) for name in free}
-    return Call(NAME, tuple(marked), operands, tuple(name for name in operands if name.startswith("w")))
+    return TorchCall(NAME, tuple(marked), operands, tuple(name for name in operands if name.startswith("w")))
 
 
-def random_graph(chance: random.Random) -> Call:
+def random_graph(chance: random.Random) -> TorchCall:
     while True:
         graph = _Graph(chance)
         for step in _motif(chance):
@@ -284,7 +284,7 @@ def random_graph(chance: random.Random) -> Call:
             return _call(graph.lines, {**graph.values, **graph.constants})
 
 
-def kind_of_write(call: Call) -> str | None:
+def kind_of_write(call: TorchCall) -> str | None:
     """The ATen ops of a write in place say little of it, since they are those of its views and its value."""
     statements = [line.partition("; ")[2] for line in call.lines if "; " in line]
     if not statements:
@@ -294,7 +294,7 @@ def kind_of_write(call: Call) -> str | None:
     return "assignment" if is_direct else "write_through_view"
 
 
-def parts_of(call: Call) -> Iterator[Call]:
+def parts_of(call: TorchCall) -> Iterator[TorchCall]:
     """Each shorter run of a graph's steps, on the values that it really gets. Single steps come first."""
     values = {f"${name}": eval(each.text, {"torch": torch}) for name, each in call.operands.items()}
     lines = list(call.lines[:-1])

@@ -14,11 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from milrun._arrays import leaves, map_leaves
 from milrun._blame import FRONTEND
+from milrun._failures import refusal
 from milrun._parity import parity
 from milrun._report import Report
-from milrun._source import refusal
 from milrun.sweep import _graphs
-from milrun.sweep._call import IMPORTS, Call
+from milrun.sweep._call import IMPORTS, TorchCall
 from milrun.sweep._results import PASS, RAISED, SET_ASIDE, UNSUPPORTED, WRONG, Result
 from milrun.sweep._samples import canonical_name, database
 
@@ -33,7 +33,7 @@ _SIMPLER: dict[str, dict[str, Any]] = {
 }
 
 
-def _defined(call: Call) -> dict[str, Any]:
+def _defined(call: TorchCall) -> dict[str, Any]:
     scope: dict[str, Any] = {}
     exec(IMPORTS + call.definition(), scope)
     return scope
@@ -52,7 +52,7 @@ def _fits_core_ml(value: Any) -> bool:
     return bool(value.double().abs().max() < (3e38 if value.is_floating_point() else 2**31))
 
 
-def is_defined(call: Call) -> bool:
+def is_defined(call: TorchCall) -> bool:
     """Whether PyTorch gives the call one finite result, which Core ML could hold."""
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True, warn_only=True)  # Memory that is never written then holds NaN.
@@ -75,7 +75,7 @@ def is_defined(call: Call) -> bool:
 
 @dataclass
 class Attempt:
-    call: Call
+    call: TorchCall
     outcome: str
     reason: str = ""
     scope: dict[str, Any] = field(default_factory=dict)
@@ -90,7 +90,7 @@ class Judge:
         self._options = options
         self._milrun_seconds = 0.0
 
-    def result(self, call: Call) -> Result:
+    def result(self, call: TorchCall) -> Result:
         self._milrun_seconds = 0
         attempt = self.attempt(call)
         result = Result(attempt.outcome, attempt.reason, call.all_traits())
@@ -100,7 +100,7 @@ class Judge:
             result = Result(SET_ASIDE, doubt, result.traits) if doubt else self._explained(attempt, result)
         return replace(result, milrun_seconds=self._milrun_seconds)
 
-    def attempt(self, call: Call) -> Attempt:
+    def attempt(self, call: TorchCall) -> Attempt:
         try:
             scope = _defined(call)
             exec(call.capture(), scope)
@@ -168,7 +168,7 @@ def _differs_by_op(stage: str, report: Report) -> bool:
     return stage in (FRONTEND, "common::add_int16_cast", "common::const_elimination", "unknown")
 
 
-def _op_at_fault(call: Call, report: Report) -> str:
+def _op_at_fault(call: TorchCall, report: Report) -> str:
     """Modules and composite ops meet in the ATen op at fault, and so in one finding."""
     if call.operator == _graphs.NAME and (write := _graphs.kind_of_write(call)):
         return write
@@ -195,7 +195,7 @@ class _IntegerRange(TorchDispatchMode):
         return result
 
 
-def _doubt(call: Call, scope: dict[str, Any], report: Report) -> str | None:
+def _doubt(call: TorchCall, scope: dict[str, Any], report: Report) -> str | None:
     """Why a failure may not be the converter's fault."""
     if report.verdict == "error":
         return f"the program cannot run: {report.summary.split('.mlpackage: ')[-1].splitlines()[0]}"

@@ -14,7 +14,7 @@ import torch
 
 from milrun._errors import Error
 from milrun.sweep import _graphs
-from milrun.sweep._call import LARGEST_FLEXIBLE_SIZE, Call
+from milrun.sweep._call import LARGEST_FLEXIBLE_SIZE, TorchCall
 from milrun.sweep._samples import database, sample_calls
 
 GRAPH_UNITS = 80
@@ -39,7 +39,7 @@ def choose_units(only: list[str], seed: int, shard: tuple[int, int]) -> list[str
     return units[shard[0] % shard[1] :: shard[1]]
 
 
-def _flexible(call: Call, chance: random.Random) -> Call:
+def _flexible(call: TorchCall, chance: random.Random) -> TorchCall:
     """Frees one axis of the first input, and those of the others that seem to go with it."""
     shape = next(iter(call.inputs.values())).shape
     axes = [axis for axis, size in enumerate(shape) if 2 <= size <= LARGEST_FLEXIBLE_SIZE - 3]
@@ -56,7 +56,7 @@ def _flexible(call: Call, chance: random.Random) -> Call:
     return replace(call, flexible_axes=flexible, example_size=example_size)
 
 
-def _with_settings(call: Call, frontend: str, chance: random.Random) -> Call:
+def _with_settings(call: TorchCall, frontend: str, chance: random.Random) -> TorchCall:
     call = replace(call, frontend=frontend, precision=chance.choice(["fp32", "fp16"]), target=chance.choice(TARGETS))
     if call.operator != _graphs.NAME:
         others = list(call.operands)[1:]
@@ -65,7 +65,7 @@ def _with_settings(call: Call, frontend: str, chance: random.Random) -> Call:
     return _flexible(call, chance) if chance.random() < (0.7 if ".shape[" in "".join(call.lines) else 0.2) else call
 
 
-def calls_of(unit: str, seed: int) -> Iterator[Call]:
+def calls_of(unit: str, seed: int) -> Iterator[TorchCall]:
     """Not all are defined. An operator with few samples gets each again, with other settings."""
     key = zlib.crc32(f"{seed} {unit}".encode())
     chance = random.Random(key)

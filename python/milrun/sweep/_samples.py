@@ -18,7 +18,7 @@ from unittest import mock
 
 import torch
 
-from milrun.sweep._call import Call, NoLiteralError, Operand, literal
+from milrun.sweep._call import NoLiteralError, Operand, TorchCall, literal
 from milrun.sweep._variations import Arguments, Parameter, edge_samples, parameters_of, vary
 
 MOST_ELEMENTS = 3000
@@ -149,7 +149,7 @@ def _with_variations(
         yield vary(arguments, parameters, chance)
 
 
-def _operator_calls(name: str, info: Any, dtype: torch.dtype, chance: random.Random) -> Iterator[Call]:
+def _operator_calls(name: str, info: Any, dtype: torch.dtype, chance: random.Random) -> Iterator[TorchCall]:
     spellings = _spellings(info)
     samples = list(_operator_samples(info, dtype)) if spellings else []
     function, aten_name = _public_function(info.name), info.aten_name or info.name.split(".")[-1]
@@ -167,10 +167,10 @@ def _operator_calls(name: str, info: Any, dtype: torch.dtype, chance: random.Ran
             if info.name.startswith("fft.") and not re.search("irfft|^fft.hfft|shift", info.name):
                 text = f"torch.view_as_real({text})"  # Core ML gives no complex output.
             traits = _traits(parameters, args, kwargs) + ("in place",) * (".clone()" in spelling)
-            yield Call(name, (f"return {text}",), writer.operands, traits=traits)
+            yield TorchCall(name, (f"return {text}",), writer.operands, traits=traits)
 
 
-def _module_calls(name: str, info: Any, chance: random.Random) -> Iterator[Call]:
+def _module_calls(name: str, info: Any, chance: random.Random) -> Iterator[TorchCall]:
     samples = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False)
     parameters = [each for each in parameters_of(info.module_cls.__init__, "", ((), {})) if each.name != "dtype"]
     for sample in samples[:MOST_SAMPLES]:
@@ -189,10 +189,10 @@ def _module_calls(name: str, info: Any, chance: random.Random) -> Iterator[Call]
             traits = _traits(parameters, args, kwargs)
             traits += _traits(parameters_of(info.module_cls.forward, "", ((), {})), called.args, called.kwargs)
             if not settings.operands:
-                yield Call(name, (text,), writer.operands, layer=layer, traits=traits)
+                yield TorchCall(name, (text,), writer.operands, layer=layer, traits=traits)
 
 
-def sample_calls(name: str, chance: random.Random) -> Iterator[Call]:
+def sample_calls(name: str, chance: random.Random) -> Iterator[TorchCall]:
     """So that the first few differ as much as they can, each next one has the most traits that were seldom seen."""
     info = database()[name]
     if hasattr(info, "module_cls"):
@@ -200,7 +200,7 @@ def sample_calls(name: str, chance: random.Random) -> Iterator[Call]:
     else:
         dtypes = (dtype for dtype in (torch.float32, torch.int64, torch.bool) if info.supports_dtype(dtype, "cpu"))
         sources = [_operator_calls(name, info, dtype, chance) for dtype in dtypes]
-    pools: list[list[Call]] = []
+    pools: list[list[TorchCall]] = []
     for source in sources:
         with contextlib.suppress(Exception):  # Some samples need scipy or a GPU.
             pools.append([])

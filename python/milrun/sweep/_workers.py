@@ -23,7 +23,7 @@ from typing import Any
 import torch
 
 from milrun._errors import Error
-from milrun.sweep._call import Call, Operand
+from milrun.sweep._call import Operand, TorchCall
 from milrun.sweep._judge import Judge, is_defined
 from milrun.sweep._plan import calls_of
 from milrun.sweep._results import PASS, RAISED, UNSUPPORTED, WRONG, Result, Store
@@ -86,14 +86,14 @@ def warm_up() -> None:
     """Has torch import what it does on first use, once, and not in each child."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    call = Call("", ("return $a.sin()",), {"a": Operand.of(torch.ones(3))}, frontend="export")
+    call = TorchCall("", ("return $a.sin()",), {"a": Operand.of(torch.ones(3))}, frontend="export")
     for each in (call, replace(call, flexible_axes={"a": 0}, example_size=2)):
         exec(f"import torch\n{each.definition()}{each.capture()}", {})
     torch.set_num_threads(threads)
     gc.freeze()  # Each conversion collects garbage, and would search all of torch for it.
 
 
-def _is_hopeless(call: Call, results: list[Result]) -> bool:
+def _is_hopeless(call: TorchCall, results: list[Result]) -> bool:
     """Whether the converter keeps refusing such calls for one reason, as with integers for an op of floats."""
     sort = {call.frontend, *call.traits[:1]}
     alike = [each for each in results if sort <= set(each.traits)]

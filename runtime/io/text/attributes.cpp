@@ -1,7 +1,7 @@
 #include "runtime/io/text/attributes.h"
 
-#include "runtime/exec/inputs.h"
 #include "runtime/io/json_text.h"
+#include "runtime/session/inputs.h"
 
 namespace milrun {
 namespace {

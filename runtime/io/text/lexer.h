@@ -20,6 +20,9 @@ struct Token {
 struct TextError : Error {
   using Error::Error;
 };
+struct TextLimit : LimitReached {
+  using LimitReached::LimitReached;
+};
 
 // The tokens of a MIL text. Spaces and comments in either of C's forms separate them.
 class Lexer {
@@ -58,6 +61,10 @@ class Lexer {
       throw;
     } catch (const Error& error) {
       throw error_at(token, error.what());
+    } catch (const TextLimit&) {
+      throw;
+    } catch (const LimitReached& limit) {
+      throw TextLimit(error_at(token, limit.what()).what());
     }
   }
 

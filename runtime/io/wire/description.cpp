@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "runtime/exec/pixels.h"
 #include "runtime/io/files.h"
 #include "runtime/io/wire/messages.h"
+#include "runtime/session/pixels.h"
 
 namespace milrun {
 namespace {

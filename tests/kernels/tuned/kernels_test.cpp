@@ -4,10 +4,10 @@
 #include <limits>
 
 #include "bench/rows.h"
-#include "golden/fuzz/fuzz.h"
-#include "golden/op_check.h"
-#include "golden/torch_module.h"
-#include "runtime/exec/session.h"
+#include "golden/selfcheck/fuzz/fuzz.h"
+#include "golden/selfcheck/op_check.h"
+#include "golden/sources/torch_module.h"
+#include "runtime/session/session.h"
 #include "tests/kernels/tuned/every_target.h"
 #include "tests/kernels/tuned/guarded_run.h"
 
@@ -23,7 +23,7 @@ Features run(const RowCall& call, const PlanOptions& options, int threads, Obser
 
 // Holds the call to the oracle. A tuned one must also stay inside its buffers, and not depend on the thread count.
 void check(const RowCall& call, const PlanOptions& options) {
-  golden::OpCheck oracle(golden::torch_module().oracle());
+  golden::OpCheck oracle(*golden::libtorch().oracle());
   GuardedRun guarded;
   const bool is_tuned = options.kernels == KernelSet::kTuned;
   Observers observers{&oracle, is_tuned ? &guarded : nullptr};
@@ -85,7 +85,7 @@ TEST(TunedKernels, AgreeWithTheOracleOnGeneratedCallsOnEveryTarget) {
   }
   options.calls = 10 * std::ssize(options.only);
   on_every_target([&] {
-    golden::fuzz(golden::torch_module().oracle(), options,
+    golden::fuzz(*golden::libtorch().oracle(), options,
                  [](const golden::FuzzFailure& failure) { ADD_FAILURE() << golden::describe(failure); });
   });
   EXPECT_GT(guarded.kernels_run(), options.calls);

@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "golden/op_check.h"
-#include "golden/torch_module.h"
-#include "runtime/exec/session.h"
+#include "golden/selfcheck/op_check.h"
+#include "golden/sources/torch_module.h"
 #include "runtime/ops/builder.h"
+#include "runtime/session/session.h"
 #include "tests/kernels/tuned/every_target.h"
 #include "tests/kernels/tuned/guarded_run.h"
 
@@ -33,7 +33,7 @@ Tensor check_on(const Shape& image, const Values& x_values, const Values& weight
   const auto program = std::make_shared<const Program>(std::move(builder).finish({y}));
   const Features inputs{{"x", tensor_of(image, x_values)}};
   on_every_target([&] {
-    golden::OpCheck oracle(golden::torch_module().oracle());
+    golden::OpCheck oracle(*golden::libtorch().oracle());
     GuardedRun guarded;
     Observers observers{&oracle, &guarded};
     Session(std::make_shared<const Plan>(program)).run(inputs, &observers);

@@ -1,0 +1,23 @@
+#include <iostream>
+
+#include "cli/command.h"
+#include "golden/report/rules.h"
+#include "runtime/ops/op_table.h"
+
+namespace milrun::cli {
+
+Action add_ops(CLI::App& /*command*/, golden::TorchModule& /*torch*/) {
+  return [] {
+    std::cout << op_table();
+    return 0;
+  };
+}
+
+Action add_rules(CLI::App& /*command*/, golden::TorchModule& /*torch*/) {
+  return [] {
+    std::cout << golden::rule_table();
+    return 0;
+  };
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "golden/finding.h"
+#include "runtime/ir/program.h"
+
+// What the names that coremltools gives to ops and values mean. No other file knows.
+namespace milrun::golden {
+
+// Whether a MIL value was named after a value of the source.
+bool is_named_after(const std::string& mil_name, const std::string& source_name);
+
+// coremltools puts these in around the ops that it moves to fp16, and takes them out around the ones that it keeps.
+bool is_inserted_cast(const Function& function, const Operation& op);
+
+// The leading ops that apply an image's scale and bias, in order.
+std::vector<const Operation*> preprocessing_ops(const Function& function, const std::string& image);
+
+// What an `op_selector` must refuse for these ops to stay at fp32: the fact `selector_names`, and `spares_transposes`
+// if one of them can only be told by its type.
+Facts selector_facts(const Function& function, const std::vector<const Operation*>& ops);
+
+}  // namespace milrun::golden

@@ -1,0 +1,147 @@
+#include "golden/experiment/experiment.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#include <utility>
+
+#include "base/interrupt.h"
+#include "golden/verdict/policy.h"
+
+namespace milrun::golden {
+
+Experiment::Experiment(std::shared_ptr<const Program> program, SourceModel* source, RunOptions options,
+                       Progress progress)
+    : program_(std::move(program)),
+      function_(program_->function(options.plan.function)),
+      source_(source),
+      options_(std::move(options)),
+      progress_(std::move(progress)),
+      producers_(function_.values.size()) {
+  for_each_operation(function().body, [&](const Operation& op) {
+    for (const ValueId id : op.results) producers_[id] = &op;
+  });
+}
+
+bool Experiment::has_ops(Nature nature) const {
+  return std::ranges::any_of(producers_,
+                             [&](const Operation* op) { return op != nullptr && op->def->nature == nature; });
+}
+
+bool Experiment::is_constant(ValueId id) const {
+  return producers_[id] != nullptr ? producers_[id]->def->nature == Nature::kWeight : function()[id].constant.defined();
+}
+
+Session& Experiment::session(Precision precision) {
+  const auto slot = static_cast<size_t>(precision);
+  if (!plans_[slot]) {
+    PlanOptions plan = options_.plan;
+    plan.precision = precision;
+    plans_[slot] = std::make_shared<const Plan>(program_, plan);
+  }
+  if (!sessions_[slot]) sessions_[slot].emplace(plans_[slot], options_.session);
+  return *sessions_[slot];
+}
+
+const Tensor* Experiment::constant(ValueId id) {
+  const Datum* datum = session(Precision::kFp64).plan().constant(id);
+  return datum != nullptr ? &std::get<Tensor>(*datum) : nullptr;
+}
+
+void Experiment::announce(Work work) const {
+  InterruptCheck::poll();
+  if (progress_) progress_(work);
+}
+
+void Experiment::make_room(std::optional<Precision> spared) {
+  for (size_t slot = 0; slot < sessions_.size(); ++slot) {
+    if (spared == static_cast<Precision>(slot) || !sessions_[slot]) continue;
+    if (plans_[slot]->shared_bytes() + sessions_[slot]->buffer_bytes() <= policy::kMostIdleBytes) continue;
+    sessions_[slot].reset();
+    plans_[slot]->forget_shared();
+#ifdef __GLIBC__
+    malloc_trim(0);  // What comes next has other sizes, and would be added to the holes that these leave.
+#endif
+  }
+}
+
+Steps Experiment::run(Work work, Precision precision, const Steps& inputs, Observers observers) {
+  if (!observers.empty() || has_ops(Nature::kRandom)) return finish(work, {precision, inputs}, std::move(observers));
+  announce(work);
+  make_room(precision);
+  State state;
+  Steps outputs;
+  for (const Features& step : inputs) outputs.push_back(session(precision).run(step, state));
+  return outputs;
+}
+
+void Experiment::advance(Work work, Checkpoint& run, Position until, Observers observers) {
+  announce(work);
+  make_room(run.precision_);
+  Session& runner = session(run.precision_);
+  const size_t end = function_.body.operations.size();
+  while (run.position() < until && run.outputs_.size() < run.inputs_->size() && !observers.has_seen_enough()) {
+    const int step = run.position().step;
+    if (!std::exchange(run.is_within_step_, true)) {
+      observers.begin_step(step, (*run.inputs_)[step]);
+      PausedRun next = runner.start((*run.inputs_)[step], run.state_);
+      next.random = std::move(run.run_.random);
+      run.run_ = std::move(next);
+    }
+    runner.advance(run.run_, step < until.step ? end : until.op, observers);
+    if (run.run_.next_op < end) continue;
+    run.outputs_.push_back(runner.finish(run.run_, run.state_));
+    run.is_within_step_ = false;
+  }
+}
+
+Steps Experiment::finish(Work work, Checkpoint run, Observers observers) {
+  advance(work, run, {static_cast<int>(run.inputs_->size())}, std::move(observers));
+  return std::move(run.outputs_);
+}
+
+void Experiment::run_every_op(Work work, Precision precision, const Steps& inputs, Observer& observer) {
+  announce(work);
+  make_room();
+  RunOptions options = options_;
+  options.plan.precision = precision;
+  options.plan.weights = PlanOptions::Weights::kComputed;
+  options.session.runs_once = inputs.size() == 1;
+  Session unfolded(std::make_shared<const Plan>(program_, options.plan), options.session);
+  for (const Features& step : inputs) unfolded.run(step, &observer);
+}
+
+Steps Experiment::run_source(const Steps& inputs) {
+  announce(Work::kRunSource);
+  try {
+    return source_->run(inputs);
+  } catch (const Error& error) {
+    throw SourceRefusal(error.what());
+  }
+}
+
+std::optional<Steps> Experiment::run_source_at_fp64(const Steps& inputs) {
+  announce(Work::kRunSourceAtFp64);
+  make_room();
+  return source_->run_at_fp64(inputs);
+}
+
+bool Experiment::trace_source(const Steps& inputs, bool at_fp64, SourceListener& listener) {
+  announce(Work::kTraceSource);
+  make_room();
+  return source_->trace(inputs, at_fp64, listener);
+}
+
+Features Experiment::source_weights() {
+  announce(Work::kMatchWeights);
+  return source_->weights();
+}
+
+Experiment Experiment::on_part(std::shared_ptr<const Program> part) const {
+  RunOptions options = options_;
+  options.plan.function.clear();
+  return {std::move(part), nullptr, options, progress_};
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,21 @@
+#include "golden/finding.h"
+
+#include "base/error.h"
+
+namespace milrun::golden {
+
+bool Finding::has(std::string_view fact) const { return std::ranges::count(facts, fact, &Fact::name) > 0; }
+
+const Fact& Finding::find(std::string_view fact) const {
+  const auto found = std::ranges::find(facts, fact, &Fact::name);
+  if (found == facts.end()) throw std::logic_error(str("a finding lacks the fact '", fact, "'"));
+  return *found;
+}
+
+Finding Finding::with(const Facts& more) const {
+  Finding extended = *this;
+  extended.facts.insert(extended.facts.end(), more.begin(), more.end());
+  return extended;
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/shape.h"
+
+namespace milrun::golden {
+
+// Everything that a report can say. report/rules.cpp gives each its stable name and its words.
+enum class Rule : uint8_t {
+  // Summaries.
+  kSameFunction,
+  kWithinTolerance,
+  kSurvivesPrecision,
+  kOnlyShapesCompared,
+  kKernelsAgree,
+  kCannotRunAtShape,
+  kOutputCount,
+  kOutputShape,
+  kWrongFunction,
+  kOverflow,
+  kLostPrecision,
+  kCompressionLoss,
+  kKernelFault,
+  kRefused,
+  kLimitReached,
+  kSourceRefusesInputs,
+  kSourceRefusesAllDrawn,
+  kSourceNotRepeatable,
+  kNothingCompared,
+  // Hints.
+  kFromDrawnInputs,
+  kKernelDifference,
+  kTryReferenceKernels,
+  kFrozenSize,
+  kSplitRule,
+  kMisalignedOutput,
+  kFragileRange,
+  kOutputIsInput,
+  kDroppedOp,
+  kFusedSourceOps,
+  kSwappedOperands,
+  kWrongAxis,
+  kDamagedConstant,
+  kWrongScalar,
+  kNewNonFinite,
+  kInfiniteConstant,
+  kValueOverflows,
+  kValueUnderflows,
+  kWholeNumbersLost,
+  kDecisionChanged,
+  kErrorBuildsUp,
+  kErrorGrows,
+  kKeepAtFp32,
+  kNeedsFp32Outputs,
+  kConstantsNeedFp32,
+  kCostliestWeight,
+  kCompressLess,
+  kBlamedFrontend,
+  kBlamedPass,
+  kNoStageBlamed,
+  // Warnings.
+  kDeviceMayDiffer,
+  kRandomLeftOut,
+  kTieLeftOut,
+  kSourceRefusesDrawn,
+  kOnlyTracedInputs,
+  kFailsOnUnusualInputs,
+  kDiagnosisCutShort,
+  kInputsNotSaved,
+  kCount,
+};
+
+using Names = std::vector<std::string>;
+
+struct Fact {
+  std::string name;
+  std::variant<bool, int64_t, double, std::string, Shape, std::vector<int64_t>, Names> value;
+
+  bool operator==(const Fact&) const = default;
+};
+using Facts = std::vector<Fact>;
+
+// One thing that the harness found, as data.
+struct Finding {
+  Rule rule = Rule::kRefused;
+  Facts facts;
+  std::string op;               // The output name of the MIL op that it concerns, if there is one.
+  std::vector<Finding> causes;  // What it rests on.
+
+  bool has(std::string_view fact) const;
+  // Throws for a fact that is absent or of another type.
+  template <class T>
+  const T& get(std::string_view fact) const {
+    return std::get<T>(find(fact).value);
+  }
+  const Fact& find(std::string_view fact) const;
+  Finding with(const Facts& more) const;
+
+  bool operator==(const Finding&) const = default;
+};
+
+// Thrown where the runs were made, and show neither a pass nor a failure.
+struct Undecided : std::exception {
+  explicit Undecided(Finding why) : reason(std::move(why)) {}
+  Finding reason;
+};
+
+}  // namespace milrun::golden

@@ -1,0 +1,194 @@
+#include "base/caller.h"
+#include "golden/report/rule_text.h"
+#include "golden/report/rules.h"
+
+namespace milrun::golden {
+namespace {
+
+constexpr std::string_view kIsRight = ", it gives the source's result";
+constexpr std::string_view kIsStored = "the damage is in a stored constant, which only a reconversion mends";
+
+std::string split_rule_sentence(const Words& f) {
+  const auto pieces = [&](std::string_view sizes, std::string_view rule) {
+    return str(", of sizes ", join(f.finding.get<std::vector<int64_t>>(sizes), ","), ", follow ",
+               f[rule] == "tensor_split" ? "tensor_split's rule (the first pieces get one more)"
+                                         : "ONNX Split-18's rule (the last piece gets what is left)");
+  };
+  return str("the model's pieces", pieces("sizes", "rule"), ";\nthe source's",
+             pieces("expected_sizes", "expected_rule"));
+}
+
+std::string misaligned_sentence(const Words& f) {
+  const bool is_vector = f.finding.has("value");
+  const int64_t first = f.count("first");
+  const int64_t count = f.count("count");
+  const std::string which = count > 1   ? str(is_vector ? "elements " : "slices ", first, " to ", first + count - 1)
+                            : is_vector ? str("element ", first, " (", precise(f.number("value")), ")")
+                                        : str("slice ", first);
+  return str(f.is("is_extra") ? "" : "the source's ", which, is_vector ? "" : str(" along axis ", f.count("axis")),
+             count > 1 ? " are " : " is ", f.is("is_extra") ? "extra" : "missing", "; the others line up to within ",
+             f.measure("remaining"));
+}
+
+std::string fused_ops_sentence(const Words& f) {
+  Names ops = f.finding.get<Names>("source_ops");
+  const auto& modules = f.finding.get<Names>("other_modules");
+  for (size_t i = 0; i < ops.size(); ++i) ops[i] += modules[i].empty() ? "" : str(" (module ", modules[i], ")");
+  return str("the program has no value between it and ", first_few(ops, 4), ", so the fault may be in any of them");
+}
+
+std::string overflow_sentence(const Words& f) {
+  if (f.number("peak") < f.number("highest")) return "an infinity or NaN arises here that fp64 does not have";
+  return str("its result reaches ", f.measure("peak"), ", and ", f["dtype"], " ends at ", f.measure("highest"));
+}
+
+std::string cure_sentence(const Words& f) {
+  const auto& ops = f.finding.get<Names>("ops");
+  return str("a run confirms that keeping ", counted(std::ssize(ops), "op"), " at fp32 is enough: ", first_few(ops, 6));
+}
+
+std::string blamed_pass_sentence(const Words& f) {
+  const std::string found = str("the converter's pass ", f["pass"], " is the first to break it");
+  if (f["without"] == "fails") return found + ", but leaving that out does not cure it";
+  if (f["without"] == "impossible") return found + ". Leaving that out cures it, but no PassPipeline can";
+  return str(found, ". A conversion without it passes: use\npipeline.remove_passes(['", f["pass"],
+             "']), and convert with pass_pipeline=pipeline");
+}
+
+constexpr RuleText kHintTexts[] = {
+    {Rule::kFromDrawnInputs, "from_drawn_inputs", "The failure came from inputs that milrun drew",
+     "If the model never meets such inputs, give real ones",
+     [](const Words& f) { return str("this came from drawn inputs: ", f["inputs"]); }},
+    {Rule::kKernelDifference, "kernel_difference", "How the kernel and libtorch differ", "",
+     [](const Words& f) { return f["message"]; }},
+    {Rule::kTryReferenceKernels, "try_reference_kernels", "The faulty kernel is a tuned one",
+     "Use the reference kernels",
+     [](const Words&) { return str(option_name("kernels"), " reference may get round it"); }},
+    {Rule::kFrozenSize, "frozen_size", "A size became a constant",
+     "Compute it from a tensor, or export with dynamic shapes",
+     [](const Words&) { return str("a size may have been frozen when the source was traced or converted"); }},
+    {Rule::kSplitRule, "split_rule", "The pieces of a split follow another framework's rule", "Split by explicit sizes",
+     split_rule_sentence},
+    {Rule::kMisalignedOutput, "misaligned_output", "An output has extra or missing elements, and the rest agree", "",
+     misaligned_sentence},
+    {Rule::kFragileRange, "fragile_range", "The length of a range of floats depends on rounding",
+     "Scale a range of whole numbers",
+     [](const Words&) {
+       return str(
+           "the length of this range_1d depends on how its step was rounded. Scale a range of whole numbers instead");
+     }},
+    {Rule::kOutputIsInput, "output_is_input", "The converter dropped all that the source does to an input",
+     "Write it without in-place ops",
+     [](const Words&) { return str("the program has no op for it: the output is an input, unchanged"); }},
+    {Rule::kDroppedOp, "dropped_op", "The converter dropped one of the source's ops", "Write it without in-place ops",
+     [](const Words&) {
+       return str("the program has no op for this: the culprit reads a value that the source changes first");
+     }},
+    {Rule::kFusedSourceOps, "fused_source_ops", "Several of the source's ops became one", "Suspect each of them",
+     fused_ops_sentence},
+    {Rule::kSwappedOperands, "swapped_operands", "The culprit's operands are in the wrong order",
+     "Report it to the converter",
+     [](const Words& f) { return str("with ", f["argument"], " and ", f["other"], " swapped", kIsRight); }},
+    {Rule::kWrongAxis, "wrong_axis", "The culprit works along the wrong axis",
+     "Give the axis explicitly, counted from the front",
+     [](const Words& f) {
+       return str(f["argument"], " is ", f.number("stored"), "; with ", f.count("right"), kIsRight);
+     }},
+    {Rule::kDamagedConstant, "damaged_constant", "A stored constant is not the source's",
+     "Convert the same weights that you compare with",
+     [](const Words& f) {
+       return str(kIsStored, ":\nwith the source's ",
+                  f.is("is_folded") ? "result" : str("'", f["source_constant"], "'"), " in place of '", f["constant"],
+                  "'", kIsRight);
+     }},
+    {Rule::kWrongScalar, "wrong_scalar", "A scalar argument is wrong, or its dtype cannot hold it",
+     "Pass it explicitly, or keep the op at fp32",
+     [](const Words& f) {
+       return str(f["argument"], " is ", std::setprecision(5), f.number("stored"), "; with ", f.number("right"),
+                  kIsRight, f.is("is_unstorable") ? str(". ", f["dtype"], " cannot hold that: ", kIsStored) : "");
+     }},
+    {Rule::kNewNonFinite, "new_non_finite", "The culprit makes an infinity or NaN even at fp64",
+     "Write its source op in another way",
+     [](const Words&) { return str("an infinity or NaN arises here that the source does not have"); }},
+    {Rule::kInfiniteConstant, "infinite_constant", "fp16 made an infinity of a large constant, as in a mask",
+     "Use a constant such as -1e4, or keep the op at fp32",
+     [](const Words& f) {
+       return str("its constant ", f["argument"],
+                  " is infinite, which is what fp16 makes of a number beyond 65504.\nIf the source's is finite, make "
+                  "it smaller or spare the op: ",
+                  op_selector(f.finding));
+     }},
+    {Rule::kValueOverflows, "value_overflows", "The culprit's result is beyond its dtype",
+     "Keep it at fp32, or scale it down", overflow_sentence},
+    {Rule::kValueUnderflows, "value_underflows", "The culprit's result is too small for its dtype",
+     "Keep it at fp32, or scale it up",
+     [](const Words& f) {
+       return str("its result, at most ", f.measure("peak"), ", underflows ", f["dtype"],
+                  f.is("to_zero") ? " to zero" : "");
+     }},
+    {Rule::kWholeNumbersLost, "whole_numbers_lost", "Whole numbers pass through a float that cannot hold them all",
+     "Keep them as integers, or at fp32",
+     [](const Words& f) {
+       return str("it holds whole numbers up to ", precise(f.number("peak")), ", and ", f["dtype"],
+                  " has every one only up to ", precise(f.number("highest")));
+     }},
+    {Rule::kDecisionChanged, "decision_changed", "Rounding changes an integer or a comparison",
+     "Keep the ops before it at fp32",
+     [](const Words&) { return str("rounding upstream changes an integer or a decision here"); }},
+    {Rule::kErrorBuildsUp, "error_builds_up", "Many ops each add a little error",
+     "Keep the cure's ops at fp32, or raise the budget",
+     [](const Words&) {
+       return str("no one op stands out: the error builds up on the way, and this is where it shows");
+     }},
+    {Rule::kErrorGrows, "error_grows", "The culprit magnifies the error", "Keep it and the ops before it at fp32",
+     [](const Words& f) {
+       return str("the error grows here from ", f.share("inherited"), " to ", f.share("error"),
+                  " of the largest magnitude");
+     }},
+    {Rule::kKeepAtFp32, "keep_at_fp32", "The cure: ops that bring the model within budget if they stay at fp32",
+     "Convert with `op_selector`", cure_sentence},
+    {Rule::kNeedsFp32Outputs, "needs_fp32_outputs", "fp16 cannot hold an output", "Convert with fp32 outputs",
+     [](const Words&) {
+       return str("fp16 cannot hold the output either: convert with outputs=[ct.TensorType(dtype=np.float32)]");
+     }},
+    {Rule::kConstantsNeedFp32, "constants_need_fp32", "The rounding of the stored constants is enough to fail",
+     "Convert at fp32",
+     [](const Words&) {
+       return str(
+           "running every op at fp32 does not cure it. The damage is in the stored constants, which only "
+           "a\nreconversion mends: use compute_precision=ct.precision.FLOAT32, or an op_selector that spares their "
+           "ops");
+     }},
+    {Rule::kCostliestWeight, "costliest_weight", "One compressed weight adds much of the error",
+     "Compress that one less",
+     [](const Words& f) {
+       return str(
+           "this op's weight adds most to the error, ", f.share("error"),
+           " of its result's largest magnitude.\nGive it more bits or smaller groups, leave it uncompressed, or raise ",
+           option_name("budget"));
+     }},
+    {Rule::kCompressLess, "compress_less", "No one compressed weight stands out", "Use more bits or smaller groups",
+     [](const Words&) { return str("use more bits or smaller groups, or raise ", option_name("budget")); }},
+    {Rule::kBlamedFrontend, "blamed_frontend", "With `blame`: the converter's frontend makes the fault",
+     "Write the op in another way, or try the other frontend",
+     [](const Words& f) {
+       return f.finding.has("pass")
+                  ? str("it is wrong as soon as it can be run, which is after ", f["pass"])
+                  : "it is wrong straight from the converter's frontend, so no pass pipeline avoids it";
+     }},
+    {Rule::kBlamedPass, "blamed_pass", "With `blame`: one of the converter's passes makes the fault",
+     "Leave that pass out", blamed_pass_sentence},
+    {Rule::kNoStageBlamed, "no_stage_blamed", "With `blame`: converting again does not repeat the fault",
+     "Give `blame` a function that repeats the conversion",
+     [](const Words& f) {
+       return str("no stage is blamed. Converting again: ",
+                  f["message"].empty() ? "that gives a model without this fault" : f["message"],
+                  ". Give `blame` a function that repeats it");
+     }},
+};
+
+}  // namespace
+
+std::span<const RuleText> hint_texts() { return kHintTexts; }
+
+}  // namespace milrun::golden

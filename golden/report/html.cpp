@@ -1,0 +1,60 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "golden/report/case_result.h"
+#include "golden/report/quoting.h"
+#include "golden/report/report.h"
+
+namespace milrun::golden {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// cmake/pages.cmake makes these from golden/report/page/.
+constexpr std::string_view kReportPage =
+#include "golden/report/page/report.inc"
+    ;
+constexpr std::string_view kSuitePage =
+#include "golden/report/page/suite.inc"
+    ;
+
+// Only a `<` can end a script element or start a comment in it, and JSON has one only inside a string.
+std::string script_data(const Json& data) {
+  std::string escaped;
+  for (const char letter : data.dump()) escaped += letter == '<' ? "\\u003c" : std::string_view(&letter, 1);
+  return escaped;
+}
+
+// Both slots are found before either is filled, since the text of a report may look like a slot.
+std::string fill(std::string_view page, std::string_view text, const Json& data) {
+  constexpr std::string_view kTextSlot = "{{text}}";
+  constexpr std::string_view kDataSlot = "{{data}}";
+  return std::string(page)
+      .replace(page.find(kDataSlot), kDataSlot.size(), script_data(data))
+      .replace(page.find(kTextSlot), kTextSlot.size(), escape_markup(text));
+}
+
+Json map_json(const ErrorMap& map) {
+  Json cells = Json::array();
+  for (const double cell : map.cells) cells.push_back(std::isfinite(cell) ? Json(cell) : Json("inf"));
+  return {{"rows", map.rows}, {"columns", map.columns}, {"cells", std::move(cells)}};
+}
+
+}  // namespace
+
+std::string to_html(const Report& report) {
+  Json data = Json::parse(to_json(report));
+  data["noise_limit"] = policy::kNoiseLimit;
+  if (report.criteria.tolerance) data["budget"] = nullptr;
+  for (size_t i = 0; i < report.outputs.size(); ++i) {
+    data["outputs"][i]["histogram"] = report.outputs[i].histogram;
+    data["outputs"][i]["map"] = map_json(report.outputs[i].map);
+  }
+  return fill(kReportPage, to_text(report), data);
+}
+
+std::string to_html(std::span<const CaseResult> results) {
+  return fill(kSuitePage, to_text(results), Json::parse(to_json(results)));
+}
+
+}  // namespace milrun::golden

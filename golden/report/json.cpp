@@ -1,0 +1,179 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "golden/report/case_result.h"
+#include "golden/report/report.h"
+#include "golden/report/rules.h"
+
+namespace milrun::golden {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormat = 1;
+
+Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
+
+// JSON has no infinity or NaN, and null would lose which one it was.
+Json number(double value) {
+  if (std::isfinite(value)) return value;
+  return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
+}
+
+Json number(const std::optional<double>& value) { return value ? number(*value) : Json(); }
+
+Json sizes(const Shape& shape) { return std::vector<int64_t>(shape.begin(), shape.end()); }
+
+template <class Items, class Convert>
+Json list(const Items& items, const Convert& convert) {
+  Json result = Json::array();
+  for (const auto& item : items) result.push_back(convert(item));
+  return result;
+}
+
+// Names come from the model, and need not be valid UTF-8.
+std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+
+Json output_json(const OutputReport& output) {
+  Json json{{"name", output.name},
+            {"step", output.step},
+            {"ok", output.ok},
+            {"shape", sizes(output.shape)},
+            {"expected_shape", sizes(output.expected_shape)},
+            {"compared", output.compared},
+            {"left_out", output.left_out},
+            {"differing", output.differing}};
+  const bool measured = output.compared > 0 && !output.histogram.empty();
+  const auto if_measured = [&](Json value) { return measured ? std::move(value) : Json(); };
+  json["worst"] = if_measured({{"index", sizes(output.worst_index)},
+                               {"value", number(output.worst_value)},
+                               {"expected", number(output.worst_expected)}});
+  json["max_abs_error"] = if_measured(number(output.max_abs_error));
+  json["max_rel_error"] = if_measured(number(output.max_rel_error));
+  json["error"] = if_measured(number(output.error));
+  json["noise_ratio"] = number(output.noise_ratio);
+  json["source_error"] = number(output.source_error);
+  return json;
+}
+
+Json op_json(const OpReport& op) {
+  return {{"name", op.name},
+          {"type", op.type},
+          {"dtype", name_of(op.result.dtype)},
+          {"shape", op.result.shape ? sizes(*op.result.shape) : Json()},
+          {"arguments", op.arguments},
+          {"peak", number(op.peak)},
+          {"headroom", number(op.headroom())},
+          {"error", number(op.error)},
+          {"noise", number(op.noise)},
+          {"source_error", number(op.source_error)},
+          {"module", text_or_null(op.module)}};
+}
+
+Json source_op_json(const SourceOp& op) {
+  return {{"name", op.name},
+          {"module", text_or_null(op.module)},
+          {"file", text_or_null(op.file)},
+          {"line", op.line > 0 ? Json(op.line) : Json()}};
+}
+
+Json finding_json(const Finding& finding) {
+  const auto value_json = []<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, double>)
+      return number(value);
+    else if constexpr (std::is_same_v<T, Shape>)
+      return sizes(value);
+    else
+      return Json(value);
+  };
+  Json facts = Json::object();
+  for (const Fact& fact : finding.facts) facts[fact.name] = std::visit(value_json, fact.value);
+  return {{"op", text_or_null(finding.op)},
+          {"message", sentence(finding)},
+          {"rule", name_of(finding.rule)},
+          {"facts", std::move(facts)}};
+}
+
+Json kernels_json(const KernelReport& kernels) {
+  return {{"compared", kernels.compared}, {"skipped", kernels.skipped}, {"differing", kernels.differing}};
+}
+
+Json case_json(const CaseResult& result) {
+  const auto flag = [](const std::optional<bool>& value) { return value ? Json(*value) : Json(); };
+  return {{"name", result.name},
+          {"passed", result.passed},
+          {"problem", text_or_null(result.problem)},
+          {"seconds", result.seconds},
+          {"verdict", text_or_null(result.verdict)},
+          {"kind", text_or_null(result.kind)},
+          {"culprit", text_or_null(result.culprit)},
+          {"module", text_or_null(result.module)},
+          {"culprit_right", flag(result.culprit_right)},
+          {"module_right", flag(result.module_right)},
+          {"text", result.text}};
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  std::vector findings{report.summary};
+  findings.insert(findings.end(), diagnosis.hints.begin(), diagnosis.hints.end());
+  if (diagnosis.cure) findings.push_back(*diagnosis.cure);
+  const Json json{{"format", kFormat},
+                  {"verdict", name_of(report.verdict)},
+                  {"kind", text_or_null(name_of(report.kind))},
+                  {"culprit", text_or_null(diagnosis.culprit)},
+                  {"module", text_or_null(diagnosis.module)},
+                  {"summary", sentence(report.summary)},
+                  {"model", text_or_null(report.model)},
+                  {"source", text_or_null(report.source)},
+                  {"culprit_type", text_or_null(diagnosis.culprit_type)},
+                  {"source_op", diagnosis.source_op ? source_op_json(*diagnosis.source_op) : Json()},
+                  {"mil_ops", diagnosis.mil_ops},
+                  {"hints", list(diagnosis.hints, sentence)},
+                  {"keep_fp32", diagnosis.cure ? diagnosis.cure->get<Names>("ops") : Names()},
+                  {"op_selector", diagnosis.cure ? Json(op_selector(*diagnosis.cure)) : Json()},
+                  {"warnings", list(report.warnings, finding_json)},
+                  {"findings", list(findings, finding_json)},
+                  {"trials", report.trials},
+                  {"rerun", text_or_null(report.rerun)},
+                  {"budget", report.criteria.budget},
+                  {"kernels", report.kernels ? kernels_json(*report.kernels) : Json()},
+                  {"outputs", list(report.outputs, output_json)},
+                  {"ops", list(diagnosis.ops, op_json)}};
+  return dump(json, 1) + '\n';
+}
+
+std::string to_json(std::span<const CaseResult> results) {
+  const auto passed = std::ranges::count_if(results, &CaseResult::passed);
+  const Json json{{"format", kFormat},
+                  {"passed", passed},
+                  {"failed", std::ssize(results) - passed},
+                  {"cases", list(results, case_json)}};
+  return dump(json, 1) + '\n';
+}
+
+std::string encode(const CaseResult& result) { return dump(case_json(result), -1); }
+
+CaseResult decode_case_result(std::string_view encoded) {
+  const Json json = Json::parse(encoded);
+  const auto text = [&](const char* key) { return json[key].is_null() ? std::string() : json[key].get<std::string>(); };
+  const auto flag = [&](const char* key) {
+    return json[key].is_null() ? std::nullopt : std::optional(json[key].get<bool>());
+  };
+  return {.name = text("name"),
+          .passed = json["passed"],
+          .problem = text("problem"),
+          .seconds = json["seconds"],
+          .verdict = text("verdict"),
+          .kind = text("kind"),
+          .culprit = text("culprit"),
+          .module = text("module"),
+          .text = text("text"),
+          .culprit_right = flag("culprit_right"),
+          .module_right = flag("module_right")};
+}
+
+}  // namespace milrun::golden

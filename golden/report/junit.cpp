@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "golden/report/case_result.h"
+#include "golden/report/quoting.h"
+#include "golden/report/report.h"
+#include "golden/report/rules.h"
+
+namespace milrun::golden {
+namespace {
+
+// A case that could not be judged is an error, and one that was judged otherwise than wanted a failure.
+bool is_error(const CaseResult& result) {
+  return !result.passed && result.verdict != "pass" && result.verdict != "fail";
+}
+
+std::string test_case(const CaseResult& result) {
+  const std::string open = str(R"(    <testcase classname="milrun" name=")", escape_markup(result.name), R"(" time=")",
+                               std::fixed, result.seconds, '"');
+  if (result.passed) return open + "/>\n";
+  const std::string_view element = is_error(result) ? "error" : "failure";
+  return str(open, ">\n      <", element, R"( type=")", escape_markup(result.kind.empty() ? element : result.kind),
+             R"(" message=")", escape_markup(result.problem), R"(">)", escape_markup(result.text), "</", element,
+             ">\n    </testcase>\n");
+}
+
+}  // namespace
+
+std::string to_junit(std::span<const CaseResult> results) {
+  const auto errors = std::ranges::count_if(results, is_error);
+  const auto failures = std::ssize(results) - std::ranges::count_if(results, &CaseResult::passed) - errors;
+  const std::string counts =
+      str(R"(name="milrun" tests=")", results.size(), R"(" failures=")", failures, R"(" errors=")", errors, '"');
+  std::string xml =
+      str(R"(<?xml version="1.0" encoding="UTF-8"?>)", "\n<testsuites ", counts, ">\n  <testsuite ", counts, ">\n");
+  for (const CaseResult& result : results) xml += test_case(result);
+  return xml + "  </testsuite>\n</testsuites>\n";
+}
+
+std::string to_junit(const Report& report) {
+  const CaseResult result{.name = report.model,
+                          .passed = report.verdict == Verdict::kPass,
+                          .problem = sentence(report.summary),
+                          .verdict = std::string(name_of(report.verdict)),
+                          .kind = std::string(name_of(report.kind)),
+                          .text = to_text(report)};
+  return to_junit(std::span(&result, 1));
+}
+
+}  // namespace milrun::golden

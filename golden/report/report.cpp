@@ -1,0 +1,33 @@
+#include "golden/report/report.h"
+
+namespace milrun::golden {
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::string_view kNames[] = {"pass", "fail", "error"};
+  return kNames[static_cast<int>(verdict)];
+}
+
+std::string_view name_of(Kind kind) {
+  constexpr std::string_view kNames[] = {"", "shape", "logic", "overflow", "precision", "compression", "kernel"};
+  return kNames[static_cast<int>(kind)];
+}
+
+std::string_view describe(Work work) {
+  constexpr std::string_view kWords[] = {"running the source",
+                                         "running the source at fp64",
+                                         "running the model",
+                                         "running at fp64",
+                                         "measuring rounding noise",
+                                         "finding what is not deterministic",
+                                         "matching compressed weights to the source's",
+                                         "looking for overflow",
+                                         "checking each op against libtorch",
+                                         "tracing the model",
+                                         "tracing the source",
+                                         "confirming where it goes wrong",
+                                         "looking for a repair",
+                                         "searching for ops to keep at fp32"};
+  return kWords[static_cast<int>(work)];
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "golden/locate/diagnosis.h"
+#include "golden/verdict/judge.h"
+
+namespace milrun::golden {
+
+// The values are the exit statuses.
+enum class Verdict : uint8_t { kPass = 0, kFail = 1, kError = 2 };
+std::string_view name_of(Verdict verdict);
+// Empty for `kNone`.
+std::string_view name_of(Kind kind);
+// A few words for a line of progress.
+std::string_view describe(Work work);
+
+struct KernelReport {
+  int64_t compared = 0;
+  int64_t skipped = 0;
+  int64_t differing = 0;
+};
+
+struct Report {
+  std::string model;
+  std::string source;  // Empty for an audit against fp64.
+  Verdict verdict = Verdict::kError;
+  Kind kind = Kind::kNone;
+  Finding summary;  // The cause of a failure or error, or the margin of a pass.
+  Diagnosis diagnosis;
+  std::vector<Finding> warnings;
+
+  int trials = 0;     // Samples that were judged.
+  Steps inputs;       // Those of the failing one, or of the first.
+  std::string rerun;  // The command that repeats a failure.
+
+  Criteria criteria{.budget = 0};
+  std::vector<OutputReport> outputs;
+  std::optional<KernelReport> kernels;
+};
+
+// Fits a screen, and leads with the cause.
+std::string to_text(const Report& report);
+// See docs/commands.md.
+std::string to_json(const Report& report);
+// As a suite of one case.
+std::string to_junit(const Report& report);
+// One self-contained page.
+std::string to_html(const Report& report);
+
+}  // namespace milrun::golden

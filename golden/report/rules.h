@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "golden/finding.h"
+
+// The words for findings. Options are named as the caller spells them.
+namespace milrun::golden {
+
+// Stable from release to release.
+std::string_view name_of(Rule rule);
+Rule rule_named(std::string_view name);
+
+std::string sentence(const Finding& finding);
+// With the name of its op in front, if it has one.
+std::string sentence_with_op(const Finding& finding);
+// For a finding with `selector_facts`: the `compute_precision` argument of `ct.convert`, as Python.
+std::string op_selector(const Finding& finding);
+
+// docs/rules.md.
+std::string rule_table();
+
+}  // namespace milrun::golden

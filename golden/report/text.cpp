@@ -1,0 +1,130 @@
+#include <algorithm>
+
+#include "base/caller.h"
+#include "golden/report/case_result.h"
+#include "golden/report/quoting.h"
+#include "golden/report/report.h"
+#include "golden/report/rules.h"
+#include "golden/report/wording.h"
+
+namespace milrun::golden {
+namespace {
+
+// Lines of a label and a text. A text's further lines are indented, so that no name can pass for a verdict.
+class Lines {
+ public:
+  explicit Lines(std::string_view headline) { append(headline); }
+
+  void add(std::string_view label, std::string_view text) {
+    if (text.empty()) return;
+    text_ += str("  ", std::left, std::setw(kLabelWidth), label);
+    append(text);
+  }
+  // Shows at most `most` of the items.
+  template <class Item, class Describe>
+  void add_few(std::string_view label, const std::vector<Item>& items, size_t most, const Describe& describe) {
+    for (size_t i = 0; i < std::min(items.size(), most); ++i) add(i == 0 ? label : "", describe(items[i]));
+    if (items.size() > most)
+      add("",
+          str("and ", items.size() - most, " more; ", option_name("json"), " and ", option_name("html"), " list all"));
+  }
+  std::string text() const { return printable(text_); }
+
+ private:
+  void append(std::string_view text) {
+    for (const char letter : text)
+      text_ += letter == '\n' ? "\n  " + std::string(kLabelWidth, ' ') : std::string(1, letter);
+    text_ += '\n';
+  }
+
+  static constexpr int kLabelWidth = 9;
+  std::string text_;
+};
+
+std::string headline(const Report& report) {
+  constexpr std::string_view kWords[] = {"PASS", "FAIL", "ERROR"};
+  return str(kWords[static_cast<int>(report.verdict)],
+             report.kind == Kind::kNone ? "" : str(" (", name_of(report.kind), ")"), report.model.empty() ? "" : " ",
+             report.model, ": ", sentence(report.summary));
+}
+
+std::string describe_source_op(const Report& report) {
+  std::string in_module = report.diagnosis.module.empty() ? "" : str("module ", report.diagnosis.module);
+  if (!report.diagnosis.source_op) return in_module;
+  const SourceOp& op = *report.diagnosis.source_op;
+  return str(op.name, in_module.empty() ? "" : " in ", in_module,
+             op.file.empty() ? "" : str(", ", op.file, ":", op.line),
+             op.file.starts_with("code/") ? " in the archive" : "");
+}
+
+std::string describe_output(const OutputReport& output) {
+  const std::string name =
+      str("'", output.name, "'", output.step > 0 ? str(" at step ", output.step) : "", " ", output.shape);
+  if (!same_shape(output.shape, output.expected_shape)) return str(name, ", expected ", output.expected_shape);
+  if (output.compared == 0) return str(name, ": no element compared");
+  if (output.histogram.empty()) return str(name, output.ok ? ": equal" : ": differs");
+  const std::string errors =
+      str("largest error ", rounded(output.max_abs_error), " abs, ", rounded(output.max_rel_error), " rel");
+  if (output.ok) return str(name, ": ", errors);
+  return str(name, ": ", output.differing, " of ", output.compared, " elements differ; ", errors, "\nworst at ",
+             output.worst_index, ": got ", precise(output.worst_value), ", expected ", precise(output.worst_expected));
+}
+
+void add_outputs(Lines& lines, const Report& report) {
+  std::vector<const OutputReport*> shown;
+  for (const OutputReport& output : report.outputs) {
+    if (!output.ok || report.verdict == Verdict::kPass) shown.push_back(&output);
+  }
+  lines.add_few("output", shown, 4, [](const OutputReport* output) { return describe_output(*output); });
+}
+
+void add_headroom(Lines& lines, const Report& report) {
+  std::vector<const OpReport*> tightest;
+  for (const OpReport& op : report.diagnosis.ops) {
+    if (op.headroom()) tightest.push_back(&op);
+  }
+  std::ranges::stable_sort(tightest, std::greater(), &OpReport::peak);
+  lines.add_few("headroom", tightest, 5, [](const OpReport* op) {
+    return str(rounded(*op->headroom()), "x to the fp16 limit at ", op->type, " '", op->name, "', which peaks at ",
+               rounded(op->peak));
+  });
+}
+
+std::string tally(std::span<const CaseResult> results, std::string_view label,
+                  std::optional<bool> CaseResult::* right) {
+  const auto labelled = std::ranges::count_if(results, [&](const CaseResult& r) { return (r.*right).has_value(); });
+  const auto found = std::ranges::count(results, std::optional(true), right);
+  return labelled == 0 ? "" : str(label, " right in ", found, " of ", labelled, " cases that label one\n");
+}
+
+}  // namespace
+
+std::string to_text(const Report& report) {
+  Lines lines(headline(report));
+  if (!report.diagnosis.culprit.empty())
+    lines.add("culprit", str(report.diagnosis.culprit_type, " '", report.diagnosis.culprit, "'"));
+  lines.add("source", describe_source_op(report));
+  if (report.diagnosis.mil_ops.size() > 1) lines.add("MIL ops", first_few(report.diagnosis.mil_ops, 10));
+  add_outputs(lines, report);
+  for (const Finding& hint : report.diagnosis.hints) lines.add("hint", sentence(hint));
+  if (const std::optional<Finding>& cure = report.diagnosis.cure) {
+    lines.add("cure", sentence(*cure));
+    lines.add("", op_selector(*cure));
+  }
+  if (report.source.empty()) add_headroom(lines, report);
+  if (report.kernels) {
+    lines.add("kernels", str(counted(report.kernels->compared, "op"), " compared with libtorch, ",
+                             report.kernels->skipped, " skipped, ", report.kernels->differing, " differ"));
+  }
+  lines.add_few("warning", report.warnings, 4, sentence_with_op);
+  lines.add("rerun", report.rerun);
+  return lines.text();
+}
+
+std::string to_text(std::span<const CaseResult> results) {
+  const auto passed = std::ranges::count_if(results, &CaseResult::passed);
+  return str(tally(results, "culprit", &CaseResult::culprit_right), tally(results, "module", &CaseResult::module_right),
+             passed, " passed, ", std::ssize(results) - passed, " failed\n");
+}
+
+}  // namespace milrun::golden

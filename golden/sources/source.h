@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/ir/tensor.h"
+
+namespace milrun::golden {
+
+// The inputs or outputs of consecutive runs on one state. Most models take one step.
+using Steps = std::vector<Features>;
+
+// One operation of the source model, as it ran.
+struct SourceOp {
+  std::string name;    // Such as `aten::linear`.
+  std::string module;  // The qualified name of the submodule; empty at the top level.
+  std::string file;    // Empty if unknown.
+  int line = 0;
+};
+
+// Hears of every tensor that the source makes, in order. Each call returns the id by which later calls refer to that
+// tensor; -1 stands for one that was never announced. Ids are the same in every run on the same inputs. A tensor may be
+// read only during the call.
+class SourceListener {
+ public:
+  using Id = int;
+  virtual ~SourceListener() = default;
+
+  virtual Id on_input(const Tensor& value) = 0;
+  // A parameter, a buffer or a constant.
+  virtual Id on_weight(const std::string& name, const Tensor& value) = 0;
+  // Once per result. An op that works in place also gives a new result for each live view of what it wrote to.
+  virtual Id on_result(const SourceOp& op, const std::vector<Id>& arguments, const std::string& name,
+                       const Tensor& value) = 0;
+  // Once per output of each step, in order.
+  virtual void on_output(Id id) = 0;
+};
+
+// What a program is compared with: TorchScript, saved arrays, or anything that Python can call. Whichever method runs
+// out of memory throws `LimitReached`: that is neither a refusal nor a lack of fp64.
+class SourceModel {
+ public:
+  virtual ~SourceModel() = default;
+
+  // Runs the steps from the source's initial state. Inputs come in the program's order and dtypes; the source converts
+  // them to its own. Nested outputs are flattened in order, and are nameless unless they came from a dictionary. Throws
+  // an `Error` if the source refuses the inputs.
+  virtual Steps run(const Steps& inputs) = 0;
+  // The same with every float at fp64, or nothing if the source cannot do that.
+  virtual std::optional<Steps> run_at_fp64(const Steps& /*inputs*/) { return std::nullopt; }
+  // Runs, at fp64 where it can, and tells `listener` of every tensor. False if the source has no inside to show.
+  virtual bool trace(const Steps& /*inputs*/, bool /*at_fp64*/, SourceListener& /*listener*/) { return false; }
+
+  // Its float parameters and buffers, by which compressed weights can be told from damaged ones.
+  virtual Features weights() { return {}; }
+  // The dtype that the source wants for an input, where it is known.
+  virtual std::optional<DType> input_dtype(size_t /*position*/) { return std::nullopt; }
+  // Inputs that the source is known to take, such as those that it was traced with, in order.
+  virtual std::vector<Tensor> example_inputs() { return {}; }
+};
+
+// Outputs that were saved earlier, for the inputs that go with them.
+class ExpectedOutputs : public SourceModel {
+ public:
+  explicit ExpectedOutputs(Steps outputs) : outputs_(std::move(outputs)) {}
+  Steps run(const Steps& inputs) override;
+
+ private:
+  Steps outputs_;
+};
+
+}  // namespace milrun::golden

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "golden/sources/source.h"
+#include "golden/verdict/criteria.h"
+#include "golden/verdict/output_report.h"
+#include "runtime/ir/program.h"
+
+namespace milrun::golden {
+
+// |a - b|, where NaN equals NaN and each infinity itself. Otherwise what is not finite is infinitely far away.
+double distance(double a, double b);
+double largest_finite_magnitude(std::span<const double> values);
+// The value below which `share` of the finite magnitudes lie; 0 if there are none.
+double magnitude_quantile(std::span<const double> values, double share);
+// Equal, counting rank 0 as shape [1].
+bool same_shape(const Shape& a, const Shape& b);
+
+// One output of one step, with what the source gave for it.
+struct Target {
+  int step = 0;
+  int output = 0;         // Among the program's outputs.
+  int source_output = 0;  // Among the source's.
+  std::string name;
+  Tensor expected;
+  Tensor expected_fp64;        // From the source's own run at fp64, if it has one and its shape is the same.
+  std::vector<bool> left_out;  // By element; empty if none is.
+
+  // This output in a run of the program. A classifier's scores take the source's shape.
+  Tensor in(const Steps& outputs) const;
+  bool is_left_out(int64_t element) const { return !left_out.empty() && left_out[element]; }
+  // Integers and bools are held to their exact value.
+  bool is_discrete() const { return !is_float(expected.dtype()); }
+};
+
+// Thrown where outputs cannot be paired because their numbers differ.
+struct OutputCountMismatch {
+  size_t in_program;
+  size_t in_source;
+};
+
+// Pairs by name where names match, and the rest by position. A source that names all its outputs may leave some out.
+std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected);
+// Takes from the source's run at fp64 the outputs that have the number and shape of its usual ones.
+void add_expected_fp64(std::span<Target> targets, const Steps& wide, const Steps& usual);
+
+// A target's values as doubles, with the distance from it.
+class ExpectedValues {
+ public:
+  explicit ExpectedValues(const Target& target);
+
+  const std::vector<double>& values() const { return values_; }
+  double scale() const { return scale_; }
+  // From the source as it is or at fp64, whichever is nearer: the source's rounding is not the program's fault.
+  double distance_to(int64_t element, double value) const;
+  // How far the source is from its own run at fp64; 0 where that is unknown or not finite.
+  double own_error(int64_t element) const;
+
+ private:
+  std::vector<double> values_;
+  std::vector<double> values_fp64_;
+  double scale_;
+};
+
+// Compares elementwise. `excess(element, value)` is above 1 for an element that differs, and largest for the worst.
+OutputReport compare(const Target& target, const Tensor& actual, const std::function<double(int64_t, double)>& excess);
+
+// The second question of the verdict: is the output within the budget or, if there is one, the tolerance?
+OutputReport compare_within_budget(const Target& target, const Tensor& actual, const Criteria& criteria);
+std::vector<OutputReport> compare_within_budget(std::span<const Target> targets, const Steps& outputs,
+                                                const Criteria& criteria);
+bool all_ok(std::span<const OutputReport> outputs);
+
+// `error / allowed`, where no error is within any allowance.
+inline double times_over(double error, double allowed) { return error == 0 ? 0 : error / allowed; }
+
+}  // namespace milrun::golden

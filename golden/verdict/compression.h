@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "golden/experiment/experiment.h"
+
+namespace milrun::golden {
+
+// Tells the error that quantizing, palettizing or pruning causes from any other. As an observer, it undoes the
+// compression of each weight that is within that compression's reach of one of the source's, so that what is left of an
+// error must have another cause. The weights that it cannot undo get noise as large as their compression.
+class Compression : public Observer {
+ public:
+  explicit Compression(Experiment& experiment);
+
+  bool empty() const { return weights_.empty(); }
+  bool is_compressed(ValueId id) const { return weights_.contains(id); }
+
+  void before(const Operation& op, std::span<Datum> arguments) override;
+  // To run after this observer: what remains unknown about each weight.
+  std::unique_ptr<Observer> noise(int run, double amplitude) const;
+
+  struct Weight {
+    Tensor restored;                // Not defined if no weight of the source fits.
+    std::vector<float> radius;      // Then: how far each element may be from its original.
+    std::vector<double> row_slack;  // If each row was fitted with a factor of its own: how uncertain those are.
+  };
+
+ private:
+  std::unordered_map<ValueId, Weight> weights_;
+  uint64_t seed_;
+};
+
+}  // namespace milrun::golden

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "golden/experiment/experiment.h"
+#include "golden/finding.h"
+#include "golden/verdict/compare.h"
+#include "golden/verdict/compression.h"
+
+namespace milrun::golden {
+
+// Why a conversion fails: see docs/verdicts.md.
+enum class Kind : uint8_t { kNone, kShape, kLogic, kOverflow, kPrecision, kCompression, kKernel };
+
+struct JudgeOptions {
+  Criteria criteria;
+  // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
+  int64_t frugal_above_elements = policy::kFrugalAboveElements;
+};
+
+// The verdict on one sample, with what is needed to look further into a failure.
+struct Judgement {
+  Kind kind = Kind::kNone;  // None for a pass.
+  Finding summary;
+  std::vector<Finding> warnings;
+
+  Criteria criteria;
+  Steps inputs;         // As the program takes them.
+  Steps source_inputs;  // The same, with an image's scale and bias applied.
+  Steps declared;       // The outputs at the precision on trial.
+  std::vector<Target> targets;
+  std::vector<OutputReport> outputs;  // By target. For `logic`, those of the run at fp64.
+
+  std::shared_ptr<Compression> compression;  // Set if compressed weights moved the outputs.
+  const Operation* stuck_at = nullptr;       // Set if the program could not run at a shape that it claims to take.
+};
+
+// Asks the two questions of docs/verdicts.md. Without a source, the program's own run at fp64 stands in for one.
+// Throws `SourceRefusal`, `Undecided`, or an `Error` for a program that cannot run.
+Judgement judge(Experiment& experiment, const Steps& inputs, const JudgeOptions& options);
+
+}  // namespace milrun::golden

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "golden/experiment/experiment.h"
+#include "golden/verdict/compare.h"
+
+namespace milrun::golden {
+
+// In a run at fp64, moves each inexact constant and each inexact result at random by up to half a unit in the last
+// place of its declared dtype, times `amplitude`. The opposite amplitude gives the opposite moves.
+class RoundingNoise : public Observer {
+ public:
+  RoundingNoise(const Experiment& experiment, int run, double amplitude = 1);
+
+  void before(const Operation& op, std::span<Datum> arguments) override;
+  void after(Call& call) override;
+
+ private:
+  bool looks_up_constant(const Operation& op) const;
+
+  const Experiment& experiment_;
+  const Function& function_;
+  uint64_t seed_;
+  double amplitude_;
+  uint64_t results_seen_ = 0;
+};
+
+// How far noise runs move the elements of one tensor from their exact values.
+class Spread {
+ public:
+  explicit Spread(std::vector<double> exact);
+
+  const std::vector<double>& exact() const { return exact_; }
+  void add(std::span<const double> moved, double amplitude);
+  // Call after the last `add`. An element's noise is its largest move, plus the median of those over the tensor, plus,
+  // for floats, a millionth of its size and of the tensor's typical size: constants were folded at fp32.
+  void settle(bool is_discrete);
+
+  double noise(int64_t element) const { return noise_[element]; }
+  bool moved(int64_t element) const { return lowest_[element] < highest_[element] || flipped_[element]; }
+  // Whether some noise run reached or passed `value`, which is how a step (a floor, a comparison) shows.
+  bool reached(int64_t element, double value, double slack) const;
+
+ private:
+  std::vector<double> exact_;
+  std::vector<double> move_;
+  std::vector<double> noise_;
+  std::vector<double> lowest_;
+  std::vector<double> highest_;
+  std::vector<bool> flipped_;  // Between finite and not.
+};
+
+using NoiseMaker = std::function<std::unique_ptr<Observer>(int run, double amplitude)>;
+
+// The first question of the verdict: is the program, run at fp64, the same function as the source? A further noise run
+// only widens what is allowed, so once the answer is yes, it stays.
+class NoiseTest {
+ public:
+  // Runs at fp64. `baseline` changes the program in every run, and `extra_noise` may give a further source of noise.
+  // What the targets expect is read anew for each answer.
+  NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Observer* baseline = nullptr,
+            NoiseMaker extra_noise = {});
+
+  // By the noise runs so far.
+  bool passes();
+  // Makes noise runs until it passes, up to `policy::kNoiseRuns` in all.
+  bool passes_by_fewest_runs();
+  // Makes all of them, unless the distance is below the noise's floor. Then, if need be, it looks for steps.
+  bool passes_by_all_runs();
+
+  const Steps& exact() const { return exact_; }
+  // By target, as of the last answer.
+  const std::vector<OutputReport>& outputs() const { return outputs_; }
+
+ private:
+  void measure(int run, double amplitude);
+
+  Experiment& experiment_;
+  const Steps& inputs_;
+  std::span<const Target> targets_;
+  Observer* baseline_;
+  NoiseMaker extra_noise_;
+  Steps exact_;
+  std::vector<std::optional<Spread>> spreads_;
+  std::vector<OutputReport> outputs_;
+  int plain_runs_ = 0;
+};
+
+}  // namespace milrun::golden

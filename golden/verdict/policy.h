@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Every threshold of the harness, with its reason. docs/verdicts.md gives the method that they belong to.
+namespace milrun::golden::policy {
+
+// --- Is it the same function?
+
+// A distance of more than this many times the noise is not rounding. Correct conversions stay below about 3.
+inline constexpr double kNoiseLimit = 8;
+// The largest of this many moves is seldom far below an element's usual one.
+inline constexpr int kNoiseRuns = 4;
+// Pairs of opposite runs with stronger noise decide whether a step can explain what plain noise does not.
+inline constexpr int kStepRunPairs = 4;
+inline constexpr double kStepAmplitude = 4;
+// An element's few moves may all be small by chance, so it also gets this quantile of its neighbours' moves.
+inline constexpr double kSharedMoveQuantile = 0.5;
+// Converters fold constants at fp32, which no noise run repeats. So each float may be off by this share of its own size
+// and of the typical size around it, which is a quantile; where most elements are zero, a sliver of the peak stands in.
+inline constexpr double kFoldingShare = 1e-6;
+inline constexpr double kTypicalQuantile = 0.75;
+inline constexpr double kTypicalShareOfPeak = 1e-7;
+inline constexpr double kLargestTypicalPeak = 1e6;  // Beyond it, a peak is a mask.
+// A stored constant such as 0.5 or 1.25 was most likely exact, and gets no noise. It is a multiple of this share of its
+// power of two, and of this step.
+inline constexpr double kShortFractionShare = 0x1p-6;
+inline constexpr double kShortFractionStep = 0x1p-10;
+// Enough elements for a quantile. A prime, so that the stride seldom follows one column.
+inline constexpr size_t kMostSampled = 16411;
+// A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
+inline constexpr int64_t kFrugalAboveElements = 1 << 22;
+// Two runs of a source may differ by this share, as threads add in another order.
+inline constexpr double kRepeatableShare = 1e-5;
+
+// --- What no source can be held to.
+
+// Ties are broken in this many other orders, by a nudge far below what any dtype resolves.
+inline constexpr int kTieOrders = 8;
+inline constexpr double kTieNudge = 1e-10;
+// An element that moves by less than this share has felt only the nudge itself.
+inline constexpr double kUnchangedShare = 1e-8;
+
+// --- Does it survive its precision?
+
+// Well-behaved fp16 networks are off by 0.05% to 1% of an output's largest magnitude.
+inline constexpr double kDefaultBudget = 0.02;
+
+// --- Compressed weights.
+
+// A source's weight is the original of a compressed one if they differ by less than compression can cause: this root
+// mean square, in units of that bound. Even rounding gives 0.58.
+inline constexpr double kMostMisfit = 1;
+// A glance at the first rows rules out nearly every candidate. Few elements scatter more, so it is more lenient.
+inline constexpr int64_t kGlanceElements = 4096;
+inline constexpr double kMostMisfitAtAGlance = 1.5;
+// Pruning takes small elements, though not always the smallest, since it may go by blocks: a pruned one is taken to be
+// below this quantile of those that are left.
+inline constexpr double kPrunedQuantile = 0.4;
+// The blocks of a sparse weight are not laid out, so one step stands for all: this quantile of them.
+inline constexpr double kSparseStepQuantile = 0.75;
+// The verdict allows many times the noise, and compression should explain little more than it can cause.
+inline constexpr double kCompressionNoiseShare = 0.5;
+// One weight is named as the cause only if it adds this share of the budget to the error.
+inline constexpr double kNotableShareOfBudget = 0.25;
+
+// --- Locating.
+
+// Two values are twins within this many times the noise: tighter than the verdict's limit. Missing a twin costs little,
+// since a later one clears it; a false twin moves the blame to the next op.
+inline constexpr double kTwinLimit = 3;
+// A source whose outputs at fp64 are further than this from its usual ones is another function there, as when an
+// epsilon follows the dtype.
+inline constexpr double kMostGapAtFp64 = 0.02;
+// Bounds on the search for the first divergence, which costs part of a run per guess.
+inline constexpr size_t kMostSourceValues = 24;
+inline constexpr size_t kSourceValuesAtOnce = 6;  // Each capture costs a run of the source, and each tensor memory.
+inline constexpr size_t kNearestProgramValues = 32;
+inline constexpr size_t kNearestGuesses = 8;  // Of those, the first few are always tried, and the most similar few.
+inline constexpr int64_t kSimilarGuesses = 3;
+inline constexpr int kMostGuesses = 160;
+inline constexpr int kOpsToConfirmIn = 96;
+inline constexpr size_t kConvincinglyMended = 12;  // So many mended values leave no doubt.
+// Noise that was measured around wrong values means little. So a value also counts as mended if its gap to the source's
+// is small, and a small share of what it was.
+inline constexpr double kMendedGap = 0.01;
+inline constexpr double kMendedShareOfGap = 0.02;
+// The same for a repair, which claims more.
+inline constexpr double kRepairedGap = 0.002;
+inline constexpr double kRepairedShareOfGap = 0.01;
+inline constexpr size_t kMostRepairOps = 48;        // Each try runs the whole region.
+inline constexpr size_t kFewestRepairElements = 3;  // Fewer can be met by chance.
+// Fitting one scalar: the slope is taken over a step that is small beside the scalar and large beside fp64's rounding.
+inline constexpr int kMostFitRounds = 12;
+inline constexpr double kFitStepShare = 1e-4;
+inline constexpr double kFitStepAtZero = 1e-14;
+inline constexpr double kFitConvergedShare = 1e-6;
+inline constexpr double kFitNearZeroShare = 1e-3;  // Of the stored scalar. Then zero itself is tried.
+// Outputs of different lengths line up if the rest agrees within this share: fp16's error, with room to spare.
+inline constexpr double kAlignedShare = 0.05;
+// How far from the culprit a reduction reaches, in ops, on each side.
+inline constexpr size_t kReductionReach = 10;
+
+// --- Remedies.
+
+inline constexpr int kMostCureRuns = 64;
+// A cure that only just meets the budget would fail on the next input.
+inline constexpr double kCureShareOfBudget = 0.5;
+
+// --- Experiments.
+
+// Drawn shapes stop at these, which keep a sample quick.
+inline constexpr int64_t kMostDrawnElements = 1 << 20;
+inline constexpr int64_t kLongestDrawnAxis = 1024;
+// The second step reads what the first wrote, and the third what was written on top of that.
+inline constexpr int kDrawnSteps = 3;
+// A verdict must fit in memory beside its source, so above this, weights are packed for one precision at a time.
+inline constexpr size_t kMostIdleBytes = 16 << 20;
+// Public files come with values from an evaluator at fp32, which adds in its own order.
+inline constexpr double kPublicFileShare = 1e-3;
+
+}  // namespace milrun::golden::policy

@@ -1,0 +1,117 @@
+#include "golden/verdict/weight_bounds.h"
+
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "golden/verdict/compare.h"
+
+namespace milrun::golden {
+namespace {
+
+class Bounds {
+ public:
+  explicit Bounds(Experiment& experiment) : experiment_(experiment) {}
+
+  Radii of(ValueId id) const {
+    const Operation* op = experiment_.producer(id);
+    if (op == nullptr || experiment_.constant(id) == nullptr || id != op->results.back()) return {};
+    const Tensor& weight = *experiment_.constant(id);
+    switch (op->def->role) {
+      case Role::kScaledWeight:
+        if (op->results.size() > 1) return of_sparse_blocks(*op, weight);  // The first result is its mask.
+        return op->find_argument("axis") >= 0 ? of_affine(*op, weight.shape()) : of_blockwise(*op, weight.shape());
+      case Role::kPaletteWeight:
+        return of_palette(argument(*op, "lut"), weight);
+      case Role::kPrunedWeight:
+        return of_pruned(*op, weight);
+      default:
+        return {};
+    }
+  }
+
+ private:
+  static ValueId argument_id(const Operation& op, std::string_view name) {
+    return op.arguments[op.find_argument(name)].value;
+  }
+  const Tensor& argument(const Operation& op, std::string_view name) const {
+    return *experiment_.constant(argument_id(op, name));
+  }
+
+  // The size of the quantization step at each element, where `scale` has one entry per block.
+  static Radii steps(const Tensor& scale, const Shape& shape) {
+    const std::vector<double> scales = scale.to_vector();
+    const ref::In blocks(scales.data(), scale.shape());
+    Radii result;
+    for_each_index(shape, [&](Index index) {
+      for (int axis = 0; axis < shape.rank(); ++axis) index[axis] = index[axis] * blocks.size(axis) / shape[axis];
+      result.push_back(static_cast<float>(std::abs(blocks[index])));
+    });
+    return result;
+  }
+
+  Radii of_affine(const Operation& op, const Shape& shape) const {
+    const Tensor& scale = argument(op, "scale");
+    Shape blocks = Shape::filled(shape.rank(), 1);
+    if (scale.count() > 1) blocks[std::llround(argument(op, "axis").at(0))] = scale.count();
+    Radii radii = steps(scale.reshaped(blocks), shape);
+    for (float& radius : radii) radius /= 2;
+    return radii;
+  }
+
+  Radii of_blockwise(const Operation& op, const Shape& shape) const {
+    const Radii inner = of(argument_id(op, "data"));
+    const float own = is_float(argument(op, "data").dtype()) ? 0 : 0.5F;
+    if (inner.empty() && own == 0) return {};
+    Radii radii = steps(argument(op, "scale"), shape);
+    for (size_t i = 0; i < radii.size(); ++i) radii[i] *= own + (inner.empty() ? 0 : inner[i]);
+    return radii;
+  }
+
+  Radii of_sparse_blocks(const Operation& op, const Tensor& weight) const {
+    const double step = magnitude_quantile(argument(op, "scale").to_vector(), policy::kSparseStepQuantile);
+    return Radii(weight.count(), static_cast<float>(step / 2));
+  }
+
+  // Half the distance from each element's entry to the nearest other entry of its table.
+  static Radii of_palette(const Tensor& lut, const Tensor& weight) {
+    const int64_t width = lut.rank() > 1 ? lut.shape()[-1] : 1;
+    const int64_t entries = lut.rank() > 1 ? lut.shape()[-2] : lut.count();
+    const std::vector<double> table = lut.to_vector();
+    std::unordered_map<double, float> by_value;
+    for (int64_t entry = 0; entry * width < lut.count(); ++entry) {
+      double nearest = INFINITY;
+      for (int64_t other = entry - entry % entries, end = other + entries; other < end; ++other) {
+        double squares = 0;
+        for (int64_t k = 0; k < width; ++k) squares += std::pow(table[entry * width + k] - table[other * width + k], 2);
+        if (squares > 0) nearest = std::min(nearest, std::sqrt(squares));
+      }
+      for (int64_t k = 0; k < width && std::isfinite(nearest); ++k) {
+        float& radius = by_value[table[entry * width + k]];
+        radius = std::max(radius, static_cast<float>(nearest / 2));
+      }
+    }
+    Radii radii(weight.count());
+    for (size_t i = 0; i < radii.size(); ++i) radii[i] = by_value[weight.at(static_cast<int64_t>(i))];
+    return radii;
+  }
+
+  Radii of_pruned(const Operation& op, const Tensor& weight) const {
+    const auto pruned =
+        static_cast<float>(magnitude_quantile(argument(op, "nonzero_data").to_vector(), policy::kPrunedQuantile));
+    const Radii inner = of(argument_id(op, "nonzero_data"));
+    const float kept =
+        inner.empty() ? 0 : std::accumulate(inner.begin(), inner.end(), 0.0) / static_cast<double>(inner.size());
+    Radii radii(weight.count());
+    for (size_t i = 0; i < radii.size(); ++i) radii[i] = weight.at(static_cast<int64_t>(i)) == 0 ? pruned : kept;
+    return radii;
+  }
+
+  Experiment& experiment_;
+};
+
+}  // namespace
+
+Radii compression_radii(Experiment& experiment, ValueId weight) { return Bounds(experiment).of(weight); }
+
+}  // namespace milrun::golden

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "golden/experiment/experiment.h"
+
+namespace milrun::golden {
+
+// By element.
+using Radii = std::vector<float>;
+
+// How far compression may have moved each element of a decompressed weight. Empty where it lost nothing, and for any
+// other value.
+Radii compression_radii(Experiment& experiment, ValueId weight);
+
+}  // namespace milrun::golden

@@ -1,0 +1,81 @@
+"""Chooses the kind of source for whatever the user gives. torch is imported only if that needs it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from milrun import _native
+from milrun._arrays import is_torch_tensor, leaves, map_leaves
+from milrun._errors import Error
+from milrun._failures import refusal
+from milrun._source import ArraySource, Inputs, Outputs, Slot, Source
+
+
+class ArrayOrTensorSource(Source):
+    """A function that may want either: it gets numpy arrays, and torch tensors if it refuses those."""
+
+    def __init__(self, function: Callable[..., Any], slots: Sequence[Any] | None) -> None:
+        from milrun._torch_source import EagerSource
+
+        super().__init__(slots)
+        self._candidates: list[Source] = [ArraySource(function, slots), EagerSource(function, slots)]
+
+    def run(self, inputs: Inputs) -> Outputs:
+        refusals = []
+        for candidate in self._candidates:
+            try:
+                outputs = candidate.run(inputs)
+            except Error as error:
+                refusals.append(refusal(error))
+            else:
+                self._candidates = [candidate]
+                return outputs
+        raise refusals[0] if len(refusals) == 1 else Error("as arrays: {}; as tensors: {}".format(*refusals))
+
+    def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
+        return self._candidates[0].run_at_fp64(inputs)
+
+    def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
+        return self._candidates[0].trace(inputs, at_fp64, listener)
+
+    def weights(self) -> list[tuple[str, np.ndarray]]:
+        return self._candidates[0].weights()
+
+
+def open_source_file(path: str | os.PathLike[str], slots: Sequence[Any] | None, for_python: bool = True) -> Source:
+    if not os.path.isfile(path):
+        raise Error(f"there is no source file {os.fspath(path)}")
+    try:
+        from milrun._torch_source import load_source
+    except ImportError as error:
+        raise Error(f"reading {os.fspath(path)} needs torch, which could not be imported: {error}") from error
+    return load_source(os.fspath(path), slots, for_python)
+
+
+def open_for_command_line(path: str) -> Source:
+    return open_source_file(path, None, for_python=False)
+
+
+def open_source(source: Any, example: Sequence[Any] | None) -> Source:
+    """`example` holds arguments as the user gave them, whose dtypes, ranks and nesting the source gets too."""
+    slots = None if example is None else map_leaves(Slot.like, example)
+    if isinstance(source, str | os.PathLike):
+        return open_source_file(source, slots)
+    if "torch" in sys.modules:
+        from milrun._torch_source import torch_source
+
+        wants_tensors = any(is_torch_tensor(value) for _, value in leaves(example))
+        try:
+            if known := torch_source(source, slots, wants_tensors):
+                return known
+        except Exception as error:
+            raise Error(f"the source cannot be used: {refusal(error)}") from error
+    if not callable(source):
+        kinds = "an nn.Module, TorchScript, an ExportedProgram, the path of a .pt or .pt2 file, or a function"
+        raise Error(f"the source must be {kinds}, not a {type(source).__name__}")
+    return (ArrayOrTensorSource if "torch" in sys.modules else ArraySource)(source, slots)

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/ir/program.h"
+
+namespace milrun {
+
+enum class Precision : uint8_t {
+  kDeclared,  // Each op computes at fp32 or wider, and its result is rounded to its declared dtype.
+  kFp32,      // Float tensors are held at fp32. Constants keep their stored values.
+  kFp64,      // The same at fp64: the program's meaning without its rounding.
+};
+std::string_view name_of(Precision precision);
+
+enum class KernelSet : uint8_t { kTuned, kReference };
+std::string_view name_of(KernelSet kernels);
+
+struct PlanOptions {
+  std::string function;  // Empty for the model's default.
+  Precision precision = Precision::kDeclared;
+  KernelSet kernels = KernelSet::kTuned;
+  // What becomes of `constexpr_*` ops.
+  enum class Weights : uint8_t {
+    kExpanded,    // Once, into constants.
+    kCompressed,  // The same, but for those that a tuned kernel can read as they are. No observer sees such a weight.
+    kComputed,    // They run with the other ops.
+  };
+  Weights weights = Weights::kExpanded;
+};
+
+// What all runs of one function at one precision share: its constants, the lifetimes of its values and its packed
+// weights. Safe to use from several threads.
+class Schedule {
+ public:
+  explicit Schedule(std::shared_ptr<const Program> program, PlanOptions options = {});
+  // For another form of the same function. The two share their packed weights.
+  Schedule(std::shared_ptr<const Program> rewritten, const Schedule& original);
+
+  const std::shared_ptr<const Program>& program() const { return program_; }
+  const Function& function() const { return function_; }
+  const PlanOptions& options() const { return options_; }
+
+  DType working_dtype(DType declared) const;
+  // The dtype to which a result of this declared dtype is rounded at this precision.
+  DType rounding_dtype(DType declared) const;
+
+  // Null unless the value is a constant or a folded weight.
+  const Datum* constant(ValueId id) const { return constants_[id] ? &*constants_[id] : nullptr; }
+  // Whether kernels may keep converted or packed copies of it.
+  bool may_cache(ValueId id) const;
+  bool is_folded(const Operation& op) const { return !op.results.empty() && constant(op.results[0]) != nullptr; }
+  // The values that nothing reads after this operation.
+  std::span<const ValueId> dead_after(const Operation& op) const { return dead_after_[op.index]; }
+
+  // See `Context::shared`.
+  Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) const;
+  // The size of all that, which is the weights as packed or converted so far.
+  size_t shared_bytes() const;
+  // Lets go of it. What a session still needs, that session keeps.
+  void forget_shared() const;
+
+ private:
+  void fold_weights();
+  void find_lifetimes(const Block& block);
+
+  std::shared_ptr<const Program> program_;
+  PlanOptions options_;
+  const Function& function_;
+  std::vector<std::optional<Datum>> constants_;
+  std::vector<std::vector<ValueId>> dead_after_;
+  struct Cache {
+    std::mutex mutex;
+    std::map<std::pair<int, std::string>, Tensor> entries;
+  };
+  std::shared_ptr<Cache> shared_ = std::make_shared<Cache>();
+};
+
+}  // namespace milrun

@@ -1,0 +1,34 @@
+#include "runtime/session/plan.h"
+
+#include "runtime/passes/passes.h"
+
+namespace milrun {
+namespace {
+
+using Weights = PlanOptions::Weights;
+
+std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Program> program, PlanOptions options) {
+  const auto is_weight = [](const Operation& op) { return op.def->nature == Nature::kWeight; };
+  const bool applies = options.weights == Weights::kCompressed && options.kernels == KernelSet::kTuned &&
+                       options.precision != Precision::kFp64 &&
+                       std::ranges::any_of(program->function(options.function).body.operations, is_weight);
+  if (!applies) return program;
+  options.weights = Weights::kComputed;
+  const Schedule unfolded(program, options);
+  Rewrite rewrite(unfolded);
+  keep_weights_compressed(rewrite);
+  return std::move(rewrite).finish();
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const Program> program, const PlanOptions& options)
+    : Schedule(with_compressed_weights(std::move(program), options), options) {}
+
+const Schedule& Plan::optimized() const {
+  if (options().kernels != KernelSet::kTuned) return *this;
+  std::call_once(optimized_once_, [&] { optimized_ = std::make_unique<Schedule>(optimize(*this), *this); });
+  return *optimized_;
+}
+
+}  // namespace milrun

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "runtime/exec/schedule.h"
+
+namespace milrun {
+
+// The schedule of a function as it is written, which is what observers see, with the one that runtime/passes make of
+// it.
+class Plan : public Schedule {
+ public:
+  explicit Plan(std::shared_ptr<const Program> program, const PlanOptions& options = {});
+
+  // For runs that nobody observes. It is made on first use.
+  const Schedule& optimized() const;
+
+ private:
+  mutable std::once_flag optimized_once_;
+  mutable std::unique_ptr<Schedule> optimized_;
+};
+
+}  // namespace milrun

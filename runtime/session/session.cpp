@@ -1,0 +1,109 @@
+#include "runtime/session/session.h"
+
+#include "kernels/tuned/threads.h"
+#include "runtime/exec/executor.h"
+#include "runtime/passes/rewrite.h"
+#include "runtime/session/inputs.h"
+
+namespace milrun {
+namespace {
+
+Tensor state_contents(const Value& value, const State& state) {
+  const auto found = state.find(value.name);
+  if (found == state.end()) return Tensor::zeros(value.type.dtype, value.type.shape.value());
+  require(value.type.admits(found->second.shape()), "state '", value.name, "' has shape ", found->second.shape(),
+          ", but the model wants ", value.type);
+  return found->second;
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<const Plan> plan, SessionOptions options)
+    : plan_(std::move(plan)),
+      options_(options),
+      executor_(std::make_unique<Executor>(*plan_, options.seed, options.runs_once)) {}
+
+Session::Session(Session&&) noexcept = default;
+Session::~Session() = default;
+
+Features Session::run(const Features& inputs, State& state, Observer* observer) {
+  const tuned::ThreadLimit threads(options_.threads);
+  const Function& function = plan_->function();
+  std::vector<Datum> arguments = arguments_for(inputs, state);
+  Features outputs = outputs_from(execute(arguments, observer));
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Value& value = function[function.body.inputs[i]];
+    if (value.type.kind == Type::Kind::kState) state[value.name] = std::get<Tensor>(std::move(arguments[i]));
+  }
+  return outputs;
+}
+
+PausedRun Session::start(const Features& inputs, const State& state) const {
+  const Function& function = plan_->function();
+  const std::vector<Datum> arguments = arguments_for(inputs, state);
+  PausedRun run;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const ValueId id = function.body.inputs[i];
+    run.values[id] = arguments[i];
+    if (function[id].type.kind == Type::Kind::kState) run.states[id] = arguments[i];
+  }
+  return run;
+}
+
+void Session::advance(PausedRun& run, size_t until, Observer& observer) {
+  const tuned::ThreadLimit threads(options_.threads);
+  executor_->advance(run, until, observer);
+}
+
+Features Session::finish(const PausedRun& run, State& state) const {
+  const Function& function = plan_->function();
+  std::vector<Datum> results;
+  for (const ValueId id : function.body.outputs) {
+    results.push_back(plan_->constant(id) != nullptr ? *plan_->constant(id) : run.values.at(id));
+  }
+  for (const auto& [id, contents] : run.states) state[function[id].name] = std::get<Tensor>(contents);
+  return outputs_from(std::move(results));
+}
+
+std::vector<Datum> Session::arguments_for(const Features& inputs, const State& state) const {
+  const Function& function = plan_->function();
+  const Features accepted = accept_inputs(function, inputs);
+  std::vector<Datum> arguments;
+  for (const ValueId id : function.body.inputs) {
+    const Value& value = function[id];
+    const Tensor given =
+        value.type.is_tensor() ? find_feature(accepted, value.name)->tensor() : state_contents(value, state);
+    arguments.emplace_back(given.as(plan_->working_dtype(value.type.dtype)));
+  }
+  return arguments;
+}
+
+Features Session::outputs_from(std::vector<Datum> results) const {
+  const Function& function = plan_->function();
+  Features outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (auto* tensor = std::get_if<Tensor>(&results[i])) {
+      *tensor = tensor->as(plan_->rounding_dtype(function[function.body.outputs[i]].type.dtype));
+      if (tensor->rank() == 0) *tensor = tensor->reshaped({1});
+    }
+    outputs.push_back({function.interface.outputs[i].name, std::move(results[i])});
+  }
+  return outputs;
+}
+
+std::vector<Datum> Session::execute(std::vector<Datum>& arguments, Observer* observer) {
+  if (observer == nullptr && may_optimize_) {
+    if (!optimized_) optimized_ = std::make_unique<Executor>(plan_->optimized(), *executor_);
+    try {
+      return optimized_->run(arguments, nullptr);
+    } catch (const DeclaredShapeRefuted&) {
+      may_optimize_ = false;
+      optimized_.reset();
+    }
+  }
+  return executor_->run(arguments, observer);
+}
+
+size_t Session::buffer_bytes() const { return executor_->buffer_bytes(); }
+
+}  // namespace milrun

@@ -1,0 +1,75 @@
+"""Checks that includes and imports run one way: down the folders in C++, and in no circle in Python."""
+
+import ast
+import graphlib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Each may include those before it, but none of its own line. A file belongs to the longest entry that it starts with.
+LAYERS = """
+base/
+kernels/
+kernels/reference/
+kernels/tuned/
+runtime/ir/
+runtime/ops/
+runtime/exec/
+runtime/passes/
+runtime/session/
+runtime/io/
+golden/verdict/policy.h golden/finding.
+golden/coremltools_names. golden/sources/
+golden/sources/torch/ golden/experiment/
+golden/verdict/ golden/selfcheck/
+golden/locate/ golden/selfcheck/fuzz/ golden/selfcheck/torch/
+golden/remedy/ golden/lint/
+golden/report/
+golden/
+golden/suite/
+api/ cli/
+python/
+"""
+RANKS = {prefix: rank for rank, line in enumerate(LAYERS.splitlines()) for prefix in line.split()}
+
+
+def layer_of(path: str) -> str | None:
+    return max((prefix for prefix in RANKS if path.startswith(prefix)), key=len, default=None)
+
+
+def upward_includes() -> Iterator[str]:
+    for folder in sorted({prefix.split("/")[0] for prefix in RANKS}):
+        for file in sorted(file for file in (ROOT / folder).rglob("*") if file.suffix in (".h", ".cpp")):
+            path, text = str(file.relative_to(ROOT)), file.read_text()
+            own = layer_of(path) or ""
+            for included in re.findall(r'#include "(.*)"', text):
+                if (other := layer_of(included)) and other != own and RANKS[other] >= RANKS[own]:
+                    yield f"{path} includes {included}"
+            if re.search("#include <(ATen|c10|torch)/", text) and "/torch/" not in path:
+                yield f"{path} includes libtorch"
+
+
+def imports_of(node: ast.AST) -> Iterator[str]:
+    """Those inside functions too. What only a type checker reads cannot make a circle."""
+    if isinstance(node, ast.ImportFrom) and node.module:
+        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports_of(child)
+
+
+def import_circles() -> Iterator[str]:
+    files = (file for file in (ROOT / "python/milrun").rglob("*.py") if file.stem != "__init__")
+    modules = {".".join(file.relative_to(ROOT / "python").with_suffix("").parts): file for file in files}
+    graph = {name: set(imports_of(ast.parse(file.read_text()))) for name, file in modules.items()}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        yield "these import each other: " + ", ".join(error.args[1])
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join([*upward_includes(), *import_circles()]) or None)
