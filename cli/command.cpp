@@ -68,7 +68,9 @@ void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::
 }
 
 void add_verdict_flags(CLI::App& command, golden::Criteria& criteria) {
-  command.add_option("--budget", criteria.budget, "The error allowed, as a share of an output's largest magnitude")
+  command
+      .add_option("--budget", criteria.budget,
+                  "The error allowed, as a share of the largest value of an element's kind")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   const auto add_tolerance = [&](const std::string& flag, double golden::Tolerance::* part, const std::string& help) {

@@ -38,6 +38,7 @@ std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>&
   for (const fs::path& archive : archives) command += " --inputs " + path_word(archive);
   for (const std::string& input : flags.model.single_inputs) command += " --input " + quote_for_shell(input);
   if (flags.options.check_ops) command += " --ops";
+  if (flags.options.strict) command += " --strict";
   if (!options.plan.function.empty()) command += " --function " + quote_for_shell(options.plan.function);
   if (options.plan.precision != defaults.plan.precision)
     command += str(" --precision ", name_of(options.plan.precision));
@@ -90,7 +91,9 @@ int check_model(const ParityFlags& flags) {
   report.source = flags.source.name();
   if (report.verdict != golden::Verdict::kError) std::cout << to_text(report) << std::flush;
   flags.reports.write(report);
-  require(report.verdict != golden::Verdict::kError, sentence(report.summary));
+  const std::optional<golden::Finding>& mistake = report.diagnosis.mistake;
+  require(report.verdict != golden::Verdict::kError, sentence(report.summary),
+          mistake ? "\n" + sentence(*mistake) : "");
   return static_cast<int>(report.verdict);
 }
 
@@ -105,6 +108,7 @@ Action add_parity(CLI::App& command, golden::TorchModule& torch) {
       .add_option("--failing-inputs", flags->failing_inputs,
                   "Where to save drawn inputs that fail (default: MODEL.failing.npz, here)")
       ->type_name("FILE");
+  command.add_flag("--strict", flags->options.strict, "Fail on a warning");
   add_verdict_flags(command, flags->options.judge.criteria);
   flags->reports.add_to(command);
   add_shared_flags(command, flags->options.run);

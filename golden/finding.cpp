@@ -12,6 +12,11 @@ const Fact& Finding::find(std::string_view fact) const {
   return *found;
 }
 
+void Finding::set(Fact fact) {
+  std::erase_if(facts, [&](const Fact& other) { return other.name == fact.name; });
+  facts.push_back(std::move(fact));
+}
+
 Finding Finding::with(const Facts& more) const {
   Finding extended = *this;
   extended.facts.insert(extended.facts.end(), more.begin(), more.end());

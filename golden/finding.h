@@ -25,13 +25,27 @@ enum class Rule : uint8_t {
   kLostPrecision,
   kCompressionLoss,
   kKernelFault,
+  kWrongPreprocessing,
+  kCoarsePreprocessing,
+  kStrict,
   kRefused,
   kLimitReached,
   kSourceRefusesInputs,
   kSourceRefusesAllDrawn,
   kSourceNotRepeatable,
   kNothingCompared,
+  // Mistakes.
+  kTracedInTraining,
+  kMisnamedInputs,
+  kFrozenByTracing,
+  kStateLeftOut,
   // Hints.
+  kPreprocessingTrusted,
+  kMayBeFrozen,
+  kOnlyTransposed,
+  kQuantizedActivations,
+  kCostliestQuantizer,
+  kCaptureBlamed,
   kFromDrawnInputs,
   kKernelDifference,
   kTryReferenceKernels,
@@ -71,6 +85,18 @@ enum class Rule : uint8_t {
   kFailsOnUnusualInputs,
   kDiagnosisCutShort,
   kInputsNotSaved,
+  kHiddenOverflow,
+  kInputOverflows,
+  kCannotTell,
+  kTiesMatter,
+  kNoValueCompared,
+  kEmptyOutput,
+  kConstantOutput,
+  kUnreadInput,
+  kNoPixels,
+  kDarkImage,
+  kScoresAreNoProbabilities,
+  kPreprocessingDiffers,
   kCount,
 };
 
@@ -78,7 +104,7 @@ using Names = std::vector<std::string>;
 
 struct Fact {
   std::string name;
-  std::variant<bool, int64_t, double, std::string, Shape, std::vector<int64_t>, Names> value;
+  std::variant<bool, int64_t, double, std::string, Shape, std::vector<int64_t>, std::vector<double>, Names> value;
 
   bool operator==(const Fact&) const = default;
 };
@@ -98,6 +124,8 @@ struct Finding {
     return std::get<T>(find(fact).value);
   }
   const Fact& find(std::string_view fact) const;
+  // Replaces the fact of that name, if there is one.
+  void set(Fact fact);
   Finding with(const Facts& more) const;
 
   bool operator==(const Finding&) const = default;

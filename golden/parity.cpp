@@ -2,7 +2,9 @@
 #include "golden/parity.h"
 
 #include "golden/experiment/samples.h"
+#include "golden/lint/edges.h"
 #include "golden/locate/culprit.h"
+#include "golden/locate/mistakes.h"
 #include "golden/remedy/remedy.h"
 #include "golden/selfcheck/op_check.h"
 #include "golden/verdict/trials.h"
@@ -26,6 +28,10 @@ std::optional<Finding> obstacle_to(const std::function<void()>& work) try {
   return Finding{Rule::kLimitReached};
 }
 
+bool is_refusal(Rule rule) {
+  return rule == Rule::kRefused || rule == Rule::kSourceRefusesInputs || rule == Rule::kSourceRefusesAllDrawn;
+}
+
 // Holds each op to the oracle. A disagreement is milrun's own fault, and overrides whatever else the report says.
 bool kernels_are_right(Experiment& experiment, OpOracle& oracle, Precision precision, Report& report) {
   OpCheck check(oracle);
@@ -39,7 +45,7 @@ bool kernels_are_right(Experiment& experiment, OpOracle& oracle, Precision preci
   report.kind = Kind::kKernel;
   report.summary = {
       Rule::kKernelFault, {{"kernels", std::string(name_of(kernels))}, {"type", fault.op->type}}, fault.result};
-  report.diagnosis = {fault.result, fault.op->type};
+  report.diagnosis = {.culprit = fault.result, .culprit_type = fault.op->type};
   for (const std::string& part : {fault.extent, fault.worst})
     report.diagnosis.hints.push_back({Rule::kKernelDifference, {{"message", part}}, fault.result});
   if (kernels == KernelSet::kTuned) report.diagnosis.hints.push_back({Rule::kTryReferenceKernels});
@@ -55,7 +61,12 @@ void check_kernels_only(Experiment& experiment, const Steps& inputs, OpOracle& o
   report.summary = {Rule::kKernelsAgree, {{"kernels", std::string(name_of(experiment.options().plan.kernels))}}};
 }
 
-void diagnose(Experiment& experiment, const Judgement& judgement, Diagnosis& diagnosis) {
+void diagnose(Experiment& experiment, const Judgement& judgement, const ParityOptions& options, Diagnosis& diagnosis) {
+  const bool is_wrong_function = judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape;
+  if (judgement.kind == Kind::kPreprocessing) return;
+  if (is_wrong_function && experiment.source() != nullptr &&
+      find_mistake(experiment, judgement, options.judge.colour_maps, diagnosis))
+    return;
   if (judgement.stuck_at != nullptr) {
     diagnosis.culprit = experiment.function().label(*judgement.stuck_at);
     diagnosis.culprit_type = judgement.stuck_at->type;
@@ -87,8 +98,10 @@ void check_conversion(Experiment& experiment, const Steps& inputs, const ParityO
   report.verdict = fails ? Verdict::kFail : Verdict::kPass;
   report.kind = judgement.kind;
   report.summary = judgement.summary;
-  report.diagnosis.hints = trials.hints;
-  report.warnings = trials.warnings;
+  report.diagnosis.hints = judgement.hints;
+  if (experiment.source() != nullptr) report.warnings = capture_warnings(experiment, judgement);
+  add_warnings(report.warnings, edge_warnings(experiment.function()));
+  add_warnings(report.warnings, trials.warnings);
   report.trials = trials.count;
   report.inputs = judgement.inputs;
   report.outputs = judgement.outputs;
@@ -98,7 +111,7 @@ void check_conversion(Experiment& experiment, const Steps& inputs, const ParityO
     if (!kernels_are_right(experiment, *options.oracle, decisive, report)) return;
   }
   if (!fails && experiment.source() != nullptr && !options.list_ops) return;
-  if (const auto obstacle = obstacle_to([&] { diagnose(experiment, judgement, report.diagnosis); }))
+  if (const auto obstacle = obstacle_to([&] { diagnose(experiment, judgement, options, report.diagnosis); }))
     report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
 }
 
@@ -115,11 +128,11 @@ Report report_or_error(const std::function<Report()>& work) {
   return obstacle ? Report{.summary = *obstacle} : report;
 }
 
-Report check_parity(std::shared_ptr<const Program> program, SourceModel* source, const Steps& inputs,
+Report check_parity(const std::shared_ptr<const Program>& program, SourceModel* source, const Steps& inputs,
                     const ParityOptions& options) {
-  return report_or_error([&] {
+  Report result = report_or_error([&] {
     if (options.check_ops) require_oracle(options.oracle);
-    Experiment experiment(std::move(program), source, options.run, options.progress);
+    Experiment experiment(program, source, options.run, options.progress);
     Report report{.source = source != nullptr ? "source" : "", .criteria = options.judge.criteria};
     if (source == nullptr && options.check_ops) {
       check_kernels_only(experiment, inputs, *options.oracle, report);
@@ -128,6 +141,17 @@ Report check_parity(std::shared_ptr<const Program> program, SourceModel* source,
     }
     return report;
   });
+  if (result.verdict == Verdict::kError && source != nullptr && is_refusal(result.summary.rule))
+    obstacle_to([&] {
+      result.diagnosis.mistake = misnamed_inputs(program->function(options.run.plan.function), source->clues());
+    });
+  if (options.strict && result.verdict == Verdict::kPass && !result.warnings.empty()) {
+    result.verdict = Verdict::kFail;
+    result.kind = Kind::kWarning;
+    result.summary = {
+        .rule = Rule::kStrict, .facts = {{"warnings", std::ssize(result.warnings)}}, .causes = {result.warnings[0]}};
+  }
+  return result;
 }
 
 }  // namespace milrun::golden

@@ -16,6 +16,7 @@ struct ParityOptions {
   OpOracle* oracle = nullptr;
   bool check_ops = false;  // Check them in any case. Without a source, do nothing else.
   bool list_ops = false;   // Make every noise run, and list the ops of a pass too.
+  bool strict = false;     // A warning fails.
   Progress progress;
 
   // Takes torch's oracle, if it has one, and gives torch the thread count.
@@ -25,7 +26,7 @@ struct ParityOptions {
 // Says whether a program computes what its source does and, if not, why and where. Without a source it audits the
 // program's precision against fp64; without inputs it draws several samples from the seed. Whatever keeps it from
 // judging becomes a report with the verdict `error`; only what cancels the work is thrown.
-Report check_parity(std::shared_ptr<const Program> program, SourceModel* source, const Steps& inputs,
+Report check_parity(const std::shared_ptr<const Program>& program, SourceModel* source, const Steps& inputs,
                     const ParityOptions& options = {});
 
 // What `work` returns or, if something keeps it from judging, a report with the verdict `error`.

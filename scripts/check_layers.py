@@ -23,10 +23,10 @@ runtime/session/
 runtime/io/
 golden/verdict/policy.h golden/finding.
 golden/coremltools_names. golden/sources/
-golden/sources/torch/ golden/experiment/
+golden/sources/torch/ golden/experiment/ golden/lint/
 golden/verdict/ golden/selfcheck/
 golden/locate/ golden/selfcheck/fuzz/ golden/selfcheck/torch/
-golden/remedy/ golden/lint/
+golden/remedy/
 golden/report/
 golden/
 golden/suite/

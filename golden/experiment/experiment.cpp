@@ -19,6 +19,7 @@ Experiment::Experiment(std::shared_ptr<const Program> program, SourceModel* sour
       options_(std::move(options)),
       progress_(std::move(progress)),
       producers_(function_.values.size()) {
+  options_.session.input_overflow = Overflow::kKept;
   for_each_operation(function().body, [&](const Operation& op) {
     for (const ValueId id : op.results) producers_[id] = &op;
   });
@@ -131,6 +132,16 @@ bool Experiment::trace_source(const Steps& inputs, bool at_fp64, SourceListener&
   announce(Work::kTraceSource);
   make_room();
   return source_->trace(inputs, at_fp64, listener);
+}
+
+std::optional<Steps> Experiment::run_source_in_training_mode(const Steps& inputs) {
+  announce(Work::kFindMistake);
+  return source_->run_in_training_mode(inputs);
+}
+
+std::optional<Retrace> Experiment::run_source_as_traced_with(const Features& example, const Steps& inputs) {
+  announce(Work::kFindMistake);
+  return source_->run_as_traced_with(example, inputs);
 }
 
 Features Experiment::source_weights() {

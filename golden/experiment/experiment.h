@@ -21,9 +21,11 @@ enum class Work : uint8_t {
   kRunAtFp64,
   kMeasureNoise,
   kFindUndetermined,
+  kFindTies,
   kMatchWeights,
   kFindOverflow,
   kCheckKernels,
+  kFindMistake,
   kTraceModel,
   kTraceSource,
   kConfirmCulprit,
@@ -100,6 +102,8 @@ class Experiment {
   Steps run_source(const Steps& inputs);
   std::optional<Steps> run_source_at_fp64(const Steps& inputs);
   bool trace_source(const Steps& inputs, bool at_fp64, SourceListener& listener);
+  std::optional<Steps> run_source_in_training_mode(const Steps& inputs);
+  std::optional<Retrace> run_source_as_traced_with(const Features& example, const Steps& inputs);
   Features source_weights();
 
   // For a part of this program, with no source. It runs in the same way, and reports to the same caller.

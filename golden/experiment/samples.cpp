@@ -193,13 +193,14 @@ Features draw_step(const Function& function, SourceModel* source, const Recipe& 
 }  // namespace
 
 std::vector<Sample> draw_samples(const Function& function, SourceModel* source, uint64_t seed) {
-  const bool is_flexible = std::ranges::any_of(function.interface.inputs, &Feature::is_flexible);
+  const auto flexible = std::ranges::count_if(function.interface.inputs, &Feature::is_flexible);
   const int steps = function.interface.states.empty() ? 1 : policy::kDrawnSteps;
   std::vector<Sample> samples;
   for (const Recipe& recipe : kRecipes) {
-    if (recipe.sizes != Sizes::kDefault && !is_flexible) continue;
+    if (recipe.sizes != Sizes::kDefault && flexible == 0) continue;
     Random random(derive_seed(seed, &recipe - kRecipes));
-    Sample& sample = samples.emplace_back(Sample{std::string(recipe.description), recipe.is_typical});
+    Sample& sample = samples.emplace_back(
+        Sample{std::string(recipe.description), recipe.is_typical, recipe.sizes == Sizes::kUneven && flexible > 1});
     for (int step = 0; step < steps; ++step) sample.inputs.push_back(draw_step(function, source, recipe, random));
   }
   return samples;

@@ -14,6 +14,7 @@ struct Sample {
   // False for scales that the model may never meet. A fault in logic shows at any scale; lost precision there is only
   // worth a warning.
   bool is_typical = true;
+  bool may_not_fit_together = false;  // Its inputs' flexible axes have sizes of their own.
   Steps inputs;
 };
 

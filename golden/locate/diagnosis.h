@@ -30,7 +30,8 @@ struct OpReport {
 
 // Where a failure arises, and what to do about it. Each part is empty where there is none or it is unknown.
 struct Diagnosis {
-  std::string culprit;  // The output name of the first wrong MIL op.
+  std::optional<Finding> mistake;  // The user's own, which leaves no op to blame.
+  std::string culprit;             // The output name of the first wrong MIL op.
   std::string culprit_type;
   std::string module;
   std::optional<SourceOp> source_op;

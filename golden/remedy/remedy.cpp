@@ -21,6 +21,19 @@ std::vector<const Operation*> suspects(const ProgramTrace& trace, int culprit) {
   return ops;
 }
 
+Finding measure_clipping(const Traces& traces) {
+  Experiment& experiment = traces.program.experiment();
+  Clipping clipping;
+  experiment.run(Work::kTraceModel, experiment.precision_on_trial(), traces.judgement.inputs, {&clipping});
+  Names ops;
+  std::vector<double> shares;
+  for (const auto& [op, share] : clipping.shares()) {
+    ops.push_back(experiment.function().label(*op));
+    shares.push_back(share);
+  }
+  return {Rule::kQuantizedActivations, {{"ops", ops}, {"clipped", shares}}};
+}
+
 }  // namespace
 
 void remedy_rounding(const Traces& traces, const Judgement& judgement, Diagnosis& diagnosis) {
@@ -44,6 +57,7 @@ void remedy_rounding(const Traces& traces, const Judgement& judgement, Diagnosis
 }
 
 void remedy_compression(const Traces& traces, Diagnosis& diagnosis) {
+  if (traces.judgement.compression->has_quantizers()) diagnosis.hints.push_back(measure_clipping(traces));
   const ProgramTrace& trace = traces.program;
   const auto is_compressed = [&](const Argument& argument) {
     return traces.judgement.compression->is_compressed(argument.value);
@@ -51,16 +65,20 @@ void remedy_compression(const Traces& traces, Diagnosis& diagnosis) {
   std::optional<int> worst;
   double worst_gain = 0;
   for (int node = 0; node < trace.size(); ++node) {
-    if (trace[node].op == nullptr || std::ranges::none_of(trace[node].op->arguments, is_compressed)) continue;
-    const double gain = traces.damage.error(node) - traces.damage.inherited_error(node);
+    const Operation* op = trace[node].op;
+    const bool dequantizes = op != nullptr && op->def->role == Role::kDequantize && !trace[node].arguments.empty();
+    if (!dequantizes && (op == nullptr || std::ranges::none_of(op->arguments, is_compressed))) continue;
+    const int first = dequantizes ? trace[node].arguments[0] : node;
+    const double gain = traces.damage.error(node) - traces.damage.inherited_error(first);
     if (gain <= worst_gain) continue;
     worst_gain = gain;
-    worst = node;
+    worst = first;
   }
   if (!worst || worst_gain < policy::kNotableShareOfBudget * traces.judgement.criteria.budget)
     return diagnosis.hints.push_back({Rule::kCompressLess});
   blame(traces, *worst, diagnosis);
-  diagnosis.hints.push_back({Rule::kCostliestWeight, {{"error", worst_gain}}, diagnosis.culprit});
+  const Rule rule = trace[*worst].op->def->role == Role::kQuantize ? Rule::kCostliestQuantizer : Rule::kCostliestWeight;
+  diagnosis.hints.push_back({rule, {{"error", worst_gain}}, diagnosis.culprit});
 }
 
 }  // namespace milrun::golden

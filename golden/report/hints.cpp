@@ -1,6 +1,7 @@
 #include "base/caller.h"
 #include "golden/report/rule_text.h"
 #include "golden/report/rules.h"
+#include "golden/verdict/policy.h"
 
 namespace milrun::golden {
 namespace {
@@ -55,7 +56,38 @@ std::string blamed_pass_sentence(const Words& f) {
              "']), and convert with pass_pipeline=pipeline");
 }
 
+std::string clipping_sentence(const Words& f) {
+  const auto& ops = f.finding.get<Names>("ops");
+  const auto& shares = f.finding.get<std::vector<double>>("clipped");
+  Names clipping;
+  for (size_t i = 0; i < ops.size() && shares[i] > policy::kNotableClipping; ++i)
+    clipping.push_back(str("'", ops[i], "' clips ", percent(shares[i])));
+  const std::string count = str(counted(std::ssize(ops), "activation"), ops.size() == 1 ? " is" : " are", " quantized");
+  if (clipping.empty())
+    return str(count, ", and none clips more than ", percent(shares.empty() ? 0 : shares[0]), " of its elements");
+  return str(count, ": ", first_few(clipping, 4), ".\nCalibrate on more inputs like these");
+}
+
 constexpr RuleText kHintTexts[] = {
+    {Rule::kPreprocessingTrusted, "preprocessing_trusted",
+     "The source was given the model's own preprocessing of an image", "Give `preprocess` to check it",
+     [](const Words& f) {
+       return str("taken on trust: image '", f["input"], "' should have ",
+                  f.finding.has("scale") ? f.image_type("") : "the scale and bias that it has",
+                  ".\nIn Python, preprocess= checks that against the source's own transform");
+     }},
+    {Rule::kMayBeFrozen, "may_be_frozen", "A trace of the source holds only for some inputs",
+     "Script that part, or write it in tensor ops",
+     [](const Words& f) {
+       return str("tracing freezes a loop, a branch or a size", f.place(),
+                  ". Unless the model was traced with inputs like these, that is the cause");
+     }},
+    {Rule::kOnlyTransposed, "only_transposed", "An output has the source's values with its axes in another order",
+     "Permute it in the model or in the source",
+     [](const Words& f) {
+       return str(f.output(), " is only transposed: with permute(", join(f.finding.get<std::vector<int64_t>>("order")),
+                  ") it is the source's");
+     }},
     {Rule::kFromDrawnInputs, "from_drawn_inputs", "The failure came from inputs that milrun drew",
      "If the model never meets such inputs, give real ones",
      [](const Words& f) { return str("this came from drawn inputs: ", f["inputs"]); }},
@@ -167,6 +199,14 @@ constexpr RuleText kHintTexts[] = {
            " of its result's largest magnitude.\nGive it more bits or smaller groups, leave it uncompressed, or raise ",
            option_name("budget"));
      }},
+    {Rule::kQuantizedActivations, "quantized_activations", "The share of its elements that each `quantize` clips",
+     "Calibrate on more inputs", clipping_sentence},
+    {Rule::kCostliestQuantizer, "costliest_quantizer", "One quantized activation adds much of the error",
+     "Leave that one in floats",
+     [](const Words& f) {
+       return str("quantizing this activation adds most to the error, ", f.share("error"),
+                  " of its largest magnitude. Leave it in floats");
+     }},
     {Rule::kCompressLess, "compress_less", "No one compressed weight stands out", "Use more bits or smaller groups",
      [](const Words&) { return str("use more bits or smaller groups, or raise ", option_name("budget")); }},
     {Rule::kBlamedFrontend, "blamed_frontend", "With `blame`: the converter's frontend makes the fault",
@@ -178,6 +218,14 @@ constexpr RuleText kHintTexts[] = {
      }},
     {Rule::kBlamedPass, "blamed_pass", "With `blame`: one of the converter's passes makes the fault",
      "Leave that pass out", blamed_pass_sentence},
+    {Rule::kCaptureBlamed, "capture_blamed",
+     "With `blame`: the model is true to the graph that the converter was given",
+     "Compare what was traced or exported with the source",
+     [](const Words&) {
+       return str(
+           "the converter is not at fault: the model is true to the graph that it was given, which differs from the "
+           "source");
+     }},
     {Rule::kNoStageBlamed, "no_stage_blamed", "With `blame`: converting again does not repeat the fault",
      "Give `blame` a function that repeats the conversion",
      [](const Words& f) {

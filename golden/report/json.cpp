@@ -43,7 +43,8 @@ Json output_json(const OutputReport& output) {
             {"expected_shape", sizes(output.expected_shape)},
             {"compared", output.compared},
             {"left_out", output.left_out},
-            {"differing", output.differing}};
+            {"differing", output.differing},
+            {"ties", output.ties}};
   const bool measured = output.compared > 0 && !output.histogram.empty();
   const auto if_measured = [&](Json value) { return measured ? std::move(value) : Json(); };
   json["worst"] = if_measured({{"index", sizes(output.worst_index)},
@@ -54,6 +55,7 @@ Json output_json(const OutputReport& output) {
   json["error"] = if_measured(number(output.error));
   json["noise_ratio"] = number(output.noise_ratio);
   json["source_error"] = number(output.source_error);
+  json["smallest_fault"] = number(output.smallest_fault);
   return json;
 }
 
@@ -82,6 +84,8 @@ Json finding_json(const Finding& finding) {
   const auto value_json = []<class T>(const T& value) {
     if constexpr (std::is_same_v<T, double>)
       return number(value);
+    else if constexpr (std::is_same_v<T, std::vector<double>>)
+      return list(value, [](double each) { return number(each); });
     else if constexpr (std::is_same_v<T, Shape>)
       return sizes(value);
     else
@@ -118,8 +122,10 @@ Json case_json(const CaseResult& result) {
 
 std::string to_json(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
+  std::vector<Finding> hints = diagnosis.hints;
+  if (diagnosis.mistake) hints.insert(hints.begin(), *diagnosis.mistake);
   std::vector findings{report.summary};
-  findings.insert(findings.end(), diagnosis.hints.begin(), diagnosis.hints.end());
+  findings.insert(findings.end(), hints.begin(), hints.end());
   if (diagnosis.cure) findings.push_back(*diagnosis.cure);
   const Json json{{"format", kFormat},
                   {"verdict", name_of(report.verdict)},
@@ -132,7 +138,8 @@ std::string to_json(const Report& report) {
                   {"culprit_type", text_or_null(diagnosis.culprit_type)},
                   {"source_op", diagnosis.source_op ? source_op_json(*diagnosis.source_op) : Json()},
                   {"mil_ops", diagnosis.mil_ops},
-                  {"hints", list(diagnosis.hints, sentence)},
+                  {"hints", list(hints, sentence)},
+                  {"mistake", diagnosis.mistake ? Json(name_of(diagnosis.mistake->rule)) : Json()},
                   {"keep_fp32", diagnosis.cure ? diagnosis.cure->get<Names>("ops") : Names()},
                   {"op_selector", diagnosis.cure ? Json(op_selector(*diagnosis.cure)) : Json()},
                   {"warnings", list(report.warnings, finding_json)},

@@ -8,7 +8,8 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string_view name_of(Kind kind) {
-  constexpr std::string_view kNames[] = {"", "shape", "logic", "overflow", "precision", "compression", "kernel"};
+  constexpr std::string_view kNames[] = {"",       "shape",         "logic",  "overflow", "precision", "compression",
+                                         "kernel", "preprocessing", "warning"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -19,9 +20,11 @@ std::string_view describe(Work work) {
                                          "running at fp64",
                                          "measuring rounding noise",
                                          "finding what is not deterministic",
+                                         "looking for near ties",
                                          "matching compressed weights to the source's",
                                          "looking for overflow",
                                          "checking each op against libtorch",
+                                         "looking for a mistake in how the source was captured",
                                          "tracing the model",
                                          "tracing the source",
                                          "confirming where it goes wrong",

@@ -23,6 +23,10 @@ class Words {
   std::string output() const {
     return str("output '", (*this)["output"], "'", count("step") > 0 ? str(" at step ", count("step")) : "");
   }
+  // ` at model.py:12`, or nothing.
+  std::string place() const { return (*this)["file"].empty() ? "" : str(" at ", (*this)["file"], ":", count("line")); }
+  // `scale=0.5, bias=[0, 0, 0], color_layout=ct.colorlayout.RGB`, from `image_type_facts`.
+  std::string image_type(const std::string& prefix) const;
   // The sentence of its first cause; empty if it has none.
   std::string cause() const;
 
@@ -39,6 +43,7 @@ struct RuleText {
 };
 
 std::span<const RuleText> summary_texts();
+std::span<const RuleText> mistake_texts();
 std::span<const RuleText> hint_texts();
 std::span<const RuleText> warning_texts();
 

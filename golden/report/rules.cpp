@@ -14,8 +14,12 @@ struct RuleGroup {
 
 constexpr RuleGroup kRuleGroups[] = {
     {"Summaries", "A report has one of these. It is the first of its `findings`.", summary_texts},
-    {"Hints", "They explain a failure, and follow the summary in `findings`.", hint_texts},
-    {"Warnings", "They are in `warnings`.", warning_texts},
+    {"Mistakes",
+     "The converter is not at fault for these. One that explains a failure follows the summary in `findings`. A trace "
+     "shares its module's mistakes, so against a trace they are in `warnings`.",
+     mistake_texts},
+    {"Hints", "They explain a failure or qualify a pass, and follow the summary in `findings`.", hint_texts},
+    {"Warnings", "They are in `warnings`. With `--strict`, each fails.", warning_texts},
 };
 
 template <class Key>
@@ -30,6 +34,15 @@ const RuleText& text_with(Key RuleText::* key, Key wanted) {
 }  // namespace
 
 std::string Words::cause() const { return finding.causes.empty() ? "" : sentence(finding.causes[0]); }
+
+std::string Words::image_type(const std::string& prefix) const {
+  const auto digits = [](double value) { return str(std::setprecision(6), value); };
+  Names bias;
+  for (const double value : finding.get<std::vector<double>>(prefix + "bias")) bias.push_back(digits(value));
+  return str("scale=", digits(number(prefix + "scale")),
+             ", bias=", bias.size() == 1 ? bias[0] : str("[", join(bias), "]"), ", color_layout=ct.colorlayout.",
+             (*this)[prefix + "color_layout"], is("is_fp16") ? "_FLOAT16" : "");
+}
 
 std::string_view name_of(Rule rule) { return text_with(&RuleText::rule, rule).name; }
 

@@ -1,4 +1,5 @@
 #include "base/caller.h"
+#include "golden/report/quoting.h"
 #include "golden/report/rule_text.h"
 #include "golden/verdict/policy.h"
 
@@ -7,22 +8,71 @@ namespace {
 
 std::string tolerance_words(const Words& f) { return str("atol ", f.number("atol"), " + rtol ", f.number("rtol")); }
 
-std::string margin_words(const Words& f) {
-  return str("the error is ", f.share("error"), " of the largest magnitude, with a budget of ", f.share("budget"));
-}
-
-std::string drawn_words(const Words& f) {
-  return f.finding.has("drawn_sets") ? str("; ", counted(f.count("drawn_sets"), "set"), " of drawn inputs") : "";
-}
-
 std::string excess_words(const Words& f) {
   const std::string some =
       str(f.output(), " has ", f.count("differing"), " of ", counted(f.count("compared"), "element"));
   if (f.finding.has("atol")) return str(some, " outside ", tolerance_words(f));
   if (!f.is("is_finite")) return str(f.output(), " has an infinity or NaN out of place");
   if (f.is("is_discrete")) return str(some, " changed");
-  return str(f.output(), " is off by ", f.share("error"), " of its largest magnitude, over the budget of ",
-             f.share("budget"));
+  return str(f.output(), " is off by ", f.share("error"), " of its scale, over the budget of ", f.share("budget"));
+}
+
+std::string margin_words(const Words& f) {
+  const int64_t ties = f.count("ties");
+  std::string words = str("the error is ", f.share("error"), " of the scale, with a budget of ", f.share("budget"));
+  if (f.is("is_approximate")) words += ". That includes what one scale for all colours costs";
+  if (ties > 0)
+    words += str(". ", counted(ties, "element"), ties == 1 ? " differs" : " differ", " only through near ties, from ",
+                 f["tie_type"], " '", f["tie_op"], "' on");
+  if (f.is("by_source_rounding"))
+    words += ". What is over the budget is the source's own rounding: its run at fp64 differs as much";
+  return words;
+}
+
+std::string same_function_sentence(const Words& f) {
+  const std::string power =
+      f.number("smallest_fault") > 0 ? str("; a fault of ", f.share("smallest_fault"), " would have shown") : "";
+  return str("the same function (", f.is("is_upper_bound") ? "at most " : "", f.measure("noise_ratio"),
+             " times the rounding noise; the limit is ", policy::kNoiseLimit, power, "), and ", margin_words(f));
+}
+
+std::string preprocessing_sentence(const Words& f) {
+  const std::string has =
+      str("image '", f["input"], "' has ", f.finding.has("scale") ? f.image_type("") : "a scale and bias");
+  if (!f.finding.has("right_scale"))
+    return str(has, ", but the source's preprocessing mixes colours, which no ImageType can. Do that in the model");
+  return str(
+      has, ", which is not the source's preprocessing. Convert with\nct.ImageType(name=", quote_for_python(f["input"]),
+      ", shape=(", join(f.finding.get<Shape>("shape")), "), ", f.image_type("right_"), ")");
+}
+
+std::string coarse_preprocessing_sentence(const Words& f) {
+  return str("the ImageType of '", f["input"],
+             "' is near the source's preprocessing, but the difference puts the outputs off by ", f.share("error"),
+             ", over the budget of ", f.share("budget"),
+             ".\nIt has one scale for all colours. Normalize in the model, with scale=1/255, or come nearest "
+             "with\nct.ImageType(name=",
+             quote_for_python(f["input"]), ", shape=(", join(f.finding.get<Shape>("shape")), "), ",
+             f.image_type("right_"), ")");
+}
+
+std::string lost_precision_sentence(const Words& f) {
+  if (!f.is("has_source")) return str(excess_words(f), " by rounding");
+  if (f.is("is_certain")) return str(excess_words(f), "; the function is right, but rounding spoils it");
+  return str(excess_words(f),
+             "; rounding could explain that, but its noise is so large that milrun cannot tell whether ",
+             "it hides a fault. A conversion at fp32 would show");
+}
+
+std::string compression_sentence(const Words& f) {
+  const std::string_view what = f.is("activations") ? "the quantization" : "the compressed weights";
+  if (f.is("is_certain")) return str(excess_words(f), "; ", what, f.is("activations") ? " explains it" : " explain it");
+  return str(excess_words(f), "; ", what,
+             " could explain it, but milrun cannot undo enough to rule out a fault. Judge the uncompressed model too");
+}
+
+std::string drawn_words(const Words& f) {
+  return f.finding.has("drawn_sets") ? str("; ", counted(f.count("drawn_sets"), "set"), " of drawn inputs") : "";
 }
 
 std::string output_shape_sentence(const Words& f) {
@@ -44,17 +94,15 @@ std::string wrong_function_sentence(const Words& f) {
 }
 
 std::string nothing_compared_sentence(const Words& f) {
+  if (f["because"] == "all_nan")
+    return "nothing was compared: every output is NaN on both sides. Look for NaN among the inputs and weights";
   return str("nothing was compared: ",
              f["because"] == "no_source_output" ? "the source gives no output" : "the model has no deterministic op");
 }
 
 constexpr RuleText kSummaryTexts[] = {
     {Rule::kSameFunction, "same_function", "Pass: the same function as the source, within the budget", "",
-     [](const Words& f) {
-       return str("the same function (", f.is("is_upper_bound") ? "at most " : "", f.measure("noise_ratio"),
-                  " times the rounding noise; the limit is ", policy::kNoiseLimit, "), and ", margin_words(f),
-                  drawn_words(f));
-     }},
+     [](const Words& f) { return same_function_sentence(f) + drawn_words(f); }},
     {Rule::kWithinTolerance, "within_tolerance", "Pass: every element is within the tolerance that was given", "",
      [](const Words& f) {
        return str(counted(f.count("compared"), "element"), " within ", tolerance_words(f), drawn_words(f));
@@ -72,7 +120,8 @@ constexpr RuleText kSummaryTexts[] = {
      "`shape`: an op refuses its arguments at an input shape that the model allows",
      "Compute the size from the input, or allow fewer shapes",
      [](const Words& f) {
-       return str("the model cannot run at a shape that it allows and the source takes: ", f["message"]);
+       return str("the model cannot run at a shape that it allows",
+                  f.is("source_takes_it") ? " and the source takes" : "", ": ", f["message"]);
      }},
     {Rule::kOutputCount, "output_count", "`shape`: the model and the source have different numbers of outputs",
      "Compare with the module that was converted",
@@ -87,19 +136,25 @@ constexpr RuleText kSummaryTexts[] = {
      "Keep the cure's ops at fp32",
      [](const Words& f) { return str(excess_words(f), "; a value overflows at the declared precision"); }},
     {Rule::kLostPrecision, "lost_precision", "`precision`: over the budget through rounding",
-     "Keep the cure's ops at fp32, or raise the budget",
-     [](const Words& f) {
-       return str(excess_words(f),
-                  f.is("has_source") ? "; the function is right, but rounding spoils it" : " by rounding");
-     }},
+     "Keep the cure's ops at fp32, or raise the budget", lost_precision_sentence},
     {Rule::kCompressionLoss, "compression_loss", "`compression`: over the budget through compression",
-     "Compress less, or raise the budget",
-     [](const Words& f) { return str(excess_words(f), "; the compressed weights explain it"); }},
+     "Compress less, or raise the budget", compression_sentence},
     {Rule::kKernelFault, "kernel_fault", "`kernel`: one of milrun's kernels disagrees with libtorch",
      "Report it to milrun",
      [](const Words& f) {
        return str("milrun's own ", f["kernels"], " kernel for ", f["type"],
                   " disagrees with libtorch on the same arguments. This is a bug in milrun, not in the model");
+     }},
+    {Rule::kWrongPreprocessing, "wrong_preprocessing",
+     "`preprocessing`: an image's scale, bias or colour order is not the source's",
+     "Convert with the `ImageType` that is printed", preprocessing_sentence},
+    {Rule::kCoarsePreprocessing, "coarse_preprocessing",
+     "`preprocessing`: one scale for all colours costs more than the budget", "Normalize inside the model",
+     coarse_preprocessing_sentence},
+    {Rule::kStrict, "strict", "`warning`: a pass that has warnings, with `--strict`", "See each warning",
+     [](const Words& f) {
+       return str("it passes with ", counted(f.count("warnings"), "warning"), ", which ", option_name("strict"),
+                  " forbids: ", f.cause());
      }},
     {Rule::kRefused, "refused", "Error: a bad file, an ill-typed program, a wrong input or an op that cannot run",
      "See the message", [](const Words& f) { return f["message"]; }},

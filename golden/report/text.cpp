@@ -63,8 +63,11 @@ std::string describe_output(const OutputReport& output) {
   if (!same_shape(output.shape, output.expected_shape)) return str(name, ", expected ", output.expected_shape);
   if (output.compared == 0) return str(name, ": no element compared");
   if (output.histogram.empty()) return str(name, output.ok ? ": equal" : ": differs");
+  if (output.ties > 0)
+    return str(name, ": ", output.ties, " of ", output.compared, " elements differ through near ties");
   const std::string errors =
-      str("largest error ", rounded(output.max_abs_error), " abs, ", rounded(output.max_rel_error), " rel");
+      str("largest error ", rounded(output.max_abs_error),
+          output.error > 0 && std::isfinite(output.error) ? str(", ", percent(output.error), " of the scale") : "");
   if (output.ok) return str(name, ": ", errors);
   return str(name, ": ", output.differing, " of ", output.compared, " elements differ; ", errors, "\nworst at ",
              output.worst_index, ": got ", precise(output.worst_value), ", expected ", precise(output.worst_expected));
@@ -101,12 +104,14 @@ std::string tally(std::span<const CaseResult> results, std::string_view label,
 
 std::string to_text(const Report& report) {
   Lines lines(headline(report));
+  if (report.diagnosis.mistake) lines.add("cause", sentence(*report.diagnosis.mistake));
   if (!report.diagnosis.culprit.empty())
     lines.add("culprit", str(report.diagnosis.culprit_type, " '", report.diagnosis.culprit, "'"));
   lines.add("source", describe_source_op(report));
   if (report.diagnosis.mil_ops.size() > 1) lines.add("MIL ops", first_few(report.diagnosis.mil_ops, 10));
   add_outputs(lines, report);
-  for (const Finding& hint : report.diagnosis.hints) lines.add("hint", sentence(hint));
+  for (const Finding& hint : report.diagnosis.hints)
+    lines.add(report.verdict == Verdict::kPass ? "note" : "hint", sentence(hint));
   if (const std::optional<Finding>& cure = report.diagnosis.cure) {
     lines.add("cure", sentence(*cure));
     lines.add("", op_selector(*cure));

@@ -7,7 +7,74 @@ std::string left_out_words(const Words& f) {
   return str("left out ", f.count("left_out"), " of ", counted(f.count("elements"), "element"), " of ", f.output());
 }
 
+std::string range_words(const Words& f) { return str("from ", f.measure("lowest"), " to ", f.measure("highest")); }
+
+std::string hidden_overflow_sentence(const Words& f) {
+  const auto& ops = f.finding.get<Names>("ops");
+  return str("an infinity or NaN that fp64 does not have arises here",
+             ops.size() > 1 ? str(" and at ", in_quotes({ops.begin() + 1, ops.end()})) : "",
+             ". It does little harm on these inputs, and may do more on others");
+}
+
 constexpr RuleText kWarningTexts[] = {
+    {Rule::kHiddenOverflow, "hidden_overflow", "An infinity or NaN that fp64 does not have arose on the way",
+     "Keep those ops at fp32, or scale their values down", hidden_overflow_sentence},
+    {Rule::kInputOverflows, "input_overflows", "A finite input is beyond fp16, and became an infinity",
+     "For a mask, use -1e4",
+     [](const Words& f) {
+       return str("input '", f["input"], "' goes ", range_words(f),
+                  ", and fp16 ends at 65504, so the model got inf. For a mask, use -1e4");
+     }},
+    {Rule::kCannotTell, "cannot_tell", "The model is far from its source even at fp64, and noise could hide a fault",
+     "Judge a conversion at fp32, without compression",
+     [](const Words&) {
+       return str(
+           "the noise is so large that milrun cannot tell whether it hides a fault. A conversion at fp32, "
+           "uncompressed, would show");
+     }},
+    {Rule::kTiesMatter, "ties_matter", "Near ties change floats, or many whole numbers",
+     "Keep the ops before the decision at fp32, if its order matters",
+     [](const Words& f) {
+       return str("near ties change ", f.count("ties"), " of ", counted(f.count("elements"), "element"), " of ",
+                  f.output(), ", as they may on any device");
+     }},
+    {Rule::kNoValueCompared, "no_value_compared", "The pass rests on shapes alone",
+     "Make the random values inputs of the model", [](const Words&) { return str("this pass rests on shapes alone"); }},
+    {Rule::kEmptyOutput, "empty_output", "An output has no element on any input that was tried",
+     "Give inputs that lead to some",
+     [](const Words& f) { return str("output '", f["output"], "' is empty, so none of its values was compared"); }},
+    {Rule::kConstantOutput, "constant_output", "An output is one value throughout, on every input that was tried",
+     "Give inputs that move it",
+     [](const Words& f) {
+       return str("output '", f["output"], "' is ", f.measure("value"),
+                  " throughout, so a wrong model could give it too");
+     }},
+    {Rule::kUnreadInput, "unread_input", "No output depends on an input",
+     "Look for a loop or branch that tracing froze",
+     [](const Words& f) {
+       return str("input '", f["input"], "' is never read. If the source uses it, tracing may have frozen its value");
+     }},
+    {Rule::kNoPixels, "no_pixels", "An array for an 8-bit image cannot be pixels",
+     "Give the picture itself, and the `ImageType` a scale and bias",
+     [](const Words& f) {
+       return str("image '", f["input"], "' was given values ", range_words(f),
+                  ", but a device gives it pixels from 0 to 255.\n",
+                  "If the source needs such values, the ImageType must make them with its scale and bias");
+     }},
+    {Rule::kDarkImage, "dark_image", "An 8-bit image output lies in 0..1", "Multiply it by 255 in the model",
+     [](const Words& f) {
+       return str("image '", f["output"], "' goes ", range_words(f),
+                  ", which is black in 8 bits. Scale it to 0..255 in the model");
+     }},
+    {Rule::kScoresAreNoProbabilities, "scores_are_no_probabilities", "A classifier's scores lie outside 0..1",
+     "End the model with a softmax",
+     [](const Words& f) {
+       return str("the scores in '", f["output"], "' go ", range_words(f),
+                  ", but apps show them as probabilities. End the model with a softmax");
+     }},
+    {Rule::kPreprocessingDiffers, "preprocessing_differs",
+     "Beside the failure, an image's preprocessing is not the source's", "Convert with the `ImageType` that is printed",
+     [](const Words& f) { return str("besides, ", f.cause()); }},
     {Rule::kDeviceMayDiffer, "device_may_differ", "The run met something that MIL leaves open: see [ops.md](ops.md)",
      "Avoid such values, or try the model on a device",
      [](const Words& f) { return str("a device may differ at this ", f["type"], ": ", f["what"]); }},

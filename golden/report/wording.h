@@ -3,6 +3,7 @@
 #include <cmath>
 #include <iomanip>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
@@ -29,6 +30,12 @@ template <class Range>
 std::string first_few(const Range& items, size_t most) {
   if (items.size() <= most) return join(items);
   return str(join(Range(items.begin(), items.begin() + most)), " and ", items.size() - most, " more");
+}
+
+// `'a', 'b' and 5 more`.
+inline std::string in_quotes(std::vector<std::string> names) {
+  for (std::string& name : names) name = str("'", name, "'");
+  return first_few(names, 6);
 }
 
 }  // namespace milrun::golden

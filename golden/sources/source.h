@@ -37,6 +37,21 @@ class SourceListener {
   virtual void on_output(Id id) = 0;
 };
 
+// What a source can tell of how it was captured, or will be.
+struct SourceClues {
+  std::vector<std::string> parameters;  // Of its `forward`, in order.
+  bool binds_by_name = false;           // Inputs that are all named after parameters go to those.
+  // As of its last run: an op that works as in training, and the buffers that the run changed.
+  std::string training_op;
+  std::vector<std::string> written_buffers;
+};
+
+// A run of a fresh trace of the source.
+struct Retrace {
+  std::optional<Steps> outputs;  // Absent if the trace raised.
+  SourceOp frozen_at;            // Where tracing warned that it took a value for a constant, if it did.
+};
+
 // What a program is compared with: TorchScript, saved arrays, or anything that Python can call. Whichever method runs
 // out of memory throws `LimitReached`: that is neither a refusal nor a lack of fp64.
 class SourceModel {
@@ -51,6 +66,14 @@ class SourceModel {
   virtual std::optional<Steps> run_at_fp64(const Steps& /*inputs*/) { return std::nullopt; }
   // Runs, at fp64 where it can, and tells `listener` of every tensor. False if the source has no inside to show.
   virtual bool trace(const Steps& /*inputs*/, bool /*at_fp64*/, SourceListener& /*listener*/) { return false; }
+
+  virtual SourceClues clues() { return {}; }
+  // With its norms in training mode. Nothing if that changes no layer.
+  virtual std::optional<Steps> run_in_training_mode(const Steps& /*inputs*/) { return std::nullopt; }
+  // Traces it with `example`, and runs that trace. Nothing if it is a graph already, or cannot be traced.
+  virtual std::optional<Retrace> run_as_traced_with(const Features& /*example*/, const Steps& /*inputs*/) {
+    return std::nullopt;
+  }
 
   // Its float parameters and buffers, by which compressed weights can be told from damaged ones.
   virtual Features weights() { return {}; }

@@ -76,6 +76,13 @@ class MapBuilder {
   ErrorMap map_;
 };
 
+std::shared_ptr<const Scales> scales_of(const Tensor& tensor) {
+  if (tensor.dtype() == kString) return nullptr;
+  const Tensor wide = tensor.as(kFp64);
+  return is_float(tensor.dtype()) ? std::make_shared<Scales>(wide.values<double>(), wide.shape())
+                                  : std::make_shared<Scales>(wide.values<double>());
+}
+
 OutputReport compare_labels(const Target& target, const Tensor& actual) {
   const bool equal = identical(actual.reshaped({actual.count()}), target.expected.reshaped({target.expected.count()}));
   return {.name = target.name,
@@ -92,14 +99,6 @@ OutputReport compare_labels(const Target& target, const Tensor& actual) {
 double distance(double a, double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
   return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : INFINITY;
-}
-
-double largest_finite_magnitude(std::span<const double> values) {
-  double largest = 0;
-  for (const double value : values) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
-  return largest;
 }
 
 double magnitude_quantile(std::span<const double> values, double share) {
@@ -124,16 +123,17 @@ Tensor Target::in(const Steps& outputs) const {
   return scores->values.count() == expected.count() ? scores->values.reshaped(expected.shape()) : scores->values;
 }
 
+Target target_for(const Tensor& expected) { return {.expected = expected, .scales = scales_of(expected)}; }
+
 std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected) {
   std::vector<Target> targets;
   for (int step = 0; step < std::ssize(outputs); ++step) {
     const std::vector<int> paired = pair_step(outputs[step], expected[step]);
     for (int i = 0; i < std::ssize(paired); ++i) {
       if (paired[i] < 0) continue;
-      Target target{step, paired[i], i, outputs[step][paired[i]].name};
       const auto* scores = std::get_if<Dictionary>(&expected[step][i].datum);
-      target.expected = scores != nullptr ? scores->values : expected[step][i].tensor();
-      targets.push_back(std::move(target));
+      const Tensor& values = scores != nullptr ? scores->values : expected[step][i].tensor();
+      targets.push_back({step, paired[i], i, outputs[step][paired[i]].name, values, scales_of(values)});
     }
   }
   return targets;
@@ -149,8 +149,7 @@ void add_expected_fp64(std::span<Target> targets, const Steps& wide, const Steps
 
 ExpectedValues::ExpectedValues(const Target& target)
     : values_(target.expected.to_vector()),
-      values_fp64_(target.expected_fp64.defined() ? target.expected_fp64.to_vector() : std::vector<double>()),
-      scale_(largest_finite_magnitude(values_)) {}
+      values_fp64_(target.expected_fp64.defined() ? target.expected_fp64.to_vector() : std::vector<double>()) {}
 
 double ExpectedValues::distance_to(int64_t element, double value) const {
   const double plain = distance(value, values_[element]);
@@ -189,8 +188,10 @@ OutputReport compare(const Target& target, const Tensor& actual, const std::func
       worst_error = error;
       worst = i;
     }
-    own_error = std::max(own_error, expected.own_error(i));
-    ++report.histogram[histogram_bin(times_over(error, expected.scale()))];
+    const double share = times_over(error, target.scales->of(i));
+    own_error = std::max(own_error, times_over(expected.own_error(i), target.scales->of(i)));
+    report.error = std::max(report.error, share);
+    ++report.histogram[histogram_bin(share)];
     if (error == 0) continue;
     report.max_abs_error = std::max(report.max_abs_error, error);
     if (expected.values()[i] != 0) {
@@ -200,9 +201,8 @@ OutputReport compare(const Target& target, const Tensor& actual, const std::func
     map.add(i, error);
   }
   report.ok = report.differing == 0;
-  report.error = times_over(report.max_abs_error, expected.scale());
   report.map = map.take();
-  if (target.expected_fp64.defined()) report.source_error = times_over(own_error, expected.scale());
+  if (target.expected_fp64.defined()) report.source_error = own_error;
   if (worst >= 0) {
     report.worst_index = unravel(worst, actual.shape());
     report.worst_value = values[worst];
@@ -220,7 +220,7 @@ OutputReport compare_within_budget(const Target& target, const Tensor& actual, c
       return times_over(distance(value, expected.values()[i]),
                         criteria.tolerance->atol + criteria.tolerance->rtol * size);
     }
-    const double allowed = target.is_discrete() ? 0 : criteria.budget * expected.scale() + expected.own_error(i);
+    const double allowed = target.is_discrete() ? 0 : criteria.budget * target.scales->of(i) + expected.own_error(i);
     return times_over(expected.distance_to(i, value), allowed);
   });
 }
@@ -230,6 +230,19 @@ std::vector<OutputReport> compare_within_budget(std::span<const Target> targets,
   std::vector<OutputReport> reports;
   for (const Target& target : targets) reports.push_back(compare_within_budget(target, target.in(outputs), criteria));
   return reports;
+}
+
+double error_share(const Target& target, const Tensor& actual) {
+  if (actual.dtype() == kString || target.expected.dtype() == kString) return compare_labels(target, actual).ok ? 0 : 1;
+  if (!same_shape(actual.shape(), target.expected.shape())) return INFINITY;
+  const ExpectedValues expected(target);
+  const std::vector<double> values = actual.to_vector();
+  double largest = 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (!target.is_left_out(i))
+      largest = std::max(largest, times_over(expected.distance_to(i, values[i]), target.scales->of(i)));
+  }
+  return largest;
 }
 
 bool all_ok(std::span<const OutputReport> outputs) { return std::ranges::all_of(outputs, &OutputReport::ok); }

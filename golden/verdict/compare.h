@@ -1,20 +1,22 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "golden/sources/source.h"
 #include "golden/verdict/criteria.h"
 #include "golden/verdict/output_report.h"
+#include "golden/verdict/scales.h"
 #include "runtime/ir/program.h"
 
 namespace milrun::golden {
 
 // |a - b|, where NaN equals NaN and each infinity itself. Otherwise what is not finite is infinitely far away.
 double distance(double a, double b);
-double largest_finite_magnitude(std::span<const double> values);
 // The value below which `share` of the finite magnitudes lie; 0 if there are none.
 double magnitude_quantile(std::span<const double> values, double share);
 // Equal, counting rank 0 as shape [1].
@@ -27,8 +29,9 @@ struct Target {
   int source_output = 0;  // Among the source's.
   std::string name;
   Tensor expected;
-  Tensor expected_fp64;        // From the source's own run at fp64, if it has one and its shape is the same.
-  std::vector<bool> left_out;  // By element; empty if none is.
+  std::shared_ptr<const Scales> scales;  // Of `expected`.
+  Tensor expected_fp64;                  // From the source's own run at fp64, if it has one and its shape is the same.
+  std::vector<bool> left_out;            // By element; empty if none is.
 
   // This output in a run of the program. A classifier's scores take the source's shape.
   Tensor in(const Steps& outputs) const;
@@ -36,6 +39,9 @@ struct Target {
   // Integers and bools are held to their exact value.
   bool is_discrete() const { return !is_float(expected.dtype()); }
 };
+
+// For a tensor that is no output.
+Target target_for(const Tensor& expected);
 
 // Thrown where outputs cannot be paired because their numbers differ.
 struct OutputCountMismatch {
@@ -54,7 +60,6 @@ class ExpectedValues {
   explicit ExpectedValues(const Target& target);
 
   const std::vector<double>& values() const { return values_; }
-  double scale() const { return scale_; }
   // From the source as it is or at fp64, whichever is nearer: the source's rounding is not the program's fault.
   double distance_to(int64_t element, double value) const;
   // How far the source is from its own run at fp64; 0 where that is unknown or not finite.
@@ -63,7 +68,6 @@ class ExpectedValues {
  private:
   std::vector<double> values_;
   std::vector<double> values_fp64_;
-  double scale_;
 };
 
 // Compares elementwise. `excess(element, value)` is above 1 for an element that differs, and largest for the worst.
@@ -73,7 +77,20 @@ OutputReport compare(const Target& target, const Tensor& actual, const std::func
 OutputReport compare_within_budget(const Target& target, const Tensor& actual, const Criteria& criteria);
 std::vector<OutputReport> compare_within_budget(std::span<const Target> targets, const Steps& outputs,
                                                 const Criteria& criteria);
+// The largest error as a share of its scale, from whichever run of the source is nearer; infinite for another shape.
+double error_share(const Target& target, const Tensor& actual);
 bool all_ok(std::span<const OutputReport> outputs);
+
+// Whether near ties in so many of an output's elements are to be expected.
+inline bool are_few(int64_t differing, int64_t compared) {
+  return differing <= policy::kUsualTies ||
+         static_cast<double>(differing) <= policy::kUsualTieShare * static_cast<double>(compared);
+}
+// Excuses the elements that differ.
+inline void count_as_ties(OutputReport& output) {
+  output.ties += std::exchange(output.differing, 0);
+  output.ok = true;
+}
 
 // `error / allowed`, where no error is within any allowance.
 inline double times_over(double error, double allowed) { return error == 0 ? 0 : error / allowed; }

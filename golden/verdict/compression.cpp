@@ -120,7 +120,7 @@ class CompressionNoise : public Observer {
 
 }  // namespace
 
-Compression::Compression(Experiment& experiment) : seed_(~experiment.seed()) {
+Compression::Compression(Experiment& experiment) : activations_(experiment), seed_(~experiment.seed()) {
   if (!experiment.has_ops(Nature::kWeight)) return;
   const Features candidates = experiment.source_weights();
   for_each_operation(experiment.function().body, [&](const Operation& op) {
@@ -139,6 +139,13 @@ void Compression::before(const Operation& op, std::span<Datum> arguments) {
     const auto found = weights_.find(op.arguments[i].value);
     if (found != weights_.end() && found->second.restored.defined()) arguments[i] = found->second.restored;
   }
+}
+
+bool is_compressed(const Experiment& experiment) {
+  bool found = experiment.has_ops(Nature::kWeight);
+  for_each_operation(experiment.function().body,
+                     [&](const Operation& op) { found |= op.def->role == Role::kQuantize; });
+  return found;
 }
 
 std::unique_ptr<Observer> Compression::noise(int run, double amplitude) const {

@@ -14,7 +14,7 @@ struct Tolerance {
 
 // What the user asks of a model.
 struct Criteria {
-  double budget = policy::kDefaultBudget;  // The error allowed, as a share of an output's largest magnitude.
+  double budget = policy::kDefaultBudget;  // The error allowed, as a share of an element's scale.
   std::optional<Tolerance> tolerance;      // Replaces the automatic verdict.
 };
 

@@ -3,60 +3,14 @@
 #include <cmath>
 #include <utility>
 
-#include "golden/coremltools_names.h"
-#include "golden/verdict/noise.h"
+#include "golden/lint/edges.h"
+#include "golden/verdict/near_ties.h"
 #include "golden/verdict/open_behaviour.h"
-#include "kernels/reference/elementwise.h"
-#include "runtime/session/inputs.h"
+#include "golden/verdict/run_watch.h"
+#include "golden/verdict/same_function.h"
 
 namespace milrun::golden {
 namespace {
-
-// Which op a run has reached, and how much it has read on the way.
-class RunExtent : public Observer {
- public:
-  void before(const Operation& op, std::span<Datum> arguments) override {
-    current = &op;
-    for (const Datum& argument : arguments) {
-      const auto* tensor = std::get_if<Tensor>(&argument);
-      elements_read += tensor != nullptr ? tensor->count() : 0;
-      met_fp16 |= tensor != nullptr && tensor->dtype() == kFp16;
-    }
-  }
-  const Operation* current = nullptr;
-  int64_t elements_read = 0;
-  bool met_fp16 = false;
-};
-
-class NonFiniteCounts : public Observer {
- public:
-  explicit NonFiniteCounts(const Function& function) : by_op(function.operation_count) {}
-
-  void after(Call& call) override {
-    for (const Datum& result : call.results()) {
-      const auto* tensor = std::get_if<Tensor>(&result);
-      if (tensor == nullptr || !is_float(tensor->dtype())) continue;
-      by_op[call.op().index] += std::ranges::count_if(tensor->to_vector(), [](double x) { return !std::isfinite(x); });
-    }
-  }
-  std::vector<int64_t> by_op;
-};
-
-// coremltools turns an image's scale and bias into leading ops. The source expects them to have been applied.
-Tensor preprocessed(const Function& function, const NamedDatum& image) {
-  Tensor pixels = image.tensor().as(kFp64).clone();
-  const ref::Out values(pixels.mutable_values<double>().data(), pixels.shape());
-  for (const Operation* op : preprocessing_ops(function, image.name)) {
-    for (const Argument& argument : op->arguments) {
-      const Tensor& constant = function[argument.value].constant;
-      if (!constant.defined()) continue;
-      const auto apply = op->def->role == Role::kScaling ? +[](double x, double y) { return x * y; }
-                                                         : +[](double x, double y) { return x + y; };
-      ref::combine(values, {constant.to_vector().data(), constant.shape()}, apply, values);
-    }
-  }
-  return pixels;
-}
 
 Finding about(const OutputReport& output, Rule rule, const Facts& facts) {
   return Finding{rule, {{"output", output.name}, {"step", output.step}}}.with(facts);
@@ -66,6 +20,17 @@ const OutputReport& first_wrong(const std::vector<OutputReport>& outputs) {
   return *std::ranges::find(outputs, false, &OutputReport::ok);
 }
 
+bool has_wrong_shape(const OutputReport& output) { return !same_shape(output.shape, output.expected_shape); }
+
+bool is_all_nan(const Target& target) {
+  const Tensor& values = target.expected;
+  if (!is_float(values.dtype())) return values.count() == 0;
+  for (int64_t i = 0; i < values.count(); ++i) {
+    if (!std::isnan(values.at(i))) return false;
+  }
+  return true;
+}
+
 class Judge {
  public:
   Judge(Experiment& experiment, const JudgeOptions& options)
@@ -73,14 +38,16 @@ class Judge {
         options_(options),
         criteria_(options.criteria),
         function_(experiment.function()),
-        has_source_(experiment.source() != nullptr) {}
+        has_source_(experiment.source() != nullptr),
+        watch_(function_) {}
 
   Judgement judge(const Steps& inputs) && {
     result_.criteria = criteria_;
-    take_inputs(inputs);
-    expected_ = has_source_ ? experiment_.run_source(result_.source_inputs)
-                            : experiment_.run(Work::kRunAtFp64, Precision::kFp64, result_.inputs);
-    if (run_program() && pair() && shapes_agree()) compare_values();
+    for (const Features& step : inputs) {
+      warn(input_warnings(function_, result_.inputs.emplace_back(accept_inputs(function_, step, Overflow::kKept))));
+    }
+    result_.source_inputs = inputs_for_source(function_, result_.inputs, options_.colour_maps);
+    if (run_both() && pair() && shapes_agree()) compare_values();
     return std::move(result_);
   }
 
@@ -90,15 +57,8 @@ class Judge {
     result_.summary = std::move(summary);
   }
 
-  void take_inputs(const Steps& inputs) {
-    for (const Features& step : inputs) {
-      Features& accepted =
-          result_.source_inputs.emplace_back(result_.inputs.emplace_back(accept_inputs(function_, step)));
-      for (size_t i = 0; i < accepted.size(); ++i) {
-        if (function_.interface.inputs[i].kind == Feature::Kind::kImage)
-          accepted[i].datum = preprocessed(function_, accepted[i]);
-      }
-    }
+  void warn(const std::vector<Finding>& warnings) {
+    result_.warnings.insert(result_.warnings.end(), warnings.begin(), warnings.end());
   }
 
   bool has_default_shapes() const {
@@ -110,17 +70,28 @@ class Judge {
     });
   }
 
-  bool run_program() {
+  // A model must run at every shape that it allows, whatever the source does there.
+  bool run_both() {
+    std::optional<SourceRefusal> refusal;
+    try {
+      if (has_source_) expected_ = experiment_.run_source(result_.source_inputs);
+    } catch (const SourceRefusal& error) {
+      if (has_default_shapes()) throw;
+      refusal = error;
+    }
     try {
       result_.declared =
-          experiment_.run(Work::kRunModel, experiment_.precision_on_trial(), result_.inputs, {&extent_, &open_});
+          experiment_.run(Work::kRunModel, experiment_.precision_on_trial(), result_.inputs, {&watch_, &open_});
     } catch (const Error& error) {
-      if (!has_source_ || extent_.current == nullptr || has_default_shapes()) throw;
-      result_.stuck_at = extent_.current;
-      fail(Kind::kShape, {Rule::kCannotRunAtShape, {{"message", error.what()}}});
+      if (watch_.current == nullptr || has_default_shapes()) throw;
+      result_.stuck_at = watch_.current;
+      fail(Kind::kShape,
+           {Rule::kCannotRunAtShape, {{"message", error.what()}, {"source_takes_it", has_source_ && !refusal}}});
       return false;
     }
-    result_.warnings = open_.warnings();
+    if (refusal) throw SourceRefusal(*refusal);
+    if (!has_source_) expected_ = experiment_.run(Work::kRunAtFp64, Precision::kFp64, result_.inputs);
+    warn(open_.warnings());
     return true;
   }
 
@@ -134,36 +105,70 @@ class Judge {
       return false;
     }
     if (result_.targets.empty()) throw Undecided({Rule::kNothingCompared, {{"because", "no_source_output"}}});
+    for (Target& target : result_.targets) {
+      // The dark parts of a picture are of the same kind as the bright ones.
+      if (function_.interface.outputs[target.output].kind == Feature::Kind::kImage)
+        target.scales = std::make_shared<Scales>(target.expected.to_vector());
+    }
     return true;
   }
 
   // A cheap program gets every run, for the sake of the figures in its report.
-  bool saves_runs() const { return extent_.elements_read > options_.frugal_above_elements; }
+  bool saves_runs() const { return watch_.elements_read > options_.frugal_above_elements; }
 
   void run_source_at_fp64() {
     if (!has_source_ || criteria_.tolerance || std::exchange(source_ran_at_fp64_, true)) return;
     if (const std::optional<Steps> wide = experiment_.run_source_at_fp64(result_.source_inputs)) {
       add_expected_fp64(result_.targets, *wide, expected_);
-      result_.outputs = compare_within_budget(result_.targets, result_.declared, criteria_);
+      compare_outputs();
     }
   }
 
-  bool shapes_agree() {
+  void compare_outputs() {
     result_.outputs = compare_within_budget(result_.targets, result_.declared, criteria_);
-    for (const OutputReport& output : result_.outputs) {
-      if (same_shape(output.shape, output.expected_shape)) continue;
-      fail(Kind::kShape,
-           about(output, Rule::kOutputShape,
-                 {{"shape", output.shape}, {"expected", output.expected_shape}, {"has_source", has_source_}}));
-      return false;
+    for (size_t t = 0; ties_ && t < result_.outputs.size(); ++t) {
+      OutputReport& output = result_.outputs[t];
+      if (output.ok) continue;
+      const Target& target = result_.targets[t];
+      const OutputReport settled = compare_within_budget(target, target.in(ties_->settled()), criteria_);
+      if (!settled.ok) continue;
+      if (has_wrong_shape(output)) {
+        const int64_t surplus = std::abs(output.shape.count() - settled.shape.count());
+        output = settled;
+        output.differing = surplus;
+      }
+      count_as_ties(output);
     }
-    return true;
+  }
+
+  // False if there is nothing to settle. Compression moves floats further than rounding, and has its own test.
+  bool settle_ties() {
+    if (!watch_.met_decision || criteria_.tolerance || std::exchange(looked_for_ties_, true)) return false;
+    try {
+      ties_.emplace(experiment_, result_.inputs, result_.source_inputs, criteria_.budget);
+    } catch (const Error&) {
+      return false;  // Another decision led to a size or an index that a later op refuses.
+    }
+    if (ties_->first_op() == nullptr || (!ties_->floats_are_right() && !is_compressed(experiment_))) ties_.reset();
+    compare_outputs();
+    return ties_.has_value();
+  }
+
+  bool shapes_agree() {
+    compare_outputs();
+    if (std::ranges::any_of(result_.outputs, has_wrong_shape)) settle_ties();
+    const auto wrong = std::ranges::find_if(result_.outputs, has_wrong_shape);
+    if (wrong == result_.outputs.end()) return true;
+    fail(Kind::kShape,
+         about(*wrong, Rule::kOutputShape,
+               {{"shape", wrong->shape}, {"expected", wrong->expected_shape}, {"has_source", has_source_}}));
+    return false;
   }
 
   void leave_out(void (*mark)(Experiment&, const Steps&, std::span<Target>), Rule reason) {
     const std::vector<OutputReport> before = result_.outputs;
     mark(experiment_, result_.inputs, result_.targets);
-    result_.outputs = compare_within_budget(result_.targets, result_.declared, criteria_);
+    compare_outputs();
     for (size_t t = 0; t < before.size(); ++t) {
       const OutputReport& output = result_.outputs[t];
       if (output.left_out == before[t].left_out) continue;
@@ -175,57 +180,69 @@ class Judge {
   void compare_values() {
     // Knowing the source's rounding only widens what is allowed, unless that would be taken to be fp16's.
     const auto is_fp16 = [](const Target& target) { return target.expected.dtype() == kFp16; };
-    if (!saves_runs() || !all_ok(result_.outputs) || std::ranges::any_of(result_.targets, is_fp16))
+    if (!saves_runs() || std::ranges::any_of(result_.targets, is_fp16) || !all_ok(result_.outputs))
       run_source_at_fp64();
     if (has_source_ && !(criteria_.tolerance && all_ok(result_.outputs))) {
       if (experiment_.has_ops(Nature::kRandom)) leave_out(leave_out_random, Rule::kRandomLeftOut);
       if (open_.met_tie() && !all_ok(result_.outputs)) leave_out(leave_out_ties, Rule::kTieLeftOut);
     }
+    if (!all_ok(result_.outputs)) settle_ties();
     const bool within_tolerance = criteria_.tolerance && all_ok(result_.outputs);
-    if (has_source_ && !within_tolerance && !is_same_function()) return;
+    if (has_source_ && !within_tolerance && !ask_whether_same()) return;
     if (all_ok(result_.outputs)) {
       describe_pass();
     } else {
       explain_excess();
     }
+    warn_of_overflow();
   }
 
-  // Where a right program at fp32 is off, that is mostly the source's rounding; at fp16, mostly its own.
-  bool passes(NoiseTest& test) {
-    if (saves_runs()) {
-      if (extent_.met_fp16 ? test.passes_by_fewest_runs() : test.passes()) return true;
-      run_source_at_fp64();
-      if (test.passes_by_fewest_runs()) return true;
-    }
-    return test.passes_by_all_runs();
-  }
-
-  bool is_same_function() {
-    std::optional<NoiseTest> test(std::in_place, experiment_, result_.inputs, result_.targets);
-    exact_ = test->exact();
-    bool is_same = passes(*test);
-    if (!is_same) {
-      auto compression = std::make_shared<Compression>(experiment_);
-      if (!compression->empty()) {
-        test.emplace(experiment_, result_.inputs, result_.targets, compression.get(),
-                     [&](int run, double amplitude) { return result_.compression->noise(run, amplitude); });
-        result_.compression = std::move(compression);
-        is_same = passes(*test);
+  bool ask_whether_same() {
+    const auto ask = [&] {
+      Observer* ties = ties_ && ties_->floats_are_right() ? &*ties_ : nullptr;
+      answer_ = is_same_function(experiment_, {result_.inputs, result_.targets, ties, saves_runs(), watch_.met_fp16,
+                                               [&] { run_source_at_fp64(); }});
+    };
+    ask();
+    if ((!answer_.is_same || !answer_.is_certain) && settle_ties()) ask();
+    result_.compression = answer_.compression;
+    if (answer_.is_same) {
+      count_ties_of_constants();
+      for (size_t t = 0; t < result_.outputs.size(); ++t) {
+        result_.outputs[t].noise_ratio = answer_.outputs[t].noise_ratio;
+        const std::optional<double> fault = answer_.outputs[t].smallest_fault;
+        if (fault)
+          result_.outputs[t].smallest_fault = criteria_.tolerance ? *fault : std::min(*fault, criteria_.budget);
       }
+      return true;
     }
-    const std::vector<OutputReport>& at_fp64 = test->outputs();
-    for (size_t t = 0; t < result_.outputs.size(); ++t) result_.outputs[t].noise_ratio = at_fp64[t].noise_ratio;
-    if (is_same) return true;
 
     require_steady_source();
     for (size_t t = 0; t < result_.outputs.size(); ++t) {
-      if (at_fp64[t].noise_ratio) result_.outputs[t] = at_fp64[t];
+      if (answer_.outputs[t].noise_ratio) result_.outputs[t] = answer_.outputs[t];
     }
-    const OutputReport& wrong = first_wrong(at_fp64);
+    const OutputReport& wrong = first_wrong(answer_.outputs);
     fail(Kind::kLogic, about(wrong, Rule::kWrongFunction,
                              {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)},
                               {"compressed", result_.compression != nullptr}}));
     return false;
+  }
+
+  // Where the source does not show its floats, rounded constants turn a few ties even at fp64. The noise runs have
+  // shown that rounding does it.
+  void count_ties_of_constants() {
+    if (!ties_ || !ties_->all_within_budget() || result_.compression) return;
+    for (size_t t = 0; t < result_.outputs.size(); ++t) {
+      OutputReport& output = result_.outputs[t];
+      const Target& target = result_.targets[t];
+      if (output.ok ||
+          !compare_within_budget(target_for(target.in(answer_.exact)), target.in(ties_->settled()), criteria_).ok)
+        continue;
+      // A turned tie makes a jump, where rounded constants make many small errors.
+      const int64_t jumps = compare_within_budget(target, target.in(answer_.exact), criteria_).differing;
+      const int64_t moved = compare_within_budget(target, target.in(answer_.exact), {criteria_.budget / 4}).differing;
+      if (are_few(moved, output.compared) && 2 * jumps > moved) count_as_ties(output);
+    }
   }
 
   void require_steady_source() {
@@ -237,16 +254,25 @@ class Judge {
     }
   }
 
+  const RunWatch& exact_watch() {
+    if (!exact_watch_)
+      experiment_.run(Work::kFindOverflow, Precision::kFp64, result_.inputs, {&exact_watch_.emplace(function_)});
+    return *exact_watch_;
+  }
+
   // Whether an infinity or NaN that fp64 does not have arose anywhere on the way.
   bool overflows() {
-    NonFiniteCounts declared(function_);
-    NonFiniteCounts exact(function_);
-    experiment_.run(Work::kFindOverflow, experiment_.precision_on_trial(), result_.inputs, {&declared});
-    experiment_.run(Work::kFindOverflow, Precision::kFp64, result_.inputs, {&exact});
     const auto is_finite = [](const OutputReport& output) { return std::isfinite(output.max_abs_error); };
-    return !std::ranges::equal(declared.by_op, exact.by_op, std::less_equal()) ||
-           (!std::ranges::all_of(result_.outputs, is_finite) &&
-            std::ranges::count(declared.by_op, 0) < function_.operation_count);
+    if (!std::ranges::all_of(result_.outputs, is_finite))
+      return watch_.met_non_finite() || std::ranges::count(result_.warnings, Rule::kInputOverflows, &Finding::rule) > 0;
+    return watch_.met_non_finite() && watch_.has_more_non_finite_than(exact_watch());
+  }
+
+  void warn_of_overflow() {
+    if (watch_.origins.empty() || result_.kind == Kind::kOverflow) return;
+    Names ops;
+    for (const Operation* op : watch_.overflows_beside(exact_watch())) ops.push_back(function_.label(*op));
+    if (!ops.empty()) result_.warnings.push_back({Rule::kHiddenOverflow, {{"ops", ops}}, ops[0]});
   }
 
   Finding excess(Rule rule) const {
@@ -258,7 +284,8 @@ class Judge {
                   {"error", wrong.error},
                   {"is_finite", std::isfinite(wrong.max_abs_error)},
                   {"is_discrete", target.is_discrete()},
-                  {"has_source", has_source_}})
+                  {"has_source", has_source_},
+                  {"is_certain", answer_.is_certain}})
         .with(criteria_facts());
   }
 
@@ -272,40 +299,80 @@ class Judge {
     bool compression_suffices = false;
     if (result_.compression) {
       rounding_matters =
-          !all_ok(compare_within_budget(pair_outputs(result_.declared, exact_), result_.declared, criteria_));
-      compression_suffices = !all_ok(compare_within_budget(result_.targets, exact_, criteria_));
+          !all_ok(compare_within_budget(pair_outputs(result_.declared, answer_.exact), result_.declared, criteria_));
+      // Rounding moves a quantized activation by whole steps, which no wider float mends.
+      compression_suffices = result_.compression->has_quantizers() ||
+                             !all_ok(compare_within_budget(result_.targets, answer_.exact, criteria_));
     }
     if (rounding_matters && overflows()) {
       fail(Kind::kOverflow, excess(Rule::kOverflow));
     } else if (compression_suffices || !rounding_matters) {
-      fail(Kind::kCompression, excess(Rule::kCompressionLoss));
+      fail(Kind::kCompression,
+           excess(Rule::kCompressionLoss).with({{"activations", result_.compression->has_quantizers()}}));
     } else {
       fail(Kind::kPrecision, excess(Rule::kLostPrecision));
     }
   }
 
-  void describe_pass() {
-    int64_t compared = 0;
-    int64_t left_out = 0;
-    double error = 0;
-    double noise_ratio = 0;
-    for (const OutputReport& output : result_.outputs) {
-      compared += output.compared;
-      left_out += output.left_out;
-      error = std::max(error, output.error);
-      noise_ratio = std::max(noise_ratio, output.noise_ratio.value_or(0));
+  // Each output that near ties or the source's own rounding excuse says so.
+  Facts excuses() {
+    int64_t ties = 0;
+    bool by_source = false;
+    for (size_t t = 0; t < result_.outputs.size(); ++t) {
+      const OutputReport& output = result_.outputs[t];
+      const bool is_discrete = result_.targets[t].is_discrete();
+      ties += output.ties;
+      by_source |= output.ties == 0 && output.error > (is_discrete ? 0 : criteria_.budget);
+      if (output.ties == 0 || (is_discrete && are_few(output.ties, output.compared))) continue;
+      result_.warnings.push_back(
+          about(output, Rule::kTiesMatter, {{"ties", output.ties}, {"elements", output.compared}}));
     }
-    if (compared == 0 && left_out > 0) {
+    Facts facts{{"ties", ties}, {"by_source_rounding", by_source}};
+    if (ties > 0)
+      facts.insert(facts.end(),
+                   {{"tie_op", function_.label(*ties_->first_op())}, {"tie_type", ties_->first_op()->type}});
+    return facts;
+  }
+
+  void describe_pass() {
+    const auto has_elements = [](const Target& target) { return target.expected.count() > 0; };
+    if (std::ranges::all_of(result_.targets, is_all_nan) && std::ranges::any_of(result_.targets, has_elements))
+      throw Undecided({Rule::kNothingCompared, {{"because", "all_nan"}}});
+    warn_of_outputs();
+    if (!answer_.is_certain) result_.warnings.push_back({Rule::kCannotTell});
+
+    OutputReport all;
+    for (size_t t = 0; t < result_.outputs.size(); ++t) {
+      const OutputReport& output = result_.outputs[t];
+      all.compared += output.compared;
+      all.left_out += output.left_out;
+      if (!result_.targets[t].is_discrete()) all.error = std::max(all.error, output.error);
+      all.noise_ratio = std::max(all.noise_ratio, output.noise_ratio);
+      all.smallest_fault = std::max(all.smallest_fault, output.smallest_fault);
+    }
+    if (all.compared == 0 && all.left_out > 0) {
       result_.summary = {Rule::kOnlyShapesCompared};
+      result_.warnings.push_back({Rule::kNoValueCompared});
     } else if (criteria_.tolerance) {
-      result_.summary = {Rule::kWithinTolerance, {{"compared", compared}}};
+      result_.summary = {Rule::kWithinTolerance, {{"compared", all.compared}}};
     } else if (!has_source_) {
-      result_.summary = {Rule::kSurvivesPrecision, {{"error", error}}};
+      result_.summary = Finding{Rule::kSurvivesPrecision, {{"error", all.error}}}.with(excuses());
     } else {
-      result_.summary = {Rule::kSameFunction,
-                         {{"error", error}, {"noise_ratio", noise_ratio}, {"is_upper_bound", saves_runs()}}};
+      result_.summary = Finding{Rule::kSameFunction,
+                                {{"error", all.error},
+                                 {"noise_ratio", all.noise_ratio.value_or(0)},
+                                 {"is_upper_bound", saves_runs()},
+                                 {"smallest_fault", all.smallest_fault.value_or(0)}}}
+                            .with(excuses());
     }
     result_.summary = result_.summary.with(criteria_facts());
+  }
+
+  void warn_of_outputs() {
+    std::vector<Finding> found = output_warnings(function_, result_.declared[0]);
+    for (size_t step = 1; step < result_.declared.size(); ++step)
+      merge_warnings(found, output_warnings(function_, result_.declared[step]));
+    warn(found);
   }
 
   Experiment& experiment_;
@@ -314,14 +381,30 @@ class Judge {
   const Function& function_;
   bool has_source_;
   OpenBehaviour open_;
-  RunExtent extent_;
+  RunWatch watch_;
+  std::optional<RunWatch> exact_watch_;
+  std::optional<NearTies> ties_;
+  bool looked_for_ties_ = false;
   bool source_ran_at_fp64_ = false;
   Steps expected_;
-  Steps exact_;
+  FunctionAnswer answer_;
   Judgement result_;
 };
 
 }  // namespace
+
+Steps inputs_for_source(const Function& function, Steps inputs, const ColourMaps& maps) {
+  for (Features& step : inputs) {
+    for (size_t i = 0; i < step.size(); ++i) {
+      const Feature& feature = function.interface.inputs[i];
+      if (feature.kind != Feature::Kind::kImage || step[i].tensor().rank() != 4) continue;
+      const ColourMap map =
+          maps.contains(feature.name) ? maps.at(feature.name) : ColourMap::of_model(function, feature);
+      step[i].datum = map.apply(step[i].tensor(), feature.color_space);
+    }
+  }
+  return inputs;
+}
 
 Judgement judge(Experiment& experiment, const Steps& inputs, const JudgeOptions& options) {
   return Judge(experiment, options).judge(inputs);

@@ -1,20 +1,36 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "golden/experiment/experiment.h"
 #include "golden/finding.h"
+#include "golden/verdict/colour_map.h"
 #include "golden/verdict/compare.h"
 #include "golden/verdict/compression.h"
 
 namespace milrun::golden {
 
 // Why a conversion fails: see docs/verdicts.md.
-enum class Kind : uint8_t { kNone, kShape, kLogic, kOverflow, kPrecision, kCompression, kKernel };
+enum class Kind : uint8_t {
+  kNone,
+  kShape,
+  kLogic,
+  kOverflow,
+  kPrecision,
+  kCompression,
+  kKernel,
+  kPreprocessing,
+  kWarning
+};
+
+// The source's own preprocessing, by the name of an image input.
+using ColourMaps = std::map<std::string, ColourMap>;
 
 struct JudgeOptions {
   Criteria criteria;
+  ColourMaps colour_maps;  // An image that has none reaches the source through the model's own.
   // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
   int64_t frugal_above_elements = policy::kFrugalAboveElements;
 };
@@ -23,18 +39,22 @@ struct JudgeOptions {
 struct Judgement {
   Kind kind = Kind::kNone;  // None for a pass.
   Finding summary;
+  std::vector<Finding> hints;
   std::vector<Finding> warnings;
 
   Criteria criteria;
   Steps inputs;         // As the program takes them.
-  Steps source_inputs;  // The same, with an image's scale and bias applied.
+  Steps source_inputs;  // The same, with each image preprocessed.
   Steps declared;       // The outputs at the precision on trial.
   std::vector<Target> targets;
   std::vector<OutputReport> outputs;  // By target. For `logic`, those of the run at fp64.
 
-  std::shared_ptr<Compression> compression;  // Set if compressed weights moved the outputs.
+  std::shared_ptr<Compression> compression;  // Set if compression moved the outputs.
   const Operation* stuck_at = nullptr;       // Set if the program could not run at a shape that it claims to take.
 };
+
+// Of inputs that the program has accepted.
+Steps inputs_for_source(const Function& function, Steps inputs, const ColourMaps& maps);
 
 // Asks the two questions of docs/verdicts.md. Without a source, the program's own run at fp64 stands in for one.
 // Throws `SourceRefusal`, `Undecided`, or an `Error` for a program that cannot run.

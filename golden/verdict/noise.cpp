@@ -1,5 +1,7 @@
 #include "golden/verdict/noise.h"
 
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "kernels/tuned/convert.h"
@@ -30,14 +32,63 @@ Tensor moved(const Tensor& tensor, Origin origin, DType declared, uint64_t seed,
   return result;
 }
 
+// The elements of a mask were one number before they were rounded, so they are off by one amount.
+void move_mask_as_one(const Tensor& stored, DType declared, Tensor& noisy) {
+  const std::span<double> values = noisy.mutable_values<double>();
+  const auto peak = std::ranges::max_element(values, {}, [](double x) { return std::isfinite(x) ? std::abs(x) : 0; });
+  if (peak == values.end() || !std::isfinite(*peak) || ulp(*peak, declared) <= 1) return;
+  const double fill = stored.at(peak - values.begin());
+  const double moved_fill = *peak;
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored.at(i) == fill ? moved_fill : values[i];
+}
+
+// For each power of two, the median of the moves that are not much larger.
+class LikeMoves {
+ public:
+  explicit LikeMoves(std::vector<double> moves) {
+    std::ranges::sort(moves);
+    for (size_t binade = 0; binade < medians_.size() && !moves.empty(); ++binade) {
+      const double limit = policy::kLikeMoveFactor * std::bit_cast<float>(static_cast<uint32_t>(binade << 23));
+      const auto like = std::ranges::upper_bound(moves, limit) - moves.begin();
+      medians_[binade] = like > 0 ? moves[(like - 1) / 2] : 0;
+    }
+  }
+  double median_for(double move) const {
+    return medians_[std::bit_cast<uint32_t>(static_cast<float>(std::min(move, 1e38))) >> 23];
+  }
+
+ private:
+  std::array<double, 255> medians_{};
+};
+
+template <class Visit>
+void for_each_sampled(size_t count, const Visit& visit) {
+  for (size_t i = 0; i < count; i += 1 + 2 * (count / policy::kMostSampled / 2)) visit(static_cast<int64_t>(i));
+}
+
+// The median allowance of the kind that has the widest.
+double smallest_fault(const Target& target, const Spread& spread, double floor_share) {
+  std::vector<std::vector<double>> noises(target.scales->count());
+  for_each_sampled(spread.exact().size(), [&](int64_t i) {
+    if (target.scales->of(i) > 0) noises[target.scales->kind(i)].push_back(spread.noise(i) / target.scales->of(i));
+  });
+  double widest = 0;
+  for (const std::vector<double>& shares : noises) widest = std::max(widest, magnitude_quantile(shares, 0.5));
+  // A fault would have drawn every run, and the largest of n moves grows as the root of log n.
+  const double all_runs = policy::kNoiseRuns + policy::kStepRunPairs;
+  const double growth =
+      spread.runs() == 0 ? 1 : std::sqrt(std::log1p(all_runs) / std::log1p(std::min<double>(spread.runs(), all_runs)));
+  return policy::kNoiseLimit * (growth * widest + floor_share);
+}
+
 // A label follows from scores, and a size that rounding decides is the other question's concern.
 bool is_comparable(const Target& target, const Tensor& value) {
   return value.dtype() != kString && same_shape(value.shape(), target.expected.shape());
 }
 
-OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread& spread) {
+OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread& spread, double floor_share) {
   const ExpectedValues expected(target);
-  spread.settle(target.is_discrete());
+  spread.settle(target.is_discrete(), *target.scales);
   // A source that cannot run at fp64 has at least the rounding of its own output.
   const DType source_rounding = target.expected_fp64.defined() ? kFp64 : target.expected.dtype();
   double largest_ratio = 0;
@@ -46,7 +97,8 @@ OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread
     // A constant that rounding made short gets no noise, and shows wherever it is merely copied.
     if (!target.is_discrete() && value != 0 && value == round_to(wanted, kFp16) && std::isfinite(value)) return 0.0;
     const double own_rounding = std::isfinite(wanted) ? ulp(wanted, source_rounding) / 2 : 0;
-    const double noise = spread.noise(i) + expected.own_error(i) / policy::kNoiseLimit + own_rounding;
+    const double noise = spread.noise(i) + expected.own_error(i) / policy::kNoiseLimit + own_rounding +
+                         floor_share * target.scales->of(i);
     const double ratio = times_over(expected.distance_to(i, value), target.is_discrete() ? spread.noise(i) : noise);
     // An index that rounding can change at all may change to anything.
     const bool is_step = spread.moved(i) && (!is_float(exact.dtype()) || spread.reached(i, wanted, noise));
@@ -55,16 +107,18 @@ OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread
     return ratio / policy::kNoiseLimit;
   });
   report.noise_ratio = largest_ratio;
+  if (!target.is_discrete()) report.smallest_fault = smallest_fault(target, spread, floor_share);
   return report;
 }
 
 }  // namespace
 
-RoundingNoise::RoundingNoise(const Experiment& experiment, int run, double amplitude)
+RoundingNoise::RoundingNoise(const Experiment& experiment, int run, double amplitude, Look look)
     : experiment_(experiment),
       function_(experiment.function()),
       seed_(derive_seed(experiment.seed(), run)),
-      amplitude_(amplitude) {}
+      amplitude_(amplitude),
+      look_(look) {}
 
 // Moving the few rows that are read is far cheaper than moving an embedding table.
 bool RoundingNoise::looks_up_constant(const Operation& op) const {
@@ -78,8 +132,10 @@ void RoundingNoise::before(const Operation& op, std::span<Datum> arguments) {
     if (!is_float(function_[id].type.dtype) || !experiment_.is_constant(id)) continue;
     const Parameter* parameter = op.def->find_parameter(op.arguments[i].name, op.opset);
     if (parameter == nullptr || parameter->decides_size) continue;
-    arguments[i] = moved(std::get<Tensor>(arguments[i]), Origin::kStored, function_[id].type.dtype,
-                         derive_seed(seed_, id), amplitude_);
+    const Tensor& stored = std::get<Tensor>(arguments[i]);
+    Tensor noisy = moved(stored, Origin::kStored, function_[id].type.dtype, derive_seed(seed_, id), amplitude_);
+    if (look_ == Look::kCloser) move_mask_as_one(stored, function_[id].type.dtype, noisy);
+    arguments[i] = std::move(noisy);
   }
 }
 
@@ -91,7 +147,8 @@ void RoundingNoise::after(Call& call) {
     if (!is_float(declared)) continue;
     auto& result = std::get<Tensor>(call.results()[i]);
     const uint64_t seed = derive_seed(~seed_, ++results_seen_);
-    result = moved(result, is_stored ? Origin::kStored : Origin::kComputed, declared, seed, amplitude_);
+    result = is_stored ? moved(result, Origin::kStored, declared, seed, amplitude_)
+                       : moved(result, Origin::kComputed, look_ == Look::kCloser ? kFp32 : declared, seed, amplitude_);
   }
 }
 
@@ -99,6 +156,7 @@ Spread::Spread(std::vector<double> exact)
     : exact_(std::move(exact)), move_(exact_.size()), lowest_(exact_), highest_(exact_), flipped_(exact_.size()) {}
 
 void Spread::add(std::span<const double> moved, double amplitude) {
+  ++runs_;
   for (size_t i = 0; i < exact_.size(); ++i) {
     const double move = distance(moved[i], exact_[i]);
     if (!std::isfinite(move)) {
@@ -111,19 +169,39 @@ void Spread::add(std::span<const double> moved, double amplitude) {
   }
 }
 
-void Spread::settle(bool is_discrete) {
-  const double floor_share = is_discrete ? 0 : policy::kFoldingShare;
-  const double typical_size =
-      magnitude_quantile(exact_, policy::kTypicalQuantile) +
-      policy::kTypicalShareOfPeak * std::min(largest_finite_magnitude(exact_), policy::kLargestTypicalPeak);
+void Spread::settle(bool is_discrete, const Scales& scales) {
   // Values that only ever move in whole steps say nothing about their neighbours.
   const auto is_whole = [](double value) { return value == std::trunc(value); };
   const bool only_steps = std::ranges::all_of(lowest_, is_whole) && std::ranges::all_of(highest_, is_whole);
-  const double shared =
-      (only_steps ? 0 : magnitude_quantile(move_, policy::kSharedMoveQuantile)) + floor_share * typical_size;
+  std::vector<double> all_moves;
+  std::vector<std::vector<double>> moves(scales.count());
+  std::vector<std::vector<double>> sizes(scales.count());
+  for_each_sampled(exact_.size(), [&](int64_t i) {
+    sizes[scales.kind(i)].push_back(exact_[i]);
+    if (move_[i] > 0 && !only_steps) all_moves.push_back(moves[scales.kind(i)].emplace_back(move_[i]));
+  });
+  const LikeMoves like(std::move(all_moves));
+
+  const double floor_share = is_discrete ? 0 : policy::kFoldingShare;
+  std::vector<double> usual_move;
+  std::vector<double> folding;
+  for (int kind = 0; kind < scales.count(); ++kind) {
+    // Where few elements move at all, those that do are steps.
+    const bool few_move =
+        static_cast<double>(moves[kind].size()) < policy::kFewestMoving * static_cast<double>(sizes[kind].size());
+    usual_move.push_back(few_move ? 0 : magnitude_quantile(moves[kind], 0.5));
+    const double peak = std::min(scales.of_kind(kind), policy::kLargestTypicalPeak);
+    folding.push_back(floor_share *
+                      (magnitude_quantile(sizes[kind], policy::kTypicalQuantile) + policy::kTypicalShareOfPeak * peak));
+  }
   noise_ = move_;
-  for (size_t i = 0; i < noise_.size(); ++i) {
-    noise_[i] += shared + (std::isfinite(exact_[i]) ? floor_share * std::abs(exact_[i]) : 0);
+  for (int64_t i = 0; i < std::ssize(noise_); ++i) {
+    const int kind = scales.kind(i);
+    // What should cancel to zero is all folding error, however little it moves.
+    const bool has_all_folding = move_[i] == 0 || std::abs(exact_[i]) <= policy::kNoiseLimit * folding[kind];
+    noise_[i] += move_[i] == 0 ? usual_move[kind] : like.median_for(move_[i]);
+    noise_[i] += has_all_folding ? folding[kind] : std::min(folding[kind], policy::kMostFoldingMoves * move_[i]);
+    noise_[i] += std::isfinite(exact_[i]) ? floor_share * std::abs(exact_[i]) : 0;
   }
 }
 
@@ -132,27 +210,36 @@ bool Spread::reached(int64_t element, double value, double slack) const {
   return value >= lowest_[element] - slack && value <= highest_[element] + slack;
 }
 
-NoiseTest::NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Observer* baseline,
-                     NoiseMaker extra_noise)
+NoiseTest::NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Variation variation)
     : experiment_(experiment),
       inputs_(inputs),
       targets_(targets),
-      baseline_(baseline),
-      extra_noise_(std::move(extra_noise)),
-      exact_(experiment.run(Work::kRunAtFp64, Precision::kFp64, inputs, {baseline})),
+      variation_(std::move(variation)),
+      exact_(experiment.run(Work::kRunAtFp64, Precision::kFp64, inputs, {variation_.baseline})),
       spreads_(targets.size()) {
-  for (size_t t = 0; t < targets.size(); ++t) {
-    const Tensor exact = targets[t].in(exact_);
-    if (is_comparable(targets[t], exact)) spreads_[t].emplace(exact.to_vector());
+  start_spreads();
+}
+
+void NoiseTest::start_spreads() {
+  for (size_t t = 0; t < targets_.size(); ++t) {
+    const Tensor exact = targets_[t].in(exact_);
+    if (is_comparable(targets_[t], exact)) spreads_[t].emplace(exact.to_vector());
   }
 }
 
+void NoiseTest::look_closer() {
+  look_ = RoundingNoise::Look::kCloser;
+  plain_runs_ = 0;
+  start_spreads();
+}
+
 void NoiseTest::measure(int run, double amplitude) {
-  RoundingNoise rounding(experiment_, run, amplitude);
-  const std::unique_ptr<Observer> extra = extra_noise_ ? extra_noise_(run, amplitude) : nullptr;
+  RoundingNoise rounding(experiment_, run, amplitude, look_);
+  const std::unique_ptr<Observer> extra = variation_.extra_noise ? variation_.extra_noise(run, amplitude) : nullptr;
   Steps noisy;
   try {
-    noisy = experiment_.run(Work::kMeasureNoise, Precision::kFp64, inputs_, {baseline_, extra.get(), &rounding});
+    noisy =
+        experiment_.run(Work::kMeasureNoise, Precision::kFp64, inputs_, {variation_.baseline, extra.get(), &rounding});
   } catch (const Error&) {
     return;  // The noise changed a size or an index that a later op depends on.
   }
@@ -163,9 +250,10 @@ void NoiseTest::measure(int run, double amplitude) {
 }
 
 bool NoiseTest::passes() {
+  const double floor_share = look_ == RoundingNoise::Look::kCloser ? policy::kCloserLookFloor : 0;
   outputs_.assign(targets_.size(), {});
   for (size_t t = 0; t < targets_.size(); ++t) {
-    if (spreads_[t]) outputs_[t] = compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t]);
+    if (spreads_[t]) outputs_[t] = compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t], floor_share);
   }
   return all_ok(outputs_);
 }

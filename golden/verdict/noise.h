@@ -12,7 +12,11 @@ namespace milrun::golden {
 // place of its declared dtype, times `amplitude`. The opposite amplitude gives the opposite moves.
 class RoundingNoise : public Observer {
  public:
-  RoundingNoise(const Experiment& experiment, int run, double amplitude = 1);
+  // What a run at fp64 has of the declared precision is its constants. A closer look moves results only as fp32 would,
+  // and a mask's elements as one.
+  enum class Look : uint8_t { kUsual, kCloser };
+
+  RoundingNoise(const Experiment& experiment, int run, double amplitude = 1, Look look = Look::kUsual);
 
   void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override;
@@ -24,6 +28,7 @@ class RoundingNoise : public Observer {
   const Function& function_;
   uint64_t seed_;
   double amplitude_;
+  Look look_;
   uint64_t results_seen_ = 0;
 };
 
@@ -34,10 +39,11 @@ class Spread {
 
   const std::vector<double>& exact() const { return exact_; }
   void add(std::span<const double> moved, double amplitude);
-  // Call after the last `add`. An element's noise is its largest move, plus the median of those over the tensor, plus,
-  // for floats, a millionth of its size and of the tensor's typical size: constants were folded at fp32.
-  void settle(bool is_discrete);
+  // Call after the last `add`. An element's noise is its largest move, plus the median of the moves like it, plus, for
+  // floats, a millionth of its size and of its kind's typical size: constants were folded at fp32.
+  void settle(bool is_discrete, const Scales& scales);
 
+  int runs() const { return runs_; }
   double noise(int64_t element) const { return noise_[element]; }
   bool moved(int64_t element) const { return lowest_[element] < highest_[element] || flipped_[element]; }
   // Whether some noise run reached or passed `value`, which is how a step (a floor, a comparison) shows.
@@ -50,19 +56,24 @@ class Spread {
   std::vector<double> lowest_;
   std::vector<double> highest_;
   std::vector<bool> flipped_;  // Between finite and not.
+  int runs_ = 0;
 };
 
-using NoiseMaker = std::function<std::unique_ptr<Observer>(int run, double amplitude)>;
+// How the runs of a `NoiseTest` differ from the program as it is.
+struct Variation {
+  Observer* baseline = nullptr;  // Changes every run.
+  std::function<std::unique_ptr<Observer>(int run, double amplitude)> extra_noise;
+};
 
 // The first question of the verdict: is the program, run at fp64, the same function as the source? A further noise run
 // only widens what is allowed, so once the answer is yes, it stays.
 class NoiseTest {
  public:
-  // Runs at fp64. `baseline` changes the program in every run, and `extra_noise` may give a further source of noise.
-  // What the targets expect is read anew for each answer.
-  NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Observer* baseline = nullptr,
-            NoiseMaker extra_noise = {});
+  // Runs at fp64. What the targets expect is read anew for each answer.
+  NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Variation variation = {});
 
+  // Forgets the noise runs so far. Those that follow are of the closer look.
+  void look_closer();
   // By the noise runs so far.
   bool passes();
   // Makes noise runs until it passes, up to `policy::kNoiseRuns` in all.
@@ -75,13 +86,14 @@ class NoiseTest {
   const std::vector<OutputReport>& outputs() const { return outputs_; }
 
  private:
+  void start_spreads();
   void measure(int run, double amplitude);
 
   Experiment& experiment_;
   const Steps& inputs_;
   std::span<const Target> targets_;
-  Observer* baseline_;
-  NoiseMaker extra_noise_;
+  Variation variation_;
+  RoundingNoise::Look look_ = RoundingNoise::Look::kUsual;
   Steps exact_;
   std::vector<std::optional<Spread>> spreads_;
   std::vector<OutputReport> outputs_;

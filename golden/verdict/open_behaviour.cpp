@@ -1,6 +1,7 @@
 #include "golden/verdict/open_behaviour.h"
 
 #include <cmath>
+#include <utility>
 
 namespace milrun::golden {
 namespace {
@@ -79,6 +80,8 @@ void OpenBehaviour::after(Call& call) {
   const std::string message = op.def->open_behaviour(call);
   if (message.empty()) return;
   warned_.insert(op.index);
+  // Every quantized layer of a real model meets some half.
+  if (op.def->role == Role::kQuantize && std::exchange(met_quantize_, true)) return;
   met_tie_ |= orders_values(op);
   warnings_.push_back({Rule::kDeviceMayDiffer, {{"type", op.type}, {"what", message}}, call.function().label(op)});
 }

@@ -23,6 +23,7 @@ class OpenBehaviour : public Observer {
   std::vector<Finding> warnings_;
   std::unordered_set<int> warned_;
   bool met_tie_ = false;
+  bool met_quantize_ = false;
 };
 
 // Each marks as left out the output elements that change when the random ops give other values, or when exact ties

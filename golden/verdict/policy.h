@@ -6,6 +6,25 @@
 // Every threshold of the harness, with its reason. docs/verdicts.md gives the method that they belong to.
 namespace milrun::golden::policy {
 
+// --- Kinds of value within one tensor.
+
+// Magnitudes that lie this factor apart, with none between, may be of two kinds.
+inline constexpr double kKindGap = 8;
+// The upper kind must be large in itself. Below that, small values are the tail of a softmax, a sigmoid or the like.
+inline constexpr double kLargeValue = 8;
+// Of values of one kind, so many lie so far below the rest less often than this.
+inline constexpr double kKindChance = 1e-4;
+// A mask is one repeated value beyond the first of these, or any values beyond the second. A positive one must be both.
+inline constexpr double kSmallestFill = 64;
+inline constexpr double kSmallestMask = 1000;
+inline constexpr double kWidestMask = 4.5;  // Several masks may have been added.
+// A kind that is small beside anything but a mask may still be a tail. Up to 1, its scale is this multiple of its peak,
+// and no less than the second. If it fills no whole slices of the third's size, its scale is at least 1.
+inline constexpr double kTailAllowance = 8;
+inline constexpr double kSmallestTailScale = 1e-3;
+inline constexpr int64_t kSmallestSlice = 8;
+inline constexpr size_t kMostKinds = 16;
+
 // --- Is it the same function?
 
 // A distance of more than this many times the noise is not rounding. Correct conversions stay below about 3.
@@ -15,14 +34,23 @@ inline constexpr int kNoiseRuns = 4;
 // Pairs of opposite runs with stronger noise decide whether a step can explain what plain noise does not.
 inline constexpr int kStepRunPairs = 4;
 inline constexpr double kStepAmplitude = 4;
-// An element's few moves may all be small by chance, so it also gets this quantile of its neighbours' moves.
-inline constexpr double kSharedMoveQuantile = 0.5;
+// An element's few moves may all be small by chance, so it also gets the median of all moves up to this multiple of its
+// own. Larger ones belong to larger values.
+inline constexpr double kLikeMoveFactor = 32;
+// One that did not move, as just below a ReLU's knee, gets the median move of its kind, if this share of that moves.
+inline constexpr double kFewestMoving = 0.25;
 // Converters fold constants at fp32, which no noise run repeats. So each float may be off by this share of its own size
 // and of the typical size around it, which is a quantile; where most elements are zero, a sliver of the peak stands in.
 inline constexpr double kFoldingShare = 1e-6;
 inline constexpr double kTypicalQuantile = 0.75;
 inline constexpr double kTypicalShareOfPeak = 1e-7;
 inline constexpr double kLargestTypicalPeak = 1e6;  // Beyond it, a peak is a mask.
+// Folding errs by no more than this many of an element's own moves, however large its neighbours are.
+inline constexpr double kMostFoldingMoves = 1000;
+// A distance at fp64 beyond this share of the scale is excused only after a closer look, in which results move as at
+// fp32 and each element gets the second share on top: converters add epsilons and approximate functions.
+inline constexpr double kCloserLookShare = 0.01;
+inline constexpr double kCloserLookFloor = 1e-3;
 // A stored constant such as 0.5 or 1.25 was most likely exact, and gets no noise. It is a multiple of this share of its
 // power of two, and of this step.
 inline constexpr double kShortFractionShare = 0x1p-6;
@@ -42,9 +70,39 @@ inline constexpr double kTieNudge = 1e-10;
 // An element that moves by less than this share has felt only the nudge itself.
 inline constexpr double kUnchangedShare = 1e-8;
 
+// --- Near ties.
+
+// The floats that enter a decision may be this many times as far from the source's at fp64 as the precision on trial
+// moves them, plus a share for the source's own rounding.
+inline constexpr double kTiedFloatsLimit = 3;
+inline constexpr double kTiedFloatsFloor = 1e-5;
+// An error of this much before a rounding is no longer a matter of ties.
+inline constexpr double kMostTiedStep = 0.25;
+// Floats are meant to be whole numbers if this share of them is whole to within the second.
+inline constexpr double kWholeShare = 0.01;
+inline constexpr double kWholeTolerance = 1e-7;
+// Decisions go by differences, so from this many floats on, their scale is at most their spread.
+inline constexpr int64_t kFewestForSpread = 8;
+// Ties in up to this share of an output, or in the second number of its elements, are to be expected.
+inline constexpr double kUsualTieShare = 0.05;
+inline constexpr int64_t kUsualTies = 2;
+inline constexpr size_t kMostTwinBytes = 512 << 20;  // Of the source's values that may be a decision's floats.
+
+// --- The model's edges.
+
+// A preprocessing is a scale and a bias if it fits those to within this share of its range. Transforms round to bytes.
+inline constexpr double kMostColourMisfit = 0.005;
+// Two of them are the same within the first share of the range. A scale or bias that is off by the second share more
+// than one scale for all channels must be is wrong.
+inline constexpr double kSameColourShare = 1e-5;
+inline constexpr double kColourSlack = 0.01;
+// Of 255. An 8-bit picture that is nowhere brighter was meant to lie in 0..1.
+inline constexpr double kDarkestPicture = 2;
+inline constexpr double kProbabilitySlack = 0.01;  // fp16 sums many scores to within this.
+
 // --- Does it survive its precision?
 
-// Well-behaved fp16 networks are off by 0.05% to 1% of an output's largest magnitude.
+// Well-behaved fp16 networks are off by 0.05% to 1% of an output's scale.
 inline constexpr double kDefaultBudget = 0.02;
 
 // --- Compressed weights.
@@ -65,8 +123,15 @@ inline constexpr double kCompressionNoiseShare = 0.5;
 // One weight is named as the cause only if it adds this share of the budget to the error.
 inline constexpr double kNotableShareOfBudget = 0.25;
 
+// Calibration by percentiles clips up to this share of an activation on purpose.
+inline constexpr double kNotableClipping = 1e-3;
+
 // --- Locating.
 
+// A guess at a mistake is confirmed if it leaves no more than this share of the error.
+inline constexpr double kMostErrorLeft = 0.25;
+inline constexpr int kMostRetraces = 5;  // Each costs a run of the source and a trace.
+inline constexpr int kHighestPermutedRank = 5;
 // Two values are twins within this many times the noise: tighter than the verdict's limit. Missing a twin costs little,
 // since a later one clears it; a false twin moves the blame to the next op.
 inline constexpr double kTwinLimit = 3;

@@ -3,22 +3,15 @@
 #include <utility>
 
 #include "golden/experiment/samples.h"
+#include "golden/lint/edges.h"
+#include "golden/verdict/preprocessing.h"
 
 namespace milrun::golden {
 namespace {
 
-void add_warnings(Trials& trials, const std::vector<Finding>& warnings) {
-  for (const Finding& warning : warnings) {
-    const auto is_same = [&](const Finding& other) {
-      return warning.op.empty() ? other == warning : other.op == warning.op && other.rule == warning.rule;
-    };
-    if (std::ranges::none_of(trials.warnings, is_same)) trials.warnings.push_back(warning);
-  }
-}
-
 Trials judge_one(Experiment& experiment, const Steps& inputs, const JudgeOptions& options) {
-  Trials trials{judge(experiment, inputs, options), 1};
-  add_warnings(trials, trials.decisive.warnings);
+  Trials trials{judge_with_preprocessing(experiment, inputs, options), 1};
+  add_warnings(trials.warnings, trials.decisive.warnings);
   return trials;
 }
 
@@ -37,44 +30,89 @@ Trials judge_examples(Experiment& experiment, const JudgeOptions& options, const
   return trials;
 }
 
-Trials judge_drawn(Experiment& experiment, const JudgeOptions& options) {
-  Trials trials;
-  bool has_passed = false;
-  std::vector<Finding> first_refusal;
-  for (const Sample& sample : draw_samples(experiment.function(), experiment.source(), experiment.seed())) {
-    const Facts drawn{{"inputs", sample.description}};
-    Judgement judgement;
-    try {
-      judgement = judge(experiment, sample.inputs, options);
-    } catch (const SourceRefusal& error) {
-      add_warnings(trials, {{Rule::kSourceRefusesDrawn, drawn}});
-      if (first_refusal.empty()) first_refusal.push_back({Rule::kSourceRefusesInputs, {{"message", error.what()}}});
-      continue;
+// A fault of these kinds is one on any input.
+bool is_fault_at_any_scale(const Experiment& experiment, const Judgement& judgement) {
+  if (judgement.stuck_at != nullptr || judgement.summary.rule == Rule::kWrongPreprocessing) return true;
+  return experiment.source() != nullptr && (judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape);
+}
+
+class DrawnTrials {
+ public:
+  DrawnTrials(Experiment& experiment, const JudgeOptions& options) : experiment_(experiment), options_(options) {}
+
+  Trials judge() && {
+    for (const Sample& sample : draw_samples(experiment_.function(), experiment_.source(), experiment_.seed())) {
+      std::optional<Judgement> judgement = try_to_judge(sample);
+      if (judgement && decides(sample, std::move(*judgement))) return std::move(trials_);
     }
-    ++trials.count;
-    add_warnings(trials, judgement.warnings);
-    const bool is_wrong_function =
-        experiment.source() != nullptr && (judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape);
-    if (is_wrong_function || (sample.is_typical && judgement.kind != Kind::kNone)) {
-      trials.hints.push_back({Rule::kFromDrawnInputs, drawn});
-      trials.decisive = std::move(judgement);
-      return trials;
+    if (!has_passed_ && undecided_) throw Undecided(*undecided_);
+    if (!has_passed_) return judge_examples(experiment_, options_, first_refusal_);
+    trials_.decisive.summary.facts.push_back({"drawn_sets", trials_.count});
+    return std::move(trials_);
+  }
+
+ private:
+  std::optional<Judgement> try_to_judge(const Sample& sample) {
+    const auto refused = [&](const std::string& message) {
+      add_warnings(trials_.warnings, {{Rule::kSourceRefusesDrawn, {{"inputs", sample.description}}}});
+      if (first_refusal_.empty()) first_refusal_.push_back({Rule::kSourceRefusesInputs, {{"message", message}}});
+    };
+    try {
+      Judgement judgement = judge_with_preprocessing(experiment_, sample.inputs, options_);
+      // A model has no way to say that an axis of one input goes with another axis of the next.
+      const bool may_not_fit = judgement.stuck_at != nullptr && sample.may_not_fit_together &&
+                               !judgement.summary.get<bool>("source_takes_it");
+      if (!may_not_fit) return judgement;
+      if (experiment_.source() != nullptr) refused(judgement.summary.get<std::string>("message"));
+    } catch (const SourceRefusal& error) {
+      refused(error.what());
+    } catch (const Undecided& undecided) {
+      if (undecided.reason.rule != Rule::kNothingCompared) throw;
+      undecided_ = undecided.reason;
+    }
+    return std::nullopt;
+  }
+
+  bool decides(const Sample& sample, Judgement judgement) {
+    const Facts drawn{{"inputs", sample.description}};
+    ++trials_.count;
+    if (!sample.is_typical) {
+      std::erase_if(judgement.warnings, [](const Finding& warning) {
+        return warning.rule == Rule::kHiddenOverflow || warning.rule == Rule::kTiesMatter ||
+               warning.rule == Rule::kCannotTell || warning.rule == Rule::kScoresAreNoProbabilities;
+      });
+    }
+    (trials_.count == 1 ? add_warnings : merge_warnings)(trials_.warnings, judgement.warnings);
+    if (is_fault_at_any_scale(experiment_, judgement) || (sample.is_typical && judgement.kind != Kind::kNone)) {
+      judgement.hints.push_back({Rule::kFromDrawnInputs, drawn});
+      trials_.decisive = std::move(judgement);
+      return true;
     }
     if (judgement.kind != Kind::kNone) {
-      add_warnings(trials, {{.rule = Rule::kFailsOnUnusualInputs, .facts = drawn, .causes = {judgement.summary}}});
-    } else if (!std::exchange(has_passed, true)) {
-      trials.decisive = std::move(judgement);
+      trials_.warnings.push_back({.rule = Rule::kFailsOnUnusualInputs, .facts = drawn, .causes = {judgement.summary}});
+    } else if (!std::exchange(has_passed_, true) ||
+               (sample.is_typical && ties_in(judgement) > ties_in(trials_.decisive))) {
+      trials_.decisive = std::move(judgement);
     }
+    return false;
   }
-  if (!has_passed) return judge_examples(experiment, options, first_refusal);
-  trials.decisive.summary.facts.push_back({"drawn_sets", trials.count});
-  return trials;
-}
+
+  static int64_t ties_in(const Judgement& pass) {
+    return pass.summary.has("ties") ? pass.summary.get<int64_t>("ties") : 0;
+  }
+
+  Experiment& experiment_;
+  const JudgeOptions& options_;
+  Trials trials_;
+  bool has_passed_ = false;
+  std::optional<Finding> undecided_;
+  std::vector<Finding> first_refusal_;
+};
 
 }  // namespace
 
 Trials judge_samples(Experiment& experiment, const Steps& inputs, const JudgeOptions& options) {
-  return inputs.empty() ? judge_drawn(experiment, options) : judge_one(experiment, inputs, options);
+  return inputs.empty() ? DrawnTrials(experiment, options).judge() : judge_one(experiment, inputs, options);
 }
 
 }  // namespace milrun::golden

@@ -6,9 +6,8 @@ namespace milrun::golden {
 
 // The verdict on all samples.
 struct Trials {
-  Judgement decisive;  // The first failure, or else the first pass.
-  int count = 0;       // The samples that were judged.
-  std::vector<Finding> hints;
+  Judgement decisive;             // The first failure, or else the first pass with the most near ties.
+  int count = 0;                  // The samples that were judged.
   std::vector<Finding> warnings;  // Of all samples, once each.
 };
 

@@ -12,6 +12,7 @@ from unittest import mock
 
 import coremltools as ct
 import numpy as np
+from coremltools.converters import _converters_entry
 from coremltools.converters.mil import converter
 from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipelineManager
 
@@ -53,7 +54,7 @@ class Blame:
 class _Conversions:
     """Repeats a conversion, and chooses among the passes of its three pipelines: frontend, main and backend."""
 
-    def __init__(self, convert: Callable[[], Any], judge: Callable[[Any], Report]) -> None:
+    def __init__(self, convert: Callable[[], Any], judge: Callable[..., Report]) -> None:
         self._convert, self._judge = convert, judge
         self.passes: list[str] = []
         """Those that may be left out, in order, as of the last conversion."""
@@ -101,8 +102,30 @@ def _error_of(report: Report) -> float:
     return math.inf if report.kind == "shape" else max(errors, default=math.inf)
 
 
-def find(convert: Callable[[], Any], judge: Callable[[Any], Report], failure: Report) -> Blame:
+def _is_true_to_its_graph(convert: Callable[[], Any], judge: Callable[..., Report]) -> bool:
+    """Whether the conversion fails against the source, and passes against the graph that the converter is given."""
+    mil_convert, graphs = _converters_entry.mil_convert, []
+
+    def keep_graph(model: Any, *arguments: Any, **options: Any) -> Any:
+        if is_instance(model, "torch.jit", "ScriptModule") or is_instance(model, "torch.export", "ExportedProgram"):
+            graphs.append(copy.deepcopy(model))
+        return mil_convert(model, *arguments, **options)
+
     try:
+        with mock.patch.object(_converters_entry, "mil_convert", keep_graph):
+            converted = convert()
+    except Exception as error:
+        converter._reset_conversion_state()
+        refusal(error)
+        return False
+    return bool(graphs and judge(converted, graphs[-1])) and judge(converted).verdict == "fail"
+
+
+def find(convert: Callable[[], Any], judge: Callable[..., Report], failure: Report) -> Blame:
+    """`judge` takes a model and, if it is to stand for the source, a graph."""
+    try:
+        if failure.kind in ("logic", "shape") and failure.source and _is_true_to_its_graph(convert, judge):
+            return Blame(None, "capture_blamed", {})
         return _bisect(_Conversions(convert, judge), failure)
     except LimitError as error:
         return Blame(None, "no_stage_blamed", {"message": str(error)})

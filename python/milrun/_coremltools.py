@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
+import warnings
 from typing import Any, NoReturn
 
 import numpy as np
 
+from milrun._arrays import to_array
 from milrun._errors import Error
 from milrun._model import Model, State, load
 
@@ -20,6 +22,21 @@ class NotAnMLProgramError(Error):
 
 def _as_core_ml_returns(value: Any) -> Any:
     return value.astype(np.float32) if isinstance(value, np.ndarray) and value.dtype == np.float16 else value
+
+
+def _with_overflow(model: Model, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Core ML makes an infinity of what fp16 cannot hold, where milrun's own `predict` refuses it."""
+    inputs = dict(inputs)
+    for name in (feature.name for feature in model.inputs if feature.dtype == "fp16" and feature.name in inputs):
+        given = to_array(inputs[name], f"input '{name}'")
+        beyond = given[np.isfinite(given) & (np.abs(given, dtype=np.float64) >= 65520)]
+        if beyond.size:
+            warnings.warn(
+                f"input '{name}' holds {beyond[0]:g}, which becomes inf at fp16", RuntimeWarning, stacklevel=5
+            )
+            with np.errstate(over="ignore"):
+                inputs[name] = given.astype(np.float16)
+    return inputs
 
 
 def _has_program(spec: Any) -> bool:
@@ -83,7 +100,7 @@ class ModelProxy:
             raise Error("the model has state: pass the result of make_state() to predict")
         start = time.perf_counter_ns()
         try:
-            outputs = model.predict(inputs, state)
+            outputs = model.predict(_with_overflow(model, inputs), state)
         except Error as error:
             # Callers know a failed prediction by these words, with which Core ML begins.
             raise Error(f"Unable to compute the prediction using ML Program: {error}") from None

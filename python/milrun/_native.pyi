@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from milrun._parity import Question
 from milrun._source import Source
 
 _Named = Sequence[tuple[str, np.ndarray]]
@@ -31,11 +32,10 @@ class Model:
         self,
         source: Source | None,
         inputs: Sequence[_Named],
-        budget: float | None,
-        tolerance: tuple[float, float] | None,
+        question: Question,
         modules: dict[str, str],
     ) -> Report:
-        """`tolerance` is (atol, rtol). `modules` gives the source's submodule by the name of a MIL value."""
+        """`modules` gives the source's submodule by the name of a MIL value."""
 
 class Listener:
     """`SourceListener` of golden/sources/source.h."""

@@ -13,7 +13,7 @@ from milrun import _native
 from milrun._arrays import is_torch_tensor, leaves, map_leaves
 from milrun._errors import Error
 from milrun._failures import refusal
-from milrun._source import ArraySource, Inputs, Outputs, Slot, Source
+from milrun._source import ArraySource, Clues, Inputs, Outputs, Slot, Source
 
 
 class ArrayOrTensorSource(Source):
@@ -42,6 +42,9 @@ class ArrayOrTensorSource(Source):
 
     def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
         return self._candidates[0].trace(inputs, at_fp64, listener)
+
+    def clues(self) -> Clues:
+        return self._candidates[0].clues()
 
     def weights(self) -> list[tuple[str, np.ndarray]]:
         return self._candidates[0].weights()

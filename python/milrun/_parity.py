@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from milrun import _native
-from milrun._arrays import leaves, named_inputs, to_array
+from milrun._arrays import leaves, map_leaves, named_inputs, to_array
 from milrun._errors import Error, LimitError, ParityError
 from milrun._failures import interrupts_kept, printable
 from milrun._model import Kernels, Limits, Model, ModelLike, Precision, load
 from milrun._open_source import open_source
+from milrun._preprocess import Preprocess, Probe, probes_of
 from milrun._report import Report
+from milrun._source import Slot
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -28,7 +31,20 @@ class _Options(Limits, total=False):
     budget: float | None
     atol: float | None
     rtol: float | None
+    preprocess: Preprocess | None
+    strict: bool
     blame: bool | Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the native verdict is asked."""
+
+    budget: float | None
+    tolerance: tuple[float, float] | None
+    """atol and rtol."""
+    strict: bool
+    probes: list[Probe]
 
 
 def parity(
@@ -44,6 +60,8 @@ def parity(
     budget: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
+    preprocess: Preprocess | None = None,
+    strict: bool = False,
     blame: bool | Callable[[], Any] = False,
     **limits: Unpack[Limits],
 ) -> Report:
@@ -54,16 +72,19 @@ def parity(
     or a dictionary by the model's input names; a list of tuples or dictionaries is a series of steps on one state.
     Without inputs, several sets are drawn from `seed`. Neither the source nor the inputs are changed.
 
-    `budget` is the error allowed, as a share of an output's largest magnitude. `atol` and `rtol` replace the automatic
-    verdict with a fixed tolerance. Whatever keeps the model from being judged gives the verdict `error`, and
-    so does reaching one of the `limits`, which are those of `load`.
+    `budget` is the error allowed, as a share of the largest value of an element's kind. `atol` and `rtol` replace the
+    automatic verdict with a fixed tolerance. With `strict`, a warning fails. Whatever keeps the model from being judged
+    gives the verdict `error`, and so does reaching one of the `limits`, which are those of `load`.
+
+    `preprocess` is the source's own function from a PIL image to its tensor, or a dictionary of them by input name. The
+    model's scale, bias and colour order are held to it.
 
     `blame` converts a failing model again, several times, to find the stage of coremltools that breaks it. Give a
     function that repeats the conversion and returns the `MLModel`, or `True` if it was a plain one from torch.
     """
 
     @interrupts_kept()
-    def judge(model: ModelLike, inputs: Any) -> _native.Report:
+    def judge(model: ModelLike, inputs: Any, source: Any = source) -> _native.Report:
         try:
             for name, value in (("budget", budget), ("atol", atol), ("rtol", rtol)):
                 if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
@@ -74,11 +95,13 @@ def parity(
             steps = _steps(inputs)
             named = [named_inputs(_by_name(step, loaded)) for step in steps]
             example = _as_arguments(steps[0], loaded) if steps else None
+            if preprocess is not None and source is None:
+                raise Error("preprocess needs the source that it belongs to")
+            tolerance = None if atol is None and rtol is None else (atol or 0, rtol or 0)
             return loaded._native.parity(
                 None if source is None else open_source(source, example),
                 named,
-                budget,
-                None if atol is None and rtol is None else (atol or 0, rtol or 0),
+                Question(budget, tolerance, bool(strict), probes_of(preprocess, loaded)),
                 _modules_by_value(model, function),
             )
         except (LimitError, MemoryError) as error:
@@ -89,13 +112,13 @@ def parity(
     names = _name_of(model), "" if source is None else _name_of(source)
     judged = judge(model, inputs)
     report = Report(judged, *names)
-    if not blame or report.verdict != "fail":
+    if not blame or report.verdict != "fail" or report.mistake or report.kind in ("preprocessing", "warning"):
         return report
     from milrun import _blame
 
     steps = report.inputs if inputs is None else inputs
     convert = blame if callable(blame) else _blame.plain_conversion(model, source, _steps(steps)[0])
-    found = _blame.find(convert, lambda converted: Report(judge(converted, steps), *names), report)
+    found = _blame.find(convert, lambda converted, *graph: Report(judge(converted, steps, *graph), *names), report)
     judged.add_hint(found.rule, found.facts)
     return Report(judged, *names, found.stage, found.pipeline)
 
@@ -132,7 +155,13 @@ def _as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
         step = [step.get(feature.name) for feature in model.inputs]
         step = [value if not isinstance(value, list | tuple) else to_array(value, "an input") for value in step]
     arguments = step if isinstance(step, list | tuple) else [step]
-    return arguments if len(list(leaves(arguments))) == len(model.inputs) else None
+    if len(list(leaves(arguments))) != len(model.inputs):
+        return None
+    # The source gets a picture preprocessed, so the dtype of its pixels says nothing.
+    features = iter(model.inputs)
+    return map_leaves(
+        lambda value: Slot() if value is not None and next(features).kind == "image" else value, arguments
+    )
 
 
 def _name_of(thing: Any) -> str:

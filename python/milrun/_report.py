@@ -14,7 +14,7 @@ class Report:
 
     format: int
     verdict: Literal["pass", "fail", "error"]
-    kind: Literal["shape", "logic", "overflow", "precision", "compression", "kernel"] | None
+    kind: Literal["shape", "logic", "overflow", "precision", "compression", "kernel", "preprocessing", "warning"] | None
     culprit: str | None
     """The output name of the first wrong MIL op."""
     module: str | None
@@ -26,6 +26,8 @@ class Report:
     source_op: dict[str, Any] | None
     mil_ops: list[str]
     hints: list[str]
+    mistake: str | None
+    """The rule of the user's own mistake, such as `traced_in_training_mode`, if one explains the failure."""
     keep_fp32: list[str]
     op_selector: str | None
     warnings: list[dict[str, Any]]

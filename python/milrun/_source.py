@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,18 @@ Inputs: TypeAlias = list[dict[str, np.ndarray]]
 """By step, in the model's order and dtypes. They must not be written to."""
 Outputs: TypeAlias = list[list[tuple[str, np.ndarray]]]
 """By step, in the source's order. Only those from a dictionary have names."""
+Retrace: TypeAlias = tuple[Outputs | None, str, int]
+"""What a trace gave, unless it raised, and the file and line at which tracing took a value for a constant."""
+
+
+@dataclass
+class Clues:
+    """`SourceClues`."""
+
+    parameters: list[str] = field(default_factory=list)
+    binds_by_name: bool = False
+    training_op: str = ""
+    written_buffers: list[str] = field(default_factory=list)
 
 
 class Slot:
@@ -30,8 +43,8 @@ class Slot:
 
     @staticmethod
     def like(example: Any) -> Slot | None:
-        if example is None:
-            return None
+        if example is None or isinstance(example, Slot):
+            return example
         if is_instance(example, "PIL.Image", "Image"):
             return Slot()
         array = to_array(example, "an input")
@@ -55,6 +68,15 @@ class Source:
 
     def trace(self, inputs: Inputs, at_fp64: bool, listener: _native.Listener) -> bool:
         return False
+
+    def clues(self) -> Clues:
+        return Clues()
+
+    def run_in_training_mode(self, inputs: Inputs) -> Outputs | None:
+        return None
+
+    def run_as_traced_with(self, example: dict[str, np.ndarray], inputs: Inputs) -> Retrace | None:
+        return None
 
     def weights(self) -> list[tuple[str, np.ndarray]]:
         return []
@@ -92,14 +114,17 @@ def slots_in(arguments: Any) -> list[Slot]:
     return [slot for _, slot in leaves(arguments) if isinstance(slot, Slot)]
 
 
+def parameters_of(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+
+
 def call_with(function: Callable[..., Any], names: Sequence[str], arguments: Sequence[Any], signature_of: Any) -> Any:
     """Calls by keyword where each of the model's inputs is named after a parameter, and otherwise by position."""
-    try:
-        parameters = inspect.signature(signature_of).parameters.values()
-    except (TypeError, ValueError):
-        return function(*arguments)
-    known = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    if len(names) == len(arguments) and set(names) <= set(known):
+    if len(names) == len(arguments) and set(names) <= set(parameters_of(signature_of)):
         return function(**dict(zip(names, arguments, strict=True)))
     return function(*arguments)
 
@@ -129,6 +154,9 @@ class ArraySource(Source):
         except Exception as error:
             refusal(error)
             return None
+
+    def clues(self) -> Clues:
+        return Clues(parameters_of(self._function), binds_by_name=True)
 
     def _run(self, inputs: Inputs, floats: type | None) -> Outputs:
         def convert(array: np.ndarray, slot: Slot) -> np.ndarray:

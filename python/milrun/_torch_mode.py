@@ -130,6 +130,8 @@ class Sandbox(TorchDispatchMode):
         self._failure: BaseException | None = None
         self._own: set[_Memory] = set()
         self._copies: dict[_Memory, torch.Tensor] = {}
+        self.training_op = ""
+        """A norm that used its input's statistics, though it has learned its own."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -151,6 +153,9 @@ class Sandbox(TorchDispatchMode):
             if self._tracer:
                 self._tracer.add_output(leaf, self._current(leaf))
         return outputs
+
+    def has_written_to(self, tensor: torch.Tensor) -> bool:
+        return _memory_of(tensor) in self._copies
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -188,6 +193,8 @@ class Sandbox(TorchDispatchMode):
         # The norms update their statistics without declaring it.
         if named.get("training") or named.get("use_input_stats"):
             written += _tensors_in([named.get("running_mean"), named.get("running_var")])
+        if named.get("training") and named.get("running_mean") is not None:
+            self.training_op = signature.name
         for tensor in written:
             self._protect(tensor)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import threading
+import warnings
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +17,10 @@ import torch
 from torch.utils import _pytree
 
 from milrun import _native
-from milrun._arrays import is_instance, map_leaves, to_array
+from milrun._arrays import is_instance, leaves, map_leaves, to_array
 from milrun._errors import Error
 from milrun._failures import refusal
-from milrun._source import Inputs, Outputs, Slot, Source, call_with, copy_outputs
+from milrun._source import Clues, Inputs, Outputs, Retrace, Slot, Source, call_with, copy_outputs, parameters_of
 from milrun._torch_mode import Place, Sandbox, Tracer, view_key
 from milrun._torch_places import GraphRunner, MarkedScript, eager_place
 
@@ -62,6 +64,30 @@ def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
         members["training"] = False
 
 
+class _Flattened(torch.nn.Module):
+    """Tracing takes no keywords, and gives only tuples of tensors."""
+
+    def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, *arguments: Any) -> tuple[Any, ...]:
+        return tuple(value for _, value in leaves(call_with(self.module, self.names, arguments, self.module.forward)))
+
+
+def _trace_copy(module: torch.nn.Module, names: list[str], arguments: Any) -> tuple[Any, str, int]:
+    """The trace, and where tracing first warned of a constant. The copy shares the parameters."""
+    twin = copy.deepcopy(module, {id(each): each for each in module.parameters()})
+    with warnings.catch_warnings(record=True) as heard, torch.no_grad():
+        warnings.simplefilter("always")
+        traced = torch.jit.trace(_Flattened(twin, names), tuple(arguments), check_trace=False)
+    for buffer, original in zip(twin.buffers(), module.buffers(), strict=False):
+        if buffer.shape == original.shape:
+            buffer.copy_(original)
+    frozen = [each for each in heard if each.category is torch.jit.TracerWarning and "Python" in str(each.message)]
+    return (traced, frozen[0].filename, frozen[0].lineno) if frozen else (traced, "", 0)
+
+
 class TorchSource(Source):
     """Every run is in a `Sandbox`, so it starts from the same state and leaves no trace in the model."""
 
@@ -71,6 +97,7 @@ class TorchSource(Source):
         self._module_names: dict[int, str] = {}
         self._weight_names: dict[Any, str] = {}
         self._dtypes_are_sure = False
+        self._clues = Clues()
         self._guess = 0
         """At 1, int32 inputs become int64. At 2, floats that are all 0 or 1 become bools as well."""
         if isinstance(root, torch.nn.Module):
@@ -110,6 +137,9 @@ class TorchSource(Source):
             return False
         return True
 
+    def clues(self) -> Clues:
+        return self._clues
+
     def weights(self) -> list[tuple[str, np.ndarray]]:
         tensors = chain.from_iterable(self._tensors_of(root) for root in self._roots)
         with _ONE_AT_A_TIME:
@@ -147,15 +177,29 @@ class TorchSource(Source):
         with torch.jit.optimized_execution(False):
             yield
 
-    def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None) -> Outputs:
+    def _buffers(self) -> dict[str, torch.Tensor]:
+        named = chain.from_iterable(root.named_buffers() for root in self._roots)
+        return {name: buffer for name, buffer in named if buffer.layout == torch.strided}
+
+    def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None, in_training: Sequence[Any] = ()) -> Outputs:
         sandbox = Sandbox(at_fp64, tracer)
         outputs = []
         with _ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
+            buffers = self._buffers()
+            for module in in_training:
+                module.training = True
             for step in inputs:
                 arguments = self.deal(step, lambda array, slot: sandbox.take_input(self._tensor_for(array, slot)))
                 with sandbox.running():
                     result = self._call(list(step), arguments, tracer is not None)
                 outputs.append(copy_outputs(sandbox.take_outputs(result)))
+            if not in_training:
+                self._clues.training_op = sandbox.training_op
+                self._clues.written_buffers = [
+                    name
+                    for name, now in self._buffers().items()
+                    if name in buffers and (view_key(now) != view_key(buffers[name]) or sandbox.has_written_to(now))
+                ]
         return outputs
 
 
@@ -165,6 +209,31 @@ class EagerSource(TorchSource):
     def __init__(self, function: Callable[..., Any], slots: Sequence[Any] | None) -> None:
         super().__init__(getattr(function, "__self__", function), slots)
         self._function = function
+        self._clues = Clues(parameters_of(getattr(function, "forward", function)), binds_by_name=True)
+
+    def run_in_training_mode(self, inputs: Inputs) -> Outputs | None:
+        layers = chain.from_iterable(root.modules() for root in self._roots)
+        norms = [layer for layer in layers if getattr(layer, "track_running_stats", False)]
+        try:
+            return self._run(inputs, False, None, norms) if norms else None
+        except Exception as error:
+            refusal(error)
+            return None
+
+    def run_as_traced_with(self, example: dict[str, np.ndarray], inputs: Inputs) -> Retrace | None:
+        if not isinstance(self._function, torch.nn.Module):
+            return None
+        with _ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
+            try:
+                traced, file, line = _trace_copy(self._function, list(example), self.deal(example, self._tensor_for))
+            except Exception as error:
+                refusal(error)
+                return None
+            try:
+                return ScriptSource(traced, None).run(inputs), file, line
+            except Error as error:
+                refusal(error)
+                return None, file, line
 
     def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
         function = self._function
@@ -194,6 +263,7 @@ class ScriptSource(TorchSource):
         is_module = isinstance(script, torch.jit.ScriptModule)
         if is_module and not script._c._has_method("forward"):
             raise Error("the source has no forward method")
+        self._clues.parameters = [each.name for each in getattr(script, "forward", script).schema.arguments[is_module:]]
         formals = [self._slots_for(value.type()) for value in script.graph.inputs()][is_module:]
         # Tracing records the dtypes and ranks that it saw.
         if formals and None not in _pytree.tree_leaves(formals):

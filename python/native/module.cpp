@@ -13,6 +13,7 @@
 #include "golden/sources/torchscript_rules.h"
 #include "python/native/predictor.h"
 #include "python/native/python_source.h"
+#include "runtime/io/files.h"
 #include "runtime/io/model.h"
 
 namespace milrun::python {
@@ -101,12 +102,26 @@ void add_modules(golden::Diagnosis& diagnosis, const ModulesByValue& modules) {
   for (golden::OpReport& op : diagnosis.ops) fill(op.module, op.name);
 }
 
-golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, std::optional<double> budget,
-                      std::optional<std::pair<double, double>> tolerance, const ModulesByValue& modules) {
+// From a `milrun._parity.Question`.
+golden::ParityOptions options_from(const Loaded& model, nb::handle question) {
   golden::ParityOptions options{model.options};
   golden::Criteria& criteria = options.judge.criteria;
-  criteria.budget = budget.value_or(criteria.budget);
-  if (tolerance) criteria.tolerance = {tolerance->first, tolerance->second};
+  criteria.budget = nb::cast<std::optional<double>>(question.attr("budget")).value_or(criteria.budget);
+  if (const auto tolerance = nb::cast<std::optional<std::pair<double, double>>>(question.attr("tolerance")))
+    criteria.tolerance = {tolerance->first, tolerance->second};
+  options.strict = nb::cast<bool>(question.attr("strict"));
+  for (const nb::handle probe : question.attr("probes")) {
+    const auto name = nb::cast<std::string>(probe[0]);
+    options.judge.colour_maps[name] = within(str("the preprocessing of '", name, "'"), [&] {
+      return golden::ColourMap::fit(tensor_from(probe[1]), tensor_from(probe[2]), nb::cast<bool>(probe[3]));
+    });
+  }
+  return options;
+}
+
+golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, nb::handle question,
+                      const ModulesByValue& modules) {
+  const golden::ParityOptions options = options_from(model, question);
   const golden::Steps steps = steps_from(inputs);
   PythonSource adapted(source);
   const WithoutGil unlocked(model.caller);
@@ -205,7 +220,7 @@ void bind(nb::module_& module) {
       .def("predict", predict, "inputs"_a, "state"_a.none(), "intermediates"_a.none())
       .def("read_state", read_state)
       .def("write_state", write_state)
-      .def("parity", parity, "source"_a.none(), "inputs"_a, "budget"_a.none(), "tolerance"_a.none(), "modules"_a);
+      .def("parity", parity, "source"_a.none(), "inputs"_a, "question"_a, "modules"_a);
   bind_listener(module);
   bind_torchscript_rules(module);
 }

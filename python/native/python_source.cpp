@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/error.h"
 
@@ -24,6 +25,10 @@ auto in_python(const Work& work) {
   }
 }
 
+std::optional<golden::Steps> steps_or_nothing(nb::handle steps) {
+  return steps.is_none() ? std::nullopt : std::optional(steps_from(steps));
+}
+
 }  // namespace
 
 golden::Steps PythonSource::run(const golden::Steps& inputs) {
@@ -31,9 +36,29 @@ golden::Steps PythonSource::run(const golden::Steps& inputs) {
 }
 
 std::optional<golden::Steps> PythonSource::run_at_fp64(const golden::Steps& inputs) {
+  return in_python([&] { return steps_or_nothing(source_.attr("run_at_fp64")(to_python(inputs))); });
+}
+
+golden::SourceClues PythonSource::clues() {
+  using Names = std::vector<std::string>;
   return in_python([&] {
-    const nb::object outputs = source_.attr("run_at_fp64")(to_python(inputs));
-    return outputs.is_none() ? std::nullopt : std::optional(steps_from(outputs));
+    const nb::object clues = source_.attr("clues")();
+    return golden::SourceClues{nb::cast<Names>(clues.attr("parameters")), nb::cast<bool>(clues.attr("binds_by_name")),
+                               nb::cast<std::string>(clues.attr("training_op")),
+                               nb::cast<Names>(clues.attr("written_buffers"))};
+  });
+}
+
+std::optional<golden::Steps> PythonSource::run_in_training_mode(const golden::Steps& inputs) {
+  return in_python([&] { return steps_or_nothing(source_.attr("run_in_training_mode")(to_python(inputs))); });
+}
+
+std::optional<golden::Retrace> PythonSource::run_as_traced_with(const Features& example, const golden::Steps& inputs) {
+  return in_python([&]() -> std::optional<golden::Retrace> {
+    const nb::object found = source_.attr("run_as_traced_with")(to_python(example), to_python(inputs));
+    if (found.is_none()) return std::nullopt;
+    return golden::Retrace{steps_or_nothing(found[0]),
+                           {.file = nb::cast<std::string>(found[1]), .line = nb::cast<int>(found[2])}};
   });
 }
 

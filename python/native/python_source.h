@@ -15,6 +15,9 @@ class PythonSource : public golden::SourceModel {
   golden::Steps run(const golden::Steps& inputs) override;
   std::optional<golden::Steps> run_at_fp64(const golden::Steps& inputs) override;
   bool trace(const golden::Steps& inputs, bool at_fp64, golden::SourceListener& listener) override;
+  golden::SourceClues clues() override;
+  std::optional<golden::Steps> run_in_training_mode(const golden::Steps& inputs) override;
+  std::optional<golden::Retrace> run_as_traced_with(const Features& example, const golden::Steps& inputs) override;
   Features weights() override;
   std::optional<DType> input_dtype(size_t position) override;
   std::vector<Tensor> example_inputs() override;

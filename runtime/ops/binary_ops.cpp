@@ -30,6 +30,7 @@ OpDef predicate(std::string_view name, DTypeSet dtypes = kNumbers) {
   OpDef def = exact(binary(name, [](double x, double y) { return Test()(x, y) ? 1.0 : 0.0; }));
   def.parameters[0] = input("x", dtypes);
   def.dtypes = always(kBool);
+  def.role = Role::kChoice;
   return def;
 }
 
@@ -103,9 +104,9 @@ std::vector<OpDef> binary_ops() {
       division(
           "real_div", [](double x, double y) { return x / y; },
           "An int32 quotient is truncated, and is 0 where y is 0."),
-      division(
-          "floor_div", [](double x, double y) { return std::floor(x / y); },
-          "Floors the quotient, for floats too. An int32 result is 0 where y is 0."),
+      with_role(Role::kRounding, division(
+                                     "floor_div", [](double x, double y) { return std::floor(x / y); },
+                                     "Floors the quotient, for floats too. An int32 result is 0 where y is 0.")),
       exact(division(
           "mod", [](double x, double y) { return std::fmod(x, y); },
           "Takes the sign of x, as on a device: mod(-7, 2) is -1, where constant folding gives 1. An int32 result is 0 "

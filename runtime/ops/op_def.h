@@ -130,10 +130,14 @@ struct OpDef {
     kCast,
     kTranspose,
     kSplit,
-    kLookup,   // Takes whole slices of `x` by index.
-    kRange,    // Its length follows from floats.
-    kMeasure,  // Reads the shape of `x`, and none of its elements.
-    kRanking,  // Orders the elements of `x`. Which of two equal ones comes first is open.
+    kLookup,    // Takes whole slices of `x` by index.
+    kRange,     // Its length follows from floats.
+    kMeasure,   // Reads the shape of `x`, and none of its elements.
+    kRanking,   // Orders the elements of `x`. Which of two equal ones comes first is open.
+    kChoice,    // Compares its arguments' elements, so that a small change in one can change a result altogether.
+    kRounding,  // The same, where the steps are whole numbers.
+    kQuantize,
+    kDequantize,
     kBranch,
     kReadState,
     kWriteState,

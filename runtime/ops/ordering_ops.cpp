@@ -151,6 +151,7 @@ OpDef non_maximum_suppression() {
                      parameter("score_threshold").like("boxes").until(kIos17), parameter("max_boxes", kInt32),
                      parameter("per_class_suppression", kBool).or_default(false)},
       .nature = Nature::kExact,
+      .role = Role::kChoice,
       .dtypes = suppression_dtypes,
       .shapes = suppression_shapes,
       .reference = run_suppression,

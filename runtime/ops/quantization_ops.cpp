@@ -51,6 +51,7 @@ std::vector<OpDef> quantization_ops() {
           .versions = {kIos17},
           .parameters = {input("input", kFloats), parameter("zero_point", kInt8 | kUint8).optional(),
                          parameter("scale").like("input"), axis, parameter("output_dtype", kString)},
+          .role = Role::kQuantize,
           .dtypes = quantized_dtype,
           .shapes = input_shape,
           .reference = [](Call& c) { ref::quantize(input_affine(c), c.result_dtype(), c.in("input"), c.out()); },
@@ -62,6 +63,7 @@ std::vector<OpDef> quantization_ops() {
           .versions = {kIos17},
           .parameters = {input("input", kInt8 | kUint8), parameter("zero_point").like("input").optional(),
                          parameter("scale", kFloats), axis},
+          .role = Role::kDequantize,
           .dtypes = dtype_of("scale"),
           .shapes = input_shape,
           .reference =

@@ -119,6 +119,7 @@ OpDef position_op(std::string_view name, Extreme extreme) {
       .parameters = {input("x", kNumbers), parameter("axis", kInt32).or_default(-1),
                      parameter("keep_dims", kBool).or_default(false),
                      parameter("output_dtype", kString).since(kIos17).or_default("int32")},
+      .role = Role::kChoice,
       .dtypes =
           [](const Call& c) {
             return std::vector{c.choice("output_dtype", {"int32", "uint16"}) == 0 ? kInt32 : kUint16};

@@ -69,6 +69,17 @@ void require_values_fit(const std::string& name, const Tensor& given, DType dtyp
   }
 }
 
+// Nothing if every element fits fp16.
+std::optional<Tensor> with_overflow_kept(const Tensor& given) {
+  if (given.dtype() == kFp16 || is_surely_in_range(given, kFp16)) return std::nullopt;
+  std::vector<double> values = given.to_vector();
+  if (std::ranges::all_of(values, [](double value) { return fits(value, kFp16); })) return std::nullopt;
+  for (double& value : values) {
+    value = fits(value, kFp16) ? round_to(value, kFp16) : std::clamp(value, lowest_value(kFp32), highest_value(kFp32));
+  }
+  return Tensor::of(kFp32, given.shape(), values);
+}
+
 Tensor image_tensor(const Function& function, const Feature& feature, const Tensor& pixels) {
   const bool is_pixels = pixels.rank() == 2 || (pixels.rank() == 3 && pixels.shape()[2] >= 1 && pixels.shape()[2] <= 4);
   if (!is_pixels) return pixels;
@@ -76,7 +87,7 @@ Tensor image_tensor(const Function& function, const Feature& feature, const Tens
   return tensor_from_pixels(pixels, feature.color_space);
 }
 
-Tensor accept_input(const Function& function, const Feature& feature, const NamedDatum* given) {
+Tensor accept_input(const Function& function, const Feature& feature, const NamedDatum* given, Overflow overflow) {
   const Type& declared = input_value(function, feature.name).type;
   if (given == nullptr) {
     if (feature.default_value && feature.shape)
@@ -94,6 +105,8 @@ Tensor accept_input(const Function& function, const Feature& feature, const Name
     throw Error("input '", feature.name, "' has shape ", tensor.shape(), ", but the model wants ",
                 allowed_shapes(feature, declared));
   }
+  if (overflow == Overflow::kKept && declared.dtype == kFp16)
+    return with_overflow_kept(tensor).value_or(tensor.as(kFp16));
   require_values_fit(feature.name, tensor, declared.dtype);
   // A run holds integers as int32.
   if (is_integer(declared.dtype) && bit_width(declared.dtype) >= 32) require_values_fit(feature.name, tensor, kInt32);
@@ -124,12 +137,12 @@ void require_paired_shapes(const Function& function, const Features& accepted) {
 
 }  // namespace
 
-Features accept_inputs(const Function& function, const Features& given) {
+Features accept_inputs(const Function& function, const Features& given, Overflow overflow) {
   const std::vector<Feature>& features = function.interface.inputs;
   for (const NamedDatum& entry : given) input_feature(function, entry.name);
   Features accepted;
   for (const Feature& feature : features) {
-    accepted.push_back({feature.name, accept_input(function, feature, find_feature(given, feature.name))});
+    accepted.push_back({feature.name, accept_input(function, feature, find_feature(given, feature.name), overflow)});
   }
   require_paired_shapes(function, accepted);
   return accepted;

@@ -4,11 +4,17 @@
 
 namespace milrun {
 
+// What becomes of a finite float that its input's dtype cannot hold.
+enum class Overflow : uint8_t {
+  kRefused,
+  kKept,  // The input stays at fp32, with its other elements rounded. A run at the declared precision gets an infinity.
+};
+
 // The inputs as the program sees them: in the interface's order, in the declared dtypes, with optional ones filled in.
 // Refuses a missing or unknown name, a shape that the model does not allow, and a value that its dtype cannot hold.
 // An image may also be given as pixels (see pixels.h).
 // Accepting the result again changes nothing.
-Features accept_inputs(const Function& function, const Features& given);
+Features accept_inputs(const Function& function, const Features& given, Overflow overflow = Overflow::kRefused);
 
 // Refuses an unknown name, with a list of the known ones.
 const Feature& input_feature(const Function& function, std::string_view name);

@@ -3,7 +3,6 @@
 #include "kernels/tuned/threads.h"
 #include "runtime/exec/executor.h"
 #include "runtime/passes/rewrite.h"
-#include "runtime/session/inputs.h"
 
 namespace milrun {
 namespace {
@@ -67,12 +66,13 @@ Features Session::finish(const PausedRun& run, State& state) const {
 
 std::vector<Datum> Session::arguments_for(const Features& inputs, const State& state) const {
   const Function& function = plan_->function();
-  const Features accepted = accept_inputs(function, inputs);
+  const Features accepted = accept_inputs(function, inputs, options_.input_overflow);
   std::vector<Datum> arguments;
   for (const ValueId id : function.body.inputs) {
     const Value& value = function[id];
-    const Tensor given =
-        value.type.is_tensor() ? find_feature(accepted, value.name)->tensor() : state_contents(value, state);
+    Tensor given = value.type.is_tensor() ? find_feature(accepted, value.name)->tensor() : state_contents(value, state);
+    if (value.type.is_tensor() && given.dtype() != value.type.dtype)
+      given = given.as(plan_->rounding_dtype(value.type.dtype));
     arguments.emplace_back(given.as(plan_->working_dtype(value.type.dtype)));
   }
   return arguments;

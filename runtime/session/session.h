@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/exec/paused_run.h"
+#include "runtime/session/inputs.h"
 #include "runtime/session/plan.h"
 
 namespace milrun {
@@ -20,6 +21,7 @@ struct SessionOptions {
   uint64_t seed = 0;  // For random ops.
   // Lets go of each op's kernel and packed weights as soon as it has run. A second run would make them again.
   bool runs_once = false;
+  Overflow input_overflow = Overflow::kRefused;
 };
 
 // All that a user chooses about how a model runs.

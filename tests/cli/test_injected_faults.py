@@ -56,6 +56,28 @@ class Stage(nn.Module):
         return (x - y * gate) / (1.5 + torch.tanh(y).cumsum(3).abs() * 0.1)
 
 
+class Beside(nn.Module):
+    """Gives a network's output among far larger values."""
+
+    def __init__(self, network, arrange):
+        super().__init__()
+        self.network, self.arrange = network, arrange
+
+    def forward(self, x):
+        return self.arrange(self.network(x), x)
+
+
+CAUSAL = torch.ones(WIDTH, WIDTH).triu(1).bool()
+MOST = CAUSAL | (torch.arange(WIDTH) > 7)
+ADDED = CAUSAL.T * -3e4
+ARRANGEMENTS = {
+    "filled": lambda y, x: y.masked_fill(MOST, -1e4),
+    "added": lambda y, x: y + ADDED,
+    "boxes": lambda y, x: torch.cat([x * 2000, x * 700, y], -1),
+    "rows": lambda y, x: torch.cat([y, x * 2000, x * 700], 1),
+}
+
+
 def swap_operands(_program, op):
     if op.type not in ("sub", "real_div", "matmul"):
         return False
@@ -121,21 +143,24 @@ def output_of(milrun, case, precision):
     return next(iter(np.load(milrun.folder / "out.npz").values())).astype(np.float64)
 
 
-def plant_faults(milrun, case, folder, rng):
+def plant_faults(milrun, case, folder, rng, count=FAULTS_OF_EACH_KIND):
     """Yields (case, ops that are a right answer) for faults that move the output by ten times its rounding error."""
     exact = output_of(milrun, case, "fp64")
-    noise = np.abs(output_of(milrun, case, "declared") - exact).max()
+    small = np.abs(exact) < 30 if np.abs(exact).max() > 1000 else np.ones_like(exact, bool)
+    noise = np.abs(output_of(milrun, case, "declared") - exact)[small].max()
     clean = Program(case)
     for plant in (swap_operands, move_axis, shift_index, scale_scalar, drop_op):
         names = [name for name, op in clean.by_name.items() if op.type != "const"]
         planted = 0
         for name in rng.sample(names, len(names)):
             program = Program(case)
-            if planted == FAULTS_OF_EACH_KIND or not plant(program, program.by_name[name]):
+            if planted == count or not plant(program, program.by_name[name]):
                 continue
             faulty = program.save_as(milrun.folder / "scratch" / f"{case.name}-{plant.__name__}-{name}")
             moved = output_of(milrun, faulty, "fp64")
-            if moved is None or np.abs(moved - exact).max() < 10 * noise:  # Ill typed, or too small to count.
+            if (
+                moved is None or moved.shape != exact.shape or np.abs(moved - exact)[small].max() < 10 * noise
+            ):  # Ill typed, or too small to count.
                 continue
             planted += 1
             yield faulty.rename(folder / faulty.name), readers_of(clean, name) if plant is drop_op else {name}
@@ -164,3 +189,24 @@ def test_faults_are_caught_and_located(milrun):
     assert total >= 80
     assert len(missed) <= 0.01 * total, missed
     assert len(misplaced) <= 0.1 * total, misplaced
+
+
+def test_faults_are_caught_behind_masks_and_beside_large_values(milrun):
+    torch.manual_seed(0)
+    correct, faulty = milrun.folder / "correct", milrun.folder / "faulty"
+    faulty.mkdir()
+    for position, (name, arrange) in enumerate(ARRANGEMENTS.items()):
+        network, batch = (
+            (nn.Sequential(Stage(), Stage()), [1, WIDTH]) if position % 2 else (nn.Sequential(Layer(), Layer()), [2])
+        )
+        for precision in (ct.precision.FLOAT16, ct.precision.FLOAT32):
+            folder, example = correct / f"{name}-{precision.value}", torch.randn(*batch, WIDTH, WIDTH)
+            case = make_case(folder, Beside(network, arrange), example, compute_precision=precision)
+            list(plant_faults(milrun, case, faulty, random.Random(case.name), count=4))
+    assert milrun("test", correct).stdout.endswith("8 passed, 0 failed\n")
+
+    results = milrun.json("test", faulty)["cases"]
+    missed = [r["name"] for r in results if r["kind"] != "logic"]
+    print(f"\n{len(results)} faults beside large values: {len(results) - len(missed)} caught")
+    assert len(results) >= 100
+    assert len(missed) <= 0.01 * len(results), missed

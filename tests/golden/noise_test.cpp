@@ -52,7 +52,7 @@ TEST(Spread, AddsTheSharedMoveToEachElementsLargest) {
   Spread spread({1.5, 1.5, 1.5});
   spread.add(std::vector{1.6, 1.5, 1.48}, 1);
   spread.add(std::vector{1.3, 1.5, 1.5}, 4);  // Strong noise counts for as much less.
-  spread.settle(false);
+  spread.settle(false, Scales(spread.exact()));
   EXPECT_NEAR(spread.noise(0), 0.1 + 0.02, 1e-5);
   EXPECT_NEAR(spread.noise(1), 0.02, 1e-5);
   EXPECT_FALSE(spread.moved(1));
@@ -63,7 +63,7 @@ TEST(Spread, AddsTheSharedMoveToEachElementsLargest) {
 TEST(Spread, AFlipOfOneWholeNumberExcusesNoOther) {
   Spread spread({0, 1, 1});
   spread.add(std::vector<double>{1, 0, 1}, 1);
-  spread.settle(true);
+  spread.settle(true, Scales(spread.exact()));
   EXPECT_EQ(spread.noise(2), 0);
 }
 

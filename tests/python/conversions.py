@@ -12,6 +12,21 @@ from coremltools.converters.mil.mil import types
 FP32 = {"compute_precision": ct.precision.FLOAT32}
 
 
+class Formula(torch.nn.Module):
+    """A function of one tensor and of the layers."""
+
+    def __init__(self, function: Callable[..., Any], *layers: torch.nn.Module) -> None:
+        super().__init__()
+        self.function, self.layers = function, torch.nn.ModuleList(layers)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.function(x, *self.layers)
+
+
+def rules_of(findings: list[dict[str, Any]]) -> list[str]:
+    return [finding["rule"] for finding in findings]
+
+
 def from_mil(build: Callable[..., Any], *specs: Any, **options: Any) -> ct.models.MLModel:
     """Each spec is a shape or a spec of the builder's. Optimizing would only take time."""
     inputs = [mb.TensorSpec(spec) if isinstance(spec, tuple) else spec for spec in specs]

@@ -33,7 +33,7 @@ function histogram(counts, budget) {
   };
   const budgetX = edge(clamp(Math.log10(budget), 2 - last, 1));
   return figure(
-    "Elements by error, as a share of the largest magnitude",
+    "Elements by error, as a share of the scale",
     budget > 0 && [
       svg("path", { class: "bracket", d: `M${budgetX},${bottom + 19}v4H${width - 1}v-4` }),
       label((budgetX + width) / 2, bottom + 36, "middle", "over budget"),
@@ -119,7 +119,7 @@ function outputFacts(output) {
 function outputOutcome(output) {
   if (output.compared === 0) return output.ok ? "no element compared" : `expected ${shapeText(output.expected_shape)}`;
   if (!output.ok) return `${grouped(output.differing)} of ${counted(output.compared, "element")} differ`;
-  return output.error ? `within ${percent(magnitude(output.error))} of the largest magnitude` : "equal";
+  return output.error ? `within ${percent(magnitude(output.error))} of the scale` : "equal";
 }
 
 function outputDetails(output, budget) {

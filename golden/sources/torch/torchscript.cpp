@@ -1,11 +1,15 @@
 #include "golden/sources/torch/torchscript.h"
 
+#include <ATen/ops/equal.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <c10/util/ScopeExit.h>
 #include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/import_read.h>
+
+#include <ranges>
 
 #include "base/error.h"
 #include "golden/sources/torch/graph_walker.h"
@@ -113,6 +117,24 @@ Features flatten(const IValue& result) {
   return outputs;
 }
 
+// Tracing records the mode as a constant. A norm that has no running statistics is in training mode for good.
+bool is_training(const jit::Node& node) {
+  if (node.kind() != c10::aten::batch_norm || !node.maybeSchema()) return false;
+  return jit::constant_as<bool>(node.namedInput("training")).value_or(false) &&
+         !node.namedInput("running_mean")->mustBeNone();
+}
+
+std::string find_training_op(const jit::Module& root) {
+  for (const jit::Module& module : root.modules()) {
+    for (const jit::Method& method : module.get_methods()) {
+      for (const jit::Node* node : method.graph()->nodes()) {
+        if (is_training(*node)) return node->kind().toQualString();
+      }
+    }
+  }
+  return {};
+}
+
 // A verdict runs the source many times, and what libtorch has to say about its ops is not about the conversion.
 struct NoWarnings : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
@@ -124,10 +146,12 @@ class TorchScript : public SourceModel {
       : module_(jit::load(file.string(), at::kCPU)), examples_(traced_arguments(file)) {
     module_.eval();
     require(module_.find_method("forward").has_value(), "it has no forward method");
-    for (const jit::Module& owner : module_.modules()) {
+    for (const auto& [path, owner] : module_.named_modules()) {
       for (const auto& buffer : owner.named_buffers(/*recurse=*/false))
-        buffers_.push_back({owner, buffer.name, buffer.value});
+        buffers_.push_back({owner, path.empty() ? "" : path + ".", buffer.name, buffer.value});
     }
+    for (const c10::Argument& formal : formals() | std::views::drop(1)) clues_.parameters.push_back(formal.name());
+    clues_.training_op = find_training_op(module_);
   }
 
   Steps run(const Steps& inputs) override {
@@ -146,6 +170,8 @@ class TorchScript : public SourceModel {
   bool trace(const Steps& inputs, bool at_fp64, SourceListener& listener) override {
     return walk(inputs, at_fp64, &listener).has_value();
   }
+
+  SourceClues clues() override { return clues_; }
 
   Features weights() override {
     Features found;
@@ -174,9 +200,14 @@ class TorchScript : public SourceModel {
  private:
   struct Buffer {
     jit::Module owner;
+    std::string prefix;
     std::string name;
     at::Tensor initial;
   };
+
+  const std::vector<c10::Argument>& formals() const {
+    return module_.get_method("forward").function().getSchema().arguments();
+  }
 
   std::vector<IValue> arguments(const Features& inputs) const {
     ArgumentDealer dealer(inputs, long_integers_);
@@ -184,9 +215,8 @@ class TorchScript : public SourceModel {
     if (examples_) {
       for (const IValue& example : *examples_) dealt.push_back(dealer.like(example));
     } else {
-      const std::vector<c10::Argument>& formals = module_.get_method("forward").function().getSchema().arguments();
-      for (size_t i = 1; i < formals.size() && !(dealer.is_done() && formals[i].default_value()); ++i) {
-        dealt.push_back(dealer.of_type(*formals[i].type()));
+      for (size_t i = 1; i < formals().size() && !(dealer.is_done() && formals()[i].default_value()); ++i) {
+        dealt.push_back(dealer.of_type(*formals()[i].type()));
       }
     }
     require(dealer.is_done(), "the source takes fewer inputs than the model's ", inputs.size());
@@ -211,7 +241,13 @@ class TorchScript : public SourceModel {
     });
     return in_libtorch([&] {
       for (Buffer& buffer : buffers_) buffer.owner.setattr(buffer.name, buffer.initial.clone());
-      return run_steps(inputs, [&](std::vector<IValue> dealt) { return module_.forward(std::move(dealt)); });
+      Steps outputs = run_steps(inputs, [&](std::vector<IValue> dealt) { return module_.forward(std::move(dealt)); });
+      clues_.written_buffers.clear();
+      for (const Buffer& buffer : buffers_) {
+        if (!at::equal(buffer.owner.attr(buffer.name).toTensor(), buffer.initial))
+          clues_.written_buffers.push_back(buffer.prefix + buffer.name);
+      }
+      return outputs;
     });
   }
 
@@ -227,6 +263,7 @@ class TorchScript : public SourceModel {
   jit::Module module_;
   std::optional<std::vector<IValue>> examples_;
   std::vector<Buffer> buffers_;
+  SourceClues clues_;
   bool long_integers_ = false;
 };
 

@@ -199,7 +199,7 @@ def _doubt(call: TorchCall, scope: dict[str, Any], report: Report) -> str | None
     """Why a failure may not be the converter's fault."""
     if report.verdict == "error":
         return f"the program cannot run: {report.summary.split('.mlpackage: ')[-1].splitlines()[0]}"
-    if open_behaviour := [warning["message"] for warning in report.warnings if warning["op"]]:
+    if open_behaviour := [warning["message"] for warning in report.warnings if warning["rule"] == "device_may_differ"]:
         return f"MIL leaves it open: {open_behaviour[0]}"
     fresh = _defined(call)
     model, inputs = fresh["model"], fresh["inputs"]

@@ -1,0 +1,138 @@
+#include "golden/lint/edges.h"
+
+#include <cmath>
+#include <ranges>
+
+#include "base/error.h"
+#include "golden/verdict/policy.h"
+#include "runtime/ir/reads.h"
+#include "runtime/ops/op_def.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/pixels.h"
+
+namespace milrun::golden {
+namespace {
+
+struct Range {
+  double lowest = INFINITY;
+  double highest = -INFINITY;
+  bool is_whole = true;
+  bool has_nan = false;
+
+  explicit Range(const Tensor& tensor) {
+    for (const double value : tensor.to_vector()) {
+      lowest = std::min(lowest, value);
+      highest = std::max(highest, value);
+      is_whole = is_whole && value == std::trunc(value);
+      has_nan |= std::isnan(value);
+    }
+  }
+  Facts facts() const { return {{"lowest", lowest}, {"highest", highest}}; }
+};
+
+bool writes_state(const Operation& op) {
+  bool writes = op.def->role == Role::kWriteState;
+  for (const Block& block : op.blocks) writes |= std::ranges::any_of(block.operations, writes_state);
+  return writes;
+}
+
+// Scores that each lie in 0..1 may be those of independent labels.
+bool are_probabilities(const Range& scores) {
+  return scores.lowest >= -policy::kProbabilitySlack && scores.highest <= 1 + policy::kProbabilitySlack;
+}
+
+std::optional<Finding> output_warning(const Feature& feature, const Datum& datum) {
+  const auto about = [&](Rule rule, const Facts& facts = {}) {
+    return Finding{rule, {{"output", feature.name}}}.with(facts);
+  };
+  if (const auto* scores = std::get_if<Dictionary>(&datum)) {
+    const Range range(scores->values);
+    return are_probabilities(range) ? std::nullopt
+                                    : std::optional(about(Rule::kScoresAreNoProbabilities, range.facts()));
+  }
+  const auto* tensor = std::get_if<Tensor>(&datum);
+  if (tensor == nullptr || tensor->dtype() == kString) return {};
+  if (tensor->count() == 0) return about(Rule::kEmptyOutput);
+  const Range range(*tensor);
+  if (range.has_nan && range.lowest > range.highest) return about(Rule::kConstantOutput, {{"value", double{NAN}}});
+  if (has_8_bit_pixels(feature) && std::max(range.highest, -range.lowest) <= policy::kDarkestPicture)
+    return about(Rule::kDarkImage, range.facts());
+  if (range.lowest == range.highest && !range.has_nan && tensor->count() > 1)
+    return about(Rule::kConstantOutput, {{"value", range.lowest}});
+  return {};
+}
+
+bool needs_every_sample(Rule rule) {
+  return rule == Rule::kEmptyOutput || rule == Rule::kConstantOutput || rule == Rule::kDarkImage;
+}
+
+// A warning is about its op or, if it has none, about its first fact.
+bool is_among(const std::vector<Finding>& warnings, const Finding& wanted) {
+  return std::ranges::any_of(warnings, [&](const Finding& other) {
+    if (other.rule != wanted.rule || other.op != wanted.op) return false;
+    if (wanted.rule == Rule::kConstantOutput && str(other.get<double>("value")) != str(wanted.get<double>("value")))
+      return false;
+    return !wanted.op.empty() || wanted.facts.empty() || other.facts[0] == wanted.facts[0];
+  });
+}
+
+}  // namespace
+
+Names unread_inputs(const Function& function) {
+  std::vector<bool> is_read(function.values.size());
+  for (const ValueId id : function.body.outputs) is_read[id] = true;
+  for (const Operation& op : function.body.operations | std::views::reverse) {
+    if (writes_state(op) || std::ranges::any_of(op.results, [&](ValueId id) { return is_read[id]; }))
+      for_each_read(op, [&](ValueId id) { is_read[id] = true; });
+  }
+  Names unread;
+  for (const ValueId id : function.body.inputs) {
+    if (!is_read[id] && function[id].type.is_tensor()) unread.push_back(function[id].name);
+  }
+  return unread;
+}
+
+std::vector<Finding> edge_warnings(const Function& function) {
+  std::vector<Finding> warnings;
+  for (const std::string& name : unread_inputs(function)) warnings.push_back({Rule::kUnreadInput, {{"input", name}}});
+  return warnings;
+}
+
+std::vector<Finding> input_warnings(const Function& function, const Features& inputs) {
+  std::vector<Finding> warnings;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Feature& feature = function.interface.inputs[i];
+    const bool overflows = inputs[i].tensor().dtype() != input_value(function, feature.name).type.dtype;
+    if (!overflows && !has_8_bit_pixels(feature)) continue;
+    const Range range(inputs[i].tensor());
+    const bool is_normalized = !range.is_whole && range.highest <= 1;
+    if (!overflows && range.lowest >= 0 && range.highest <= 255 && !is_normalized) continue;
+    warnings.push_back(
+        Finding{overflows ? Rule::kInputOverflows : Rule::kNoPixels, {{"input", feature.name}}}.with(range.facts()));
+  }
+  return warnings;
+}
+
+std::vector<Finding> output_warnings(const Function& function, const Features& outputs) {
+  std::vector<Finding> warnings;
+  for (size_t i = 0; i < function.interface.outputs.size(); ++i) {
+    if (auto warning = output_warning(function.interface.outputs[i], outputs[i].datum)) warnings.push_back(*warning);
+  }
+  return warnings;
+}
+
+void merge_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& further) {
+  std::erase_if(
+      so_far, [&](const Finding& warning) { return needs_every_sample(warning.rule) && !is_among(further, warning); });
+  for (const Finding& warning : further) {
+    if (!needs_every_sample(warning.rule)) add_warnings(so_far, {warning});
+  }
+}
+
+void add_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& further) {
+  for (const Finding& warning : further) {
+    if (!is_among(so_far, warning)) so_far.push_back(warning);
+  }
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "golden/finding.h"
+#include "runtime/ir/program.h"
+
+// What is amiss at a model's inputs and outputs, whatever its source.
+namespace milrun::golden {
+
+// The inputs on which no output and no state depends.
+Names unread_inputs(const Function& function);
+
+// From the program alone.
+std::vector<Finding> edge_warnings(const Function& function);
+// From one step's inputs as they were accepted, or from its outputs.
+std::vector<Finding> input_warnings(const Function& function, const Features& inputs);
+std::vector<Finding> output_warnings(const Function& function, const Features& outputs);
+
+// Adds the warnings of a further step or sample, once each. That an output is empty, constant or dark stands only if it
+// is so every time.
+void merge_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& further);
+// Adds those that are new.
+void add_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& further);
+
+}  // namespace milrun::golden

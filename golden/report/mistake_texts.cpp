@@ -1,0 +1,45 @@
+#include "golden/report/rule_text.h"
+
+namespace milrun::golden {
+namespace {
+
+std::string misnamed_sentence(const Words& f) {
+  return str("the model's inputs are named ", in_quotes(f.finding.get<Names>("inputs")),
+             ", but the converter goes by position, ", "and gave them to forward's ",
+             in_quotes(f.finding.get<Names>("parameters")), ".\nList them in that order");
+}
+
+std::string frozen_sentence(const Words& f) {
+  const auto& unread = f.finding.get<Names>("unread");
+  return str("tracing froze a loop, a branch or a size", f.place(),
+             ", so the model is right only for inputs like those that it was traced with",
+             unread.empty() ? "" : str(", and never reads ", in_quotes(unread)),
+             ".\nScript that part with torch.jit.script, or write it in tensor ops such as torch.where");
+}
+
+constexpr RuleText kMistakeTexts[] = {
+    {Rule::kTracedInTraining, "traced_in_training_mode",
+     "Batch norm uses each input's statistics in place of those that it learned", "Call `eval()` before tracing",
+     [](const Words& f) {
+       return str("the model was traced in training mode, so ",
+                  f.finding.has("source_op") ? f["source_op"] : "batch norm",
+                  " uses each input's own statistics. Call eval() before tracing");
+     }},
+    {Rule::kMisnamedInputs, "misnamed_inputs", "Inputs are named in another order than `forward` takes them",
+     "List them in the order of `forward`", misnamed_sentence},
+    {Rule::kFrozenByTracing, "frozen_by_tracing", "Tracing made a constant of a loop's length, a branch or a size",
+     "Script that part, or write it in tensor ops", frozen_sentence},
+    {Rule::kStateLeftOut, "state_left_out", "The source updates a buffer, and the model has no state",
+     "Convert with `states`, or make it an input and an output",
+     [](const Words& f) {
+       return str("the source updates ", in_quotes(f.finding.get<Names>("buffers")),
+                  " in each call, but the model has no state, and starts afresh each time.\nConvert with "
+                  "states=[ct.StateType(...)]");
+     }},
+};
+
+}  // namespace
+
+std::span<const RuleText> mistake_texts() { return kMistakeTexts; }
+
+}  // namespace milrun::golden

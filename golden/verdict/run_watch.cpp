@@ -1,0 +1,77 @@
+#include "golden/verdict/run_watch.h"
+
+#include <cmath>
+#include <limits>
+
+namespace milrun::golden {
+namespace {
+
+template <class T>
+int64_t count_non_finite(std::span<const T> values) {
+  constexpr size_t kTile = 1 << 16;
+  int64_t total = 0;
+  for (size_t first = 0; first < values.size(); first += kTile) {
+    const size_t end = std::min(values.size(), first + kTile);
+    T count = 0;
+#pragma omp simd reduction(+ : count)
+    for (size_t i = first; i < end; ++i) count += std::abs(values[i]) <= std::numeric_limits<T>::max() ? T{0} : T{1};
+    total += static_cast<int64_t>(count);
+  }
+  return total;
+}
+
+int64_t count_non_finite(const Datum& datum) {
+  const auto* tensor = std::get_if<Tensor>(&datum);
+  if (tensor == nullptr || !is_float(tensor->dtype())) return 0;
+  return tensor->dtype() == kFp64 ? count_non_finite(tensor->values<double>())
+                                  : count_non_finite(tensor->as(kFp32).values<float>());
+}
+
+}  // namespace
+
+bool decides_by_floats(const Function& function, const Operation& op) {
+  const Role role = op.def->role;
+  const bool truncates = role == Role::kCast && !is_float(function[op.results[0]].type.dtype);
+  if (!truncates && role != Role::kChoice && role != Role::kRounding && role != Role::kRanking) return false;
+  return std::ranges::any_of(op.arguments,
+                             [&](const Argument& each) { return is_float(function[each.value].type.dtype); });
+}
+
+RunWatch::RunWatch(const Function& function) : function_(function), non_finite_(function.operation_count) {}
+
+void RunWatch::before(const Operation& op, std::span<Datum> arguments) {
+  current = &op;
+  met_decision |= decides_by_floats(function_, op);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto* tensor = std::get_if<Tensor>(&arguments[i]);
+    elements_read += tensor != nullptr ? tensor->count() : 0;
+    met_fp16 |= tensor != nullptr && tensor->dtype() == kFp16;
+  }
+}
+
+void RunWatch::after(Call& call) {
+  const Operation& op = call.op();
+  // These only hand on what they were given, which may be a whole cache.
+  if (op.def->nature == Nature::kView || op.def->nature == Nature::kExact || op.def->nature == Nature::kControl) return;
+  int64_t found = 0;
+  for (const Datum& result : call.results()) found += count_non_finite(result);
+  if (found == 0) return;
+  int64_t inherited = 0;
+  for (const Call::Operand& operand : call.operands()) inherited += count_non_finite(*operand.datum);
+  if (inherited == 0 && std::ranges::count(origins, &op) == 0) origins.push_back(&op);
+  non_finite_[op.index] += found;
+}
+
+bool RunWatch::met_non_finite() const { return std::ranges::count(non_finite_, 0) < std::ssize(non_finite_); }
+
+std::vector<const Operation*> RunWatch::overflows_beside(const RunWatch& exact) const {
+  std::vector<const Operation*> ops = origins;
+  std::erase_if(ops, [&](const Operation* op) { return non_finite_[op->index] <= exact.non_finite_[op->index]; });
+  return ops;
+}
+
+bool RunWatch::has_more_non_finite_than(const RunWatch& exact) const {
+  return !std::ranges::equal(non_finite_, exact.non_finite_, std::less_equal());
+}
+
+}  // namespace milrun::golden

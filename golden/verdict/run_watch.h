@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/exec/observer.h"
+
+namespace milrun::golden {
+
+// Whether a small change in an op's float arguments can change its result altogether.
+bool decides_by_floats(const Function& function, const Operation& op);
+
+// What the verdict needs to know of a run besides its outputs.
+class RunWatch : public Observer {
+ public:
+  explicit RunWatch(const Function& function);
+
+  void before(const Operation& op, std::span<Datum> arguments) override;
+  void after(Call& call) override;
+
+  bool met_non_finite() const;
+  // The ops that made an infinity or NaN of finite arguments, and more of them than in the run that `exact` watched.
+  std::vector<const Operation*> overflows_beside(const RunWatch& exact) const;
+  bool has_more_non_finite_than(const RunWatch& exact) const;
+
+  const Operation* current = nullptr;
+  int64_t elements_read = 0;
+  bool met_fp16 = false;
+  bool met_decision = false;
+  std::vector<const Operation*> origins;  // Of infinities and NaNs, whether or not fp64 has them too.
+
+ private:
+  const Function& function_;
+  std::vector<int64_t> non_finite_;  // By operation.
+};
+
+}  // namespace milrun::golden

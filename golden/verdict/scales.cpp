@@ -1,0 +1,173 @@
+#include "golden/verdict/scales.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <optional>
+
+#include "golden/verdict/policy.h"
+
+namespace milrun::golden {
+namespace {
+
+// The peaks of some groups of elements, by their power of two.
+class Peaks {
+ public:
+  struct Gap {
+    double above;
+    double below;
+    int64_t elements_below;
+
+    bool is_wide() const { return above >= policy::kKindGap * below; }
+    bool is_no_chance() const {
+      return static_cast<double>(elements_below) * std::log(below / above) < std::log(policy::kKindChance);
+    }
+  };
+
+  void add(double peak, int64_t elements) {
+    Binade& binade = binades_[std::bit_cast<uint32_t>(static_cast<float>(std::min(peak, 1e38))) >> 23];
+    binade = {std::min(binade.lowest, peak), std::max(binade.highest, peak), binade.elements + elements};
+    elements_ += elements;
+  }
+
+  // The highest gap that `suits`, among those below a large value.
+  template <class Suits>
+  std::optional<Gap> find_gap(const Suits& suits) const {
+    Gap gap{INFINITY, 0, elements_};
+    for (auto binade = binades_.rbegin(); binade != binades_.rend() && gap.above >= policy::kLargeValue; ++binade) {
+      if (binade->elements == 0) continue;
+      gap.below = binade->highest;
+      if (gap.elements_below < elements_ && gap.is_wide() && suits(gap)) return gap;
+      gap = {binade->lowest, 0, gap.elements_below - binade->elements};
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Binade {
+    double lowest = INFINITY;
+    double highest = 0;
+    int64_t elements = 0;
+  };
+  std::array<Binade, 256> binades_;
+  int64_t elements_ = 0;
+};
+
+}  // namespace
+
+// Takes the lower part of one kind for a new kind, if it has two. Zeros say nothing, and go with their neighbours.
+class Scales::Splitter {
+ public:
+  Splitter(Scales& scales, int kind, std::span<const double> values, const Shape& shape)
+      : scales_(scales), kind_(kind), values_(values), shape_(shape) {}
+
+  bool split() {
+    Peaks elements;
+    for (int64_t i = 0; i < std::ssize(values_); ++i) {
+      if (const double size = magnitude(i); size > 0) elements.add(size, 1);
+    }
+    if (const auto gap = elements.find_gap([](const Peaks::Gap&) { return true; }); gap && is_mask(gap->above)) {
+      scales_.kinds_[kind_].is_mask = true;
+      return split_elements(*gap, gap->below);
+    }
+    for (int axis = 0; axis < shape_.rank(); ++axis) {
+      if (shape_[axis] > 1 && shape_[axis] < shape_.count() && split_slices(axis)) return true;
+    }
+    const auto gap = elements.find_gap([](const Peaks::Gap& found) { return found.is_no_chance(); });
+    return gap && split_elements(*gap, std::max(gap->below, 1.0));
+  }
+
+ private:
+  // 0 for what is of another kind, or not finite.
+  double magnitude(int64_t element) const {
+    return scales_.kind(element) == kind_ && std::isfinite(values_[element]) ? std::abs(values_[element]) : 0;
+  }
+
+  bool is_mask(double from) const {
+    const double peak = scales_.kinds_[kind_].peak;
+    if (from < policy::kSmallestFill || peak > policy::kWidestMask * from) return false;
+    int64_t negative = 0;
+    int64_t positive = 0;
+    for (int64_t i = 0; i < std::ssize(values_); ++i) {
+      if (magnitude(i) >= from) ++(values_[i] < 0 ? negative : positive);
+    }
+    const bool is_fill = from == peak && negative + positive > 1;
+    const bool is_huge = from >= policy::kSmallestMask;
+    return positive == 0 ? is_fill || is_huge : negative == 0 && is_fill && is_huge;
+  }
+
+  template <class Visit>
+  void for_each_element(int axis, const Visit& visit) const {
+    const int64_t run = shape_.count(axis + 1, shape_.rank());
+    for (int64_t i = 0; i < std::ssize(values_);) {
+      for (int64_t slice = 0; slice < shape_[axis]; ++slice) {
+        for (const int64_t end = i + run; i < end; ++i) visit(i, slice);
+      }
+    }
+  }
+
+  bool split_slices(int axis) {
+    std::vector<double> peak(shape_[axis]);
+    std::vector<int64_t> elements(shape_[axis]);
+    for_each_element(axis, [&](int64_t i, int64_t slice) {
+      peak[slice] = std::max(peak[slice], magnitude(i));
+      elements[slice] += magnitude(i) > 0 ? 1 : 0;
+    });
+    Peaks slices;
+    for (size_t slice = 0; slice < peak.size(); ++slice) {
+      if (peak[slice] > 0) slices.add(peak[slice], elements[slice]);
+    }
+    const auto gap = slices.find_gap([](const Peaks::Gap& found) { return found.is_no_chance(); });
+    if (!gap) return false;
+
+    const bool are_whole_slices = shape_.count() / shape_[axis] >= policy::kSmallestSlice;
+    const double as_tail =
+        are_whole_slices ? std::clamp(policy::kTailAllowance * gap->below, policy::kSmallestTailScale, 1.0) : 1;
+    const uint8_t lower = add_kind(gap->below, std::max(gap->below, as_tail));
+    for_each_element(axis, [&, above = gap->above](int64_t i, int64_t slice) {
+      if (scales_.kind(i) == kind_ && peak[slice] < above) scales_.kind_of_[i] = lower;
+    });
+    return true;
+  }
+
+  bool split_elements(const Peaks::Gap& gap, double scale) {
+    const uint8_t lower = add_kind(gap.below, scale);
+    for (int64_t i = 0; i < std::ssize(values_); ++i) {
+      if (scales_.kind(i) == kind_ && std::abs(values_[i]) < gap.above) scales_.kind_of_[i] = lower;
+    }
+    return true;
+  }
+
+  uint8_t add_kind(double peak, double scale) {
+    scales_.kind_of_.resize(values_.size());
+    scales_.kinds_.push_back({peak, scale});
+    return static_cast<uint8_t>(scales_.count() - 1);
+  }
+
+  Scales& scales_;
+  int kind_;
+  std::span<const double> values_;
+  const Shape& shape_;
+};
+
+Scales::Scales(std::span<const double> values) {
+  const double peak = largest_finite_magnitude(values);
+  kinds_.push_back({peak, peak});
+}
+
+Scales::Scales(std::span<const double> values, const Shape& shape) : Scales(values) {
+  for (int kind = 0; kind < count() && kinds_.size() < policy::kMostKinds;) {
+    const bool may_split = kinds_[kind].peak >= policy::kLargeValue && !kinds_[kind].is_mask;
+    if (!may_split || !Splitter(*this, kind, values, shape).split()) ++kind;
+  }
+}
+
+double largest_finite_magnitude(std::span<const double> values) {
+  double largest = 0;
+  for (const double value : values) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
+}  // namespace milrun::golden
