@@ -26,7 +26,11 @@ class MilrunWork {
     }
   }
 
-  std::vector<Datum> run() { return executor_.run(inputs_, nullptr); }
+  std::vector<Datum> run() {
+    std::vector<Datum> inputs = inputs_;
+    StateJournal no_states;
+    return executor_.run(inputs, nullptr, no_states);
+  }
   const std::vector<Datum>& inputs() const { return inputs_; }
 
  private:

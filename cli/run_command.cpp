@@ -22,6 +22,11 @@ struct RunFlags {
   bool save_all = false;
 };
 
+// Leaves the ops that have nothing to warn of to the passes.
+struct OpenOpsOnly : golden::OpenBehaviour {
+  bool watches(const Operation& op) const override { return op.def->open_behaviour != nullptr; }
+};
+
 void write_outputs(const Function& function, const std::filesystem::path& path, const Features& outputs) {
   if (path.extension() != ".png") return write_npz(path, outputs);
   require(outputs.size() == 1, "a PNG file holds one image, but there are ", outputs.size(), " outputs; use an .npz");
@@ -33,7 +38,7 @@ int run_model(const RunFlags& flags) {
   while (files.size() < flags.model.archives.size()) files.push_back(golden::step_path(flags.output, files.size()));
   flags.model.protect_from(files);
   PlanOptions options = flags.options.plan;
-  if (flags.saved.empty()) options.weights = PlanOptions::Weights::kCompressed;
+  options.weights = flags.saved.empty() ? PlanOptions::Weights::kCompressed : PlanOptions::Weights::kOnDemand;
   const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
   golden::Steps inputs = flags.model.read_steps(plan->function());
   if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.session.seed));
@@ -41,7 +46,7 @@ int run_model(const RunFlags& flags) {
   SessionOptions running = flags.options.session;
   running.runs_once = inputs.size() == 1;
   Session session(plan, running);
-  golden::OpenBehaviour open;
+  OpenOpsOnly open;
   golden::Steps outputs;
   for (const Features& step : inputs) {
     Recorder recorder = flags.save_all ? Recorder(*plan) : Recorder(*plan, flags.saved);

@@ -146,7 +146,7 @@ void Conv::pack(const void* weight, void* packed) const {
 
 void Conv::operator()(const Call& call, const Epilogue& epilogue) const {
   staging_.run(call.x, call.y, call.scratch, [&](const void* x, void* y) {
-    run_phases({x, call.weight, call.packed_weight, call.bias, y}, epilogue);
+    run_phases({x, call.weight, call.packed_weight, call.bias, y, nullptr, call.coded_weight}, epilogue);
   });
 }
 
@@ -158,8 +158,9 @@ void Conv::run_phases(const Call& call, const Epilogue& epilogue) const {
         const int64_t packed_offset = phase.packed_offset_bytes + group * phase.product.packed_bytes();
         phase.product({
             .x = skip_bytes(call.x, group * group_inputs_ * element_bytes_),
-            .weights = call.packed_weight != nullptr ? Weights{skip_bytes(call.packed_weight, packed_offset), true}
-                                                     : Weights{weight_of(call.weight, phase, group)},
+            .weights = call.packed_weight != nullptr
+                           ? Weights{skip_bytes(call.packed_weight, packed_offset), true}
+                           : Weights{weight_of(call.weight, phase, group), false, call.coded_weight},
             .bias = call.bias != nullptr ? skip_bytes(call.bias, group * group_outputs_ * element_bytes_) : nullptr,
             .y = call.y,
             .y_offset = phase.y_offset + group * group_outputs_,

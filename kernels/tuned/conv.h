@@ -33,6 +33,7 @@ class Conv {
     const void* bias;
     void* y;
     void* scratch;
+    const CodedMatrix* coded_weight = nullptr;  // In place of the others, for a 1x1 kernel and one group.
   };
   // The epilogue sees y with its channels last.
   void operator()(const Call& call, const Epilogue& epilogue) const;

@@ -127,6 +127,14 @@ void gather(const Indexing& indexing, const void* x, DType x_dtype, const int32_
   });
 }
 
+void gather_rows(const Indexing& indexing, const CodedMatrix& x, const int32_t* indices, float* y) {
+  parallel_for(indexing.picks, grain_of(x.depth), [&](int64_t begin, int64_t end) {
+    for_each_pick(indexing, indices, begin, end, [&](int64_t picked, int64_t position, bool) {
+      decode_rows(x, position, position + 1, y + picked * x.depth, x.depth);
+    });
+  });
+}
+
 // One thread, since two updates may meet.
 void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const void* data, const int32_t* indices,
              const void* updates, void* y) {
@@ -134,8 +142,8 @@ void scatter(const Indexing& indexing, ScatterMode mode, DType dtype, const void
   const int64_t rows = indexing.batches * indexing.outer * indexing.extents.count() * indexing.inner / length;
   const int64_t row_bytes = byte_size(dtype, length);
   // Where many long rows are updated, copying them first would be wasted.
-  const bool copies_last = length >= 64 && 8 * pick_count(indexing) >= rows;
-  if (!copies_last) copy_bytes(data, y, rows * row_bytes);
+  const bool copies_last = data != y && length >= 64 && 8 * pick_count(indexing) >= rows;
+  if (!copies_last && data != y) copy_bytes(data, y, rows * row_bytes);
   if (length < 8) {
     if (dtype == kFp32) return scatter_short_rows<float>(indexing, mode, indices, updates, y);
     if (dtype == kFp64) return scatter_short_rows<double>(indexing, mode, indices, updates, y);

@@ -50,7 +50,7 @@ void Matmul::operator()(const void* x, Weights y, const void* bias, void* result
     Cursor matrix(batch_, batch_strides_bytes_, batch_.rank(), begin);
     for (int64_t i = begin; i < end; ++i, matrix.advance()) {
       product_({skip_bytes(x, matrix[0]),
-                {skip_bytes(y.data, matrix[1]), y.is_packed},
+                {skip_bytes(y.data, matrix[1]), y.is_packed, y.coded},
                 bias,
                 result,
                 i * matrix_count_,

@@ -76,6 +76,17 @@ void Product::pack_columns(const void* weights, int64_t first, int64_t last, voi
   }
 }
 
+void Product::pack_coded_columns(const CodedMatrix& coded, int64_t first, int64_t last, void* packed) const {
+  const int64_t width = kernel_.panel_width;
+  const Scratch decoded(panel_bytes_);
+  for (int64_t column = first; column < last; column += width, packed = skip_bytes(packed, panel_bytes_)) {
+    const bool is_full = column + width <= columns_;
+    decode_rows(coded, column, std::min(column + width, columns_), decoded.data<float>(), depth_);
+    if (!is_full) std::memset(packed, 0, panel_bytes_);
+    (is_full ? pack_panel_ : pack_last_panel_)(decoded.data(), packed);
+  }
+}
+
 void Product::pack_part(const void* weights, void* packed, int64_t part) const {
   const int64_t width = kernel_.panel_width;
   const int64_t first = part * part_columns();
@@ -88,11 +99,13 @@ void Product::pack_part(const void* weights, void* packed, int64_t part) const {
 
 void Product::operator()(const Call& call) const {
   const int64_t rows = row_sizes_.count();
+  const bool decodes_in_registers = call.weights.coded != nullptr && rows <= kFewRows;
   // Threads share the smaller operand and divide the larger.
-  if (columns_ >= rows) {
+  if (columns_ >= rows || decodes_in_registers) {
     const int64_t width = kernel_.panel_width;
     const int64_t grain = grain_of(std::max<int64_t>(rows, 2) * depth_ * width, kMultiplyAddsPerThread);
     parallel_for(ceil_div(columns_, width), grain, [&](int64_t begin, int64_t end) {
+      if (decodes_in_registers) return run_few_coded_rows(call, begin * width, std::min(end * width, columns_));
       run_part(call, 0, rows, begin * width, std::min(end * width, columns_));
     });
   } else {
@@ -103,17 +116,25 @@ void Product::operator()(const Call& call) const {
   }
 }
 
+void Product::run_few_coded_rows(const Call& call, int64_t first_column, int64_t last_column) const {
+  const auto rows = static_cast<size_t>(row_sizes_.count());
+  const float* x[kFewRows];
+  float* y[kFewRows];
+  Cursor cursor(row_sizes_, row_strides_, row_sizes_.rank(), 0);
+  for (size_t r = 0; r < rows; ++r, cursor.advance()) {
+    x[r] = static_cast<const float*>(call.x) + cursor[0] + slabs_[0].segments[0].offset;
+    y[r] = static_cast<float*>(call.y) + call.y_offset + cursor[1];
+  }
+  multiply_few_rows(*call.weights.coded, first_column, last_column, {x, rows}, static_cast<const float*>(call.bias),
+                    {y, rows});
+  auto* all = static_cast<float*>(call.y);
+  for (size_t r = 0; call.epilogue != nullptr && r < rows; ++r)
+    call.epilogue->apply(all, y[r] - all + first_column, last_column - first_column);
+}
+
 void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column,
                        int64_t last_column) const {
   const int64_t width = kernel_.panel_width;
-  const CodedPanels* coded = call.weights.coded;
-  if (coded != nullptr && row_sizes_.count() == 1) {
-    coded->multiply_row(call.weights.data, first_column, last_column, static_cast<const float*>(call.x), slab_depth_,
-                        static_cast<const float*>(call.bias), static_cast<float*>(call.y) + call.y_offset);
-    if (call.epilogue != nullptr)
-      call.epilogue->apply(call.y, element_bytes_, call.y_offset + first_column, last_column - first_column);
-    return;
-  }
   // A single row uses each weight once, so it gains nothing from blocks, and reads best in long runs.
   // Weights that are packed here have the cache to themselves.
   const int64_t step = last_row - first_row == 1 ? 4 * width : block_columns_ * (call.weights.is_packed ? 1 : 2);
@@ -127,8 +148,8 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
     if (call.weights.is_packed) {
       block = skip_bytes(call.weights.data, column / width * panel_bytes_);
       next_block = end < last_column ? skip_bytes(block, block_bytes) : call.next_weights;
-    } else if (coded != nullptr) {
-      coded->expand(call.weights.data, column, end, packed_here.data<float>());
+    } else if (call.weights.coded != nullptr) {
+      pack_coded_columns(*call.weights.coded, column, end, packed_here.data());
     } else {
       pack_columns(call.weights.data, column, end, packed_here.data());
     }

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "kernels/tuned/coded_panels.h"
+#include "kernels/tuned/coded_matrix.h"
 #include "kernels/tuned/copy.h"
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/product_tile.h"
@@ -14,11 +14,13 @@ namespace milrun::tuned {
 struct Weights {
   const void* data = nullptr;
   bool is_packed = false;
-  const CodedPanels* coded = nullptr;  // Set if it is they that packed them.
+  // In place of the data, for a product at fp32 that was made for fp32 weights stored as [columns, depth].
+  const CodedMatrix* coded = nullptr;
 };
 
 // y[row, column] = bias[column] + the sum over k of x[row, k] * w[k, column], at fp32 or fp64. Rows and terms may lie
-// anywhere, so this is a convolution as much as a matrix product. The order of each sum depends on the depth alone.
+// anywhere, so this is a convolution as much as a matrix product. The order of each sum depends on the depth alone,
+// but for a few rows times coded weights: see `multiply_few_rows`.
 class Product {
  public:
   // Where each row starts, in elements. The columns of y are consecutive.
@@ -71,6 +73,8 @@ class Product {
 
   int64_t part_columns() const { return ceil_div(8 << 20, panel_bytes_) * kernel_.panel_width; }
   void pack_columns(const void* weights, int64_t first, int64_t last, void* packed) const;
+  void pack_coded_columns(const CodedMatrix& coded, int64_t first, int64_t last, void* packed) const;
+  void run_few_coded_rows(const Call& call, int64_t first_column, int64_t last_column) const;
   void run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column, int64_t last_column) const;
   void widen_slab(ProductTile& tile, int64_t first_term, void* widened) const;
   void run_rows(const Call& call, ProductTile tile, int64_t first_row, int64_t last_row, int64_t column,

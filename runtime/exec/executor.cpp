@@ -37,7 +37,11 @@ bool is_replaced(const Datum& original, const Datum& seen) {
 Executor::Executor(const Schedule& schedule, uint64_t seed, bool runs_once)
     : Executor(schedule, std::make_shared<Resources>(seed, runs_once)) {}
 
-Executor::Executor(const Schedule& schedule, const Executor& sibling) : Executor(schedule, sibling.resources_) {}
+Executor::Executor(const Schedule& schedule, const Executor& sibling, std::vector<bool> watched)
+    : Executor(schedule, sibling.resources_) {
+  watched_ = std::move(watched);
+  watched_->resize(function_.operation_count);
+}
 
 Executor::Executor(const Schedule& schedule, std::shared_ptr<Resources> resources)
     : schedule_(schedule),
@@ -46,22 +50,28 @@ Executor::Executor(const Schedule& schedule, std::shared_ptr<Resources> resource
       slots_(function_.values.size()),
       steps_(function_.operation_count) {}
 
-std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer) {
+std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer, StateJournal& journal) try {
   const Block& body = function_.body;
   observer_ = observer;
+  journal_ = &journal;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (function_[body.inputs[i]].type.kind == Type::Kind::kState) states_[body.inputs[i]] = inputs[i];
   }
-  std::vector<Datum> outputs = run_block(body, inputs);
+  std::vector<Datum> outputs = run_block(body, std::exchange(inputs, std::vector<Datum>(inputs.size())));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (auto written = states_.extract(body.inputs[i])) inputs[i] = std::move(written.mapped());
   }
   return outputs;
+} catch (...) {
+  std::ranges::fill(slots_, Datum());
+  states_.clear();
+  throw;
 }
 
 void Executor::advance(PausedRun& run, size_t until, Observer& observer) {
   const Block& body = function_.body;
   observer_ = &observer;
+  journal_ = nullptr;
   std::ranges::fill(slots_, Datum());  // A run that failed may have left some behind.
   for (auto& [id, value] : std::exchange(run.values, {})) slots_[id] = std::move(value);
   states_ = std::move(run.states);
@@ -83,6 +93,14 @@ std::vector<Datum> Executor::evaluate(const Operation& op, std::span<const Call:
   compute(call, step);
   std::vector<Datum> results;
   for (const ValueId id : op.results) results.push_back(std::exchange(slots_[id], {}));
+  return results;
+}
+
+std::vector<Datum> Executor::expand(const Operation& weight) {
+  Step step;
+  run_operation(weight, step, /*is_observed=*/false);
+  std::vector<Datum> results;
+  for (const ValueId id : weight.results) results.push_back(std::exchange(slots_[id], {}));
   return results;
 }
 
@@ -109,20 +127,35 @@ std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> in
 
 void Executor::run_in_turn(const Block& block, const Operation& op) {
   InterruptCheck::poll();
-  if (!schedule_.is_folded(op)) run_operation(op);
+  if (!schedule_.is_folded(op) && !schedule_.is_on_demand(op)) run_operation(op, steps_[op.index], is_watched(op));
   for (const ValueId id : schedule_.dead_after(op)) slots_[id] = {};
   if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
 }
 
-void Executor::run_operation(const Operation& op) {
-  Step& step = steps_[op.index];
+bool Executor::is_watched(const Operation& op) const {
+  return observer_ != nullptr && (watched_ ? (*watched_)[op.index] : observer_->watches(op));
+}
+
+void Executor::run_operation(const Operation& op, Step& step, bool is_observed) {
   for (size_t i = step.operands.size(); i < op.arguments.size(); ++i) {
     const ValueId id = op.arguments[i].value;
     step.operands.push_back({.datum = &datum(id), .is_constant = schedule_.may_cache(id)});
+    if (schedule_.on_demand(id) != nullptr) step.weights_on_demand.push_back(id);
   }
-  if (observer_ != nullptr) return run_observed(op, step);
-  Call call(function_, op, step.operands, this);
-  compute(call, step);
+  for (const ValueId id : step.weights_on_demand) {
+    if (std::get<Tensor>(slots_[id]).defined()) continue;
+    const Operation& weight = *schedule_.on_demand(id);
+    run_operation(weight, steps_[weight.index], /*is_observed=*/false);
+  }
+  if (is_observed) {
+    run_observed(op, step);
+  } else {
+    Call call(function_, op, step.operands, this);
+    compute(call, step);
+  }
+  for (const ValueId id : step.weights_on_demand) {
+    for (const ValueId result : schedule_.on_demand(id)->results) slots_[result] = {};
+  }
 }
 
 void Executor::forget_kernels(const Operation& op) {
@@ -169,6 +202,7 @@ void Executor::compute(Call& call, Step& step) try {
   }
   const auto unchanged = [&](const Layout& layout) {
     const auto& tensor = std::get<Tensor>(*call.operands()[layout.argument].datum);
+    if (layout.elements.defined()) return identical(tensor, layout.elements);
     return tensor.dtype() == layout.dtype && tensor.shape() == layout.shape;
   };
   if (!step.reusable || !std::ranges::all_of(step.layouts, unchanged)) prepare(call, step);
@@ -221,13 +255,18 @@ void Executor::prepare(Call& call, Step& step) {
                                           [&] { return converted_constant(constant, binding.dtype); });
   }
 
+  // Bounds and sizes are often computed, and seldom change.
+  constexpr int64_t kMostCompared = Shape::kMaxRank;
+  bool is_comparable = true;
   step.layouts.clear();
   for (size_t i = 0; i < op.arguments.size(); ++i) {
     if (call.operands()[i].is_constant) continue;
     const auto& tensor = std::get<Tensor>(*call.operands()[i].datum);
-    step.layouts.push_back({i, tensor.dtype(), tensor.shape()});
+    const bool was_read = std::ranges::count(call.computed_values_read(), i) > 0;
+    is_comparable &= !was_read || tensor.count() <= kMostCompared;
+    step.layouts.push_back({i, tensor.dtype(), tensor.shape(), was_read && is_comparable ? tensor.clone() : Tensor()});
   }
-  step.reusable = !call.read_computed_value();
+  step.reusable = is_comparable;
 }
 
 // What is left to do after a tuned kernel, which computes in the working dtype and writes a bool as 0 or 1.
@@ -266,6 +305,33 @@ void Executor::take_views(const Operation& op, const Step& step, const Tensor& w
   temporaries_.clear();
 }
 
+// The argument into which the op may write its result, since nothing can read the old elements again.
+const Tensor* Executor::overwritable(const Operation& op, const Step& step) const {
+  const Call::Binding& binding = step.request.bindings[step.request.overwritten.index];
+  const ValueId id = op.arguments[binding.argument].value;
+  const ValueId state = *schedule_.state_replaced_by(op);
+  const StateMemory* memory = StateMemory::of(slots_[id]);
+  if (memory == nullptr || std::ranges::count(schedule_.dead_after(op), id) == 0) return nullptr;
+  const auto& x = std::get<Tensor>(slots_[id]);
+  if (x.dtype() != binding.dtype || std::ranges::count(op.arguments, id, &Argument::value) > 1) return nullptr;
+  const int known_holders = 1 + int{StateMemory::of(states_.at(state)) == memory} +
+                            int{StateMemory::of(slots_[state]) == memory} +
+                            int{journal_ != nullptr && journal_->is_lent(x)};
+  return x.storage().use_count() == known_holders ? &x : nullptr;
+}
+
+Tensor Executor::memory_for_result(const Call& call, const Step& step, int result) {
+  const Operation& op = call.op();
+  const bool updates_state = step.request.overwritten && schedule_.state_replaced_by(op) && !is_watched(op);
+  if (const Tensor* x = updates_state ? overwritable(op, step) : nullptr) {
+    if (journal_ != nullptr) journal_->record(*x, step.request.backup, {input_pointers_.data(), nullptr, nullptr});
+    return *x;
+  }
+  const DType held = step.request.written_dtype.value_or(working_dtype(call.result_dtype(result)));
+  const Tensor fresh = resources_->pool.take(held, step.result_shapes[result]);
+  return updates_state ? StateMemory::adopt(fresh) : fresh;
+}
+
 void Executor::run_tuned(const Call& call, const Step& step) {
   const Operation& op = call.op();
   input_pointers_.clear();
@@ -282,8 +348,7 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   }
   output_pointers_.clear();
   for (int i = 0; i < std::ssize(op.results); ++i) {
-    const DType held = step.request.writes_fp16 ? kFp16 : working_dtype(call.result_dtype(i));
-    Tensor result = resources_->pool.take(held, step.result_shapes[i]);
+    Tensor result = memory_for_result(call, step, i);
     output_pointers_.push_back(result.mutable_data());
     slots_[op.results[i]] = std::move(result);
   }

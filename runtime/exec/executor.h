@@ -8,6 +8,7 @@
 #include "runtime/exec/observer.h"
 #include "runtime/exec/paused_run.h"
 #include "runtime/exec/schedule.h"
+#include "runtime/exec/state_journal.h"
 #include "runtime/ops/call.h"
 
 namespace milrun {
@@ -17,16 +18,19 @@ namespace milrun {
 class Executor final : public Context {
  public:
   Executor(const Schedule& schedule, uint64_t seed, bool runs_once = false);
-  // For another form of the same function. The two share their buffers and random streams.
-  Executor(const Schedule& schedule, const Executor& sibling);
+  // For another form of the same function. The two share their buffers and random streams. An observer is shown the
+  // ops that are `watched`, by index, and no others.
+  Executor(const Schedule& schedule, const Executor& sibling, std::vector<bool> watched);
 
-  // `inputs` goes with the function's inputs. The entries for states are updated in place.
-  std::vector<Datum> run(std::vector<Datum>& inputs, Observer* observer);
+  // `inputs` goes with the function's inputs. The entries for states are replaced by what the run leaves in them.
+  std::vector<Datum> run(std::vector<Datum>& inputs, Observer* observer, StateJournal& journal);
   // Goes on to the op at `until` in the function's own block, or until the observer has seen enough. If that fails,
   // `run` is of no further use.
   void advance(PausedRun& run, size_t until, Observer& observer);
   // One operation of the schedule, on the given arguments.
   std::vector<Datum> evaluate(const Operation& op, std::span<const Call::Operand> operands);
+  // The results of an op that the schedule runs on demand.
+  std::vector<Datum> expand(const Operation& weight);
 
   size_t buffer_bytes() const { return resources_->pool.size_bytes(); }
 
@@ -50,10 +54,12 @@ class Executor final : public Context {
     size_t argument;
     DType dtype;
     Shape shape;
+    Tensor elements;  // A copy, if the step depends on them.
   };
   // An operation, made ready for arguments of one layout.
   struct Step {
     std::vector<Call::Operand> operands;
+    std::vector<ValueId> weights_on_demand;
     bool reusable = false;
     std::vector<Layout> layouts;  // Of the arguments that are not constant.
     std::vector<Shape> result_shapes;
@@ -66,7 +72,8 @@ class Executor final : public Context {
 
   const Datum& datum(ValueId id) const;
   void run_in_turn(const Block& block, const Operation& op);
-  void run_operation(const Operation& op);
+  bool is_watched(const Operation& op) const;
+  void run_operation(const Operation& op, Step& step, bool is_observed);
   void forget_kernels(const Operation& op);
   void run_observed(const Operation& op, Step& step);
   void compute(Call& call, Step& step);
@@ -75,11 +82,15 @@ class Executor final : public Context {
   void run_reference(Call& call, const Step& step);
   void take_views(const Operation& op, const Step& step, const Tensor& whole);
   void run_tuned(const Call& call, const Step& step);
+  const Tensor* overwritable(const Operation& op, const Step& step) const;
+  Tensor memory_for_result(const Call& call, const Step& step, int result);
 
   const Schedule& schedule_;
   const Function& function_;
   std::shared_ptr<Resources> resources_;
   Observer* observer_ = nullptr;
+  std::optional<std::vector<bool>> watched_;
+  StateJournal* journal_ = nullptr;  // Null unless the whole function runs.
   std::vector<Datum> slots_;  // By value.
   std::vector<Step> steps_;   // By operation.
   std::unordered_map<ValueId, Datum> states_;

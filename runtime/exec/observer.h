@@ -13,6 +13,9 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
+  // `before` and `after` are called only for the ops that it watches. The others may be fused, and may write into a
+  // state that nobody else holds. A fused run starts over if a shape turns out other than the passes took it to be.
+  virtual bool watches(const Operation& /*op*/) const { return true; }
   // Where several runs follow each other on one state, before each of them.
   virtual void begin_step(int /*step*/, const Features& /*inputs*/) {}
   // `arguments` goes with `op.arguments`, constants included. A replacement is seen by this operation alone.
@@ -35,14 +38,21 @@ class Observers : public Observer {
   Observers(std::initializer_list<Observer*> members) : members_(members) { std::erase(members_, nullptr); }
 
   bool empty() const { return members_.empty(); }
+  bool watches(const Operation& op) const override {
+    return std::ranges::any_of(members_, [&](const Observer* member) { return member->watches(op); });
+  }
   void begin_step(int step, const Features& inputs) override {
     for (Observer* member : members_) member->begin_step(step, inputs);
   }
   void before(const Operation& op, std::span<Datum> arguments) override {
-    for (Observer* member : members_) member->before(op, arguments);
+    for (Observer* member : members_) {
+      if (member->watches(op)) member->before(op, arguments);
+    }
   }
   void after(Call& call) override {
-    for (Observer* member : members_) member->after(call);
+    for (Observer* member : members_) {
+      if (member->watches(call.op())) member->after(call);
+    }
   }
   bool has_seen_enough() const override { return std::ranges::any_of(members_, &Observer::has_seen_enough); }
 

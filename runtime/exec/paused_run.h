@@ -7,8 +7,8 @@
 
 namespace milrun {
 
-// A run that stands between two ops of the function's own block. Tensors are never written to, so a copy is cheap, and
-// can go on by itself.
+// A run that stands between two ops of the function's own block. A tensor that two hold is never written to, so a copy
+// is cheap, and can go on by itself.
 struct PausedRun {
   size_t next_op = 0;
   std::unordered_map<ValueId, Datum> values;  // Those that are still to be read.

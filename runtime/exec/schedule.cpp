@@ -1,8 +1,10 @@
 #include "runtime/exec/schedule.h"
 
 #include <ranges>
+#include <unordered_map>
 #include <unordered_set>
 
+#include "kernels/tuned/threads.h"
 #include "runtime/exec/executor.h"
 
 namespace milrun {
@@ -19,12 +21,16 @@ Schedule::Schedule(std::shared_ptr<const Program> program, PlanOptions options)
       options_(std::move(options)),
       function_(program_->function(options_.function)),
       constants_(function_.values.size()),
-      dead_after_(function_.operation_count) {
+      on_demand_(function_.values.size()),
+      dead_after_(function_.operation_count),
+      replaced_states_(function_.operation_count) {
   for (size_t id = 0; id < constants_.size(); ++id) {
-    if (function_.values[id].constant.defined()) constants_[id] = function_.values[id].constant;
+    const Tensor& constant = function_.values[id].constant;
+    if (constant.defined() || constant.is_outline()) constants_[id] = constant;
   }
   if (options_.weights != PlanOptions::Weights::kComputed) fold_weights();
   find_lifetimes(function_.body);
+  if (!function_.interface.states.empty()) find_replaced_states(function_.body);
 }
 
 Schedule::Schedule(std::shared_ptr<const Program> rewritten, const Schedule& original)
@@ -50,16 +56,45 @@ bool Schedule::may_cache(ValueId id) const {
   return options_.precision != Precision::kFp64 || std::get<Tensor>(*datum).count() <= kLargestWidened;
 }
 
+Tensor Schedule::elements(ValueId id, int threads) const {
+  if (on_demand(id) == nullptr) return constant(id) != nullptr ? std::get<Tensor>(*constant(id)) : Tensor();
+  const tuned::ThreadLimit limit(threads);
+  const Operation& op = *on_demand(id);
+  const auto position = std::ranges::find(op.results, id) - op.results.begin();
+  return std::get<Tensor>(Executor(*this, /*seed=*/0).expand(op)[position]);
+}
+
 void Schedule::fold_weights() {
-  Executor executor(*this, /*seed=*/0);
+  constexpr int64_t kSmallWeight = 4096;
+  // A plan to predict with keeps up to so many elements expanded, since it can then pack them once.
+  constexpr int64_t kSmallModel = 64 << 20;
+  const auto count_of = [&](ValueId id) {
+    return function_[id].type.has_static_shape() ? function_[id].type.shape->count() : 0;
+  };
+  std::vector<const Operation*> weights;
+  std::unordered_set<ValueId> outputs(function_.body.outputs.begin(), function_.body.outputs.end());
+  double total = 0;
   for_each_operation(function_.body, [&](const Operation& op) {
-    const auto is_known = [&](const Argument& argument) { return constant(argument.value) != nullptr; };
-    if (op.def->nature != Nature::kWeight || !std::ranges::all_of(op.arguments, is_known)) return;
-    std::vector<Call::Operand> operands;
-    for (const Argument& argument : op.arguments) operands.push_back({constant(argument.value), true});
-    std::vector<Datum> results = executor.evaluate(op, operands);
-    for (size_t i = 0; i < results.size(); ++i) constants_[op.results[i]] = std::move(results[i]);
+    for (const Block& nested : op.blocks) outputs.insert(nested.outputs.begin(), nested.outputs.end());
+    const auto is_known = [&](ValueId id) { return constant(id) != nullptr || on_demand(id) != nullptr; };
+    if (op.def->nature != Nature::kWeight || !std::ranges::all_of(op.arguments, is_known, &Argument::value)) return;
+    weights.push_back(&op);
+    for (const ValueId id : op.results) on_demand_[id] = &op;
+    total += static_cast<double>(count_of(op.results[0]));
   });
+
+  using enum PlanOptions::Weights;
+  const bool folds_all = options_.weights == kExpanded || (options_.weights == kCompressed && total <= kSmallModel);
+  Executor executor(*this, /*seed=*/0);
+  for (const Operation* op : weights) {
+    const bool is_output = std::ranges::any_of(op->results, [&](ValueId id) { return outputs.contains(id); });
+    if (!folds_all && !is_output && count_of(op->results[0]) > kSmallWeight) continue;
+    std::vector<Datum> results = executor.expand(*op);
+    for (size_t i = 0; i < results.size(); ++i) {
+      constants_[op->results[i]] = std::move(results[i]);
+      on_demand_[op->results[i]] = nullptr;
+    }
+  }
 }
 
 // A value that a nested block reads lives until the end of the operation that owns the block.
@@ -82,6 +117,29 @@ void Schedule::find_lifetimes(const Block& block) {
       for_each_operation(nested, claim_reads);
       find_lifetimes(nested);
     }
+  }
+}
+
+void Schedule::find_replaced_states(const Block& block) {
+  const auto argument = [](const Operation& op, std::string_view name) {
+    return op.arguments[op.find_argument(name)].value;
+  };
+  std::unordered_map<ValueId, ValueId> destinations;  // The state that a value goes to.
+  const auto note_read = [&](const Operation& op) {
+    if (op.def->role != Role::kReadState) return;
+    std::erase_if(destinations, [&](const auto& entry) { return entry.second == argument(op, "input"); });
+  };
+  for (const Operation& op : block.operations | std::views::reverse) {
+    note_read(op);
+    for (const Block& nested : op.blocks) {
+      for_each_operation(nested, note_read);
+      find_replaced_states(nested);
+    }
+    if (op.def->role == Role::kWriteState) destinations[argument(op, "data")] = argument(op, "input");
+    if (op.results.size() != 1 || !destinations.contains(op.results[0])) continue;
+    const ValueId state = destinations[op.results[0]];
+    replaced_states_[op.index] = state;
+    for (const Argument& given : op.arguments) destinations[given.value] = state;
   }
 }
 

@@ -29,9 +29,14 @@ struct PlanOptions {
   KernelSet kernels = KernelSet::kTuned;
   // What becomes of `constexpr_*` ops.
   enum class Weights : uint8_t {
-    kExpanded,    // Once, into constants.
-    kCompressed,  // The same, but for those that a tuned kernel can read as they are. No observer sees such a weight.
-    kComputed,    // They run with the other ops.
+    kExpanded,  // Once, into constants.
+    // Tuned kernels read them as they are where they can, and observers see only the outline of such a weight. The
+    // others are expanded once if together they are small, and otherwise on demand.
+    kCompressed,
+    // Just before each op that reads one, and dropped after it. Observers see the argument, but not the op that made
+    // it. Small ones and outputs are expanded once.
+    kOnDemand,
+    kComputed,  // They run with the other ops.
   };
   Weights weights = Weights::kExpanded;
 };
@@ -54,9 +59,16 @@ class Schedule {
 
   // Null unless the value is a constant or a folded weight.
   const Datum* constant(ValueId id) const { return constants_[id] ? &*constants_[id] : nullptr; }
+  // The op that makes a weight which is expanded on demand. Null for any other value.
+  const Operation* on_demand(ValueId id) const { return on_demand_[id]; }
+  // A constant or a weight, which is expanded if need be, and then not kept. Not `defined` for any other value.
+  Tensor elements(ValueId id, int threads = 1) const;
   // Whether kernels may keep converted or packed copies of it.
   bool may_cache(ValueId id) const;
   bool is_folded(const Operation& op) const { return !op.results.empty() && constant(op.results[0]) != nullptr; }
+  bool is_on_demand(const Operation& op) const { return !op.results.empty() && on_demand(op.results[0]) != nullptr; }
+  // The state that is next written with this op's result, or with what is made of it, before anything reads that state.
+  std::optional<ValueId> state_replaced_by(const Operation& op) const { return replaced_states_[op.index]; }
   // The values that nothing reads after this operation.
   std::span<const ValueId> dead_after(const Operation& op) const { return dead_after_[op.index]; }
 
@@ -70,12 +82,15 @@ class Schedule {
  private:
   void fold_weights();
   void find_lifetimes(const Block& block);
+  void find_replaced_states(const Block& block);
 
   std::shared_ptr<const Program> program_;
   PlanOptions options_;
   const Function& function_;
   std::vector<std::optional<Datum>> constants_;
+  std::vector<const Operation*> on_demand_;
   std::vector<std::vector<ValueId>> dead_after_;
+  std::vector<std::optional<ValueId>> replaced_states_;
   struct Cache {
     std::mutex mutex;
     std::map<std::pair<int, std::string>, Tensor> entries;

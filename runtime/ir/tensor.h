@@ -33,7 +33,11 @@ class Tensor {
   static Tensor of(DType dtype, const Shape& shape, const std::vector<double>& values);
   static Tensor of_strings(const Shape& shape, std::vector<std::string> values);
 
+  // A dtype and a shape with no elements behind them, for an op that needs only those. It is not `defined`.
+  static Tensor outline(DType dtype, const Shape& shape) { return {dtype, shape, nullptr}; }
+
   bool defined() const { return data_ != nullptr; }
+  bool is_outline() const { return !defined() && rank() > 0; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   int rank() const { return shape_.rank(); }

@@ -58,16 +58,24 @@ bool Call::is_constant(std::string_view name, int nth) const {
   return default_of(name) != nullptr || operands_[position(name, nth)].is_constant;
 }
 
+void Call::note_read(int argument) const {
+  if (!operands_[argument].is_constant && std::ranges::count(computed_values_read_, argument) == 0)
+    computed_values_read_.push_back(argument);
+}
+
 const Datum& Call::datum(std::string_view name, int nth) const {
-  const Operand& operand = operands_[position(name, nth)];
+  const int argument = position(name, nth);
+  const Operand& operand = operands_[argument];
   if (operand.datum == nullptr) throw KnownOnlyAtRunTime{};
-  read_computed_value_ |= !operand.is_constant;
+  note_read(argument);
   return *operand.datum;
 }
 
 const Tensor& Call::tensor(std::string_view name, int nth) const {
-  read_computed_value_ |= !is_constant(name, nth);
-  return held(name, nth);
+  const Tensor& value = held(name, nth);
+  if (context_ == nullptr && !value.defined()) throw KnownOnlyAtRunTime{};
+  if (const int argument = op_.find_argument(name, nth); argument >= 0) note_read(argument);
+  return value;
 }
 
 double Call::real(std::string_view name) const {

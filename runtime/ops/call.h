@@ -40,7 +40,8 @@ struct Slot {
   explicit operator bool() const { return index >= 0; }
 };
 
-// The memory of one run of a tuned kernel. Results are in their working dtype, and never overlap an argument.
+// The memory of one run of a tuned kernel. Results are in their working dtype, and overlap no argument, unless the
+// factory says otherwise.
 class Operands {
  public:
   Operands(const void* const* inputs, void* const* outputs, void* scratch)
@@ -62,6 +63,11 @@ class Operands {
   void* const* outputs_;
   void* scratch_;
 };
+
+// Takes back what one run of a kernel wrote into its argument's memory.
+using Undo = std::function<void(void* memory)>;
+// Saves what a kernel is about to overwrite.
+using Backup = std::function<Undo(const Operands&)>;
 
 // One operation with its arguments, as its rules and kernels see it. Arguments go by their MIL names, with defaults
 // filled in; `nth` picks among the values of a variadic one.
@@ -92,7 +98,8 @@ class Call {
   int rank(std::string_view name, int nth = 0) const { return shape(name, nth).rank(); }
   bool is_constant(std::string_view name, int nth = 0) const;
 
-  // --- Values. A shape rule or a tuned factory that reads one that is not constant is run again on every call.
+  // --- Values. A shape rule or a tuned factory that reads one that is not constant is run again when it may have
+  // changed.
   const Datum& datum(std::string_view name, int nth = 0) const;
   // In whichever dtype it is held.
   const Tensor& tensor(std::string_view name, int nth = 0) const;
@@ -129,8 +136,13 @@ class Call {
     request_.viewed = of;
     request_.view_offsets = std::move(offsets);
   }
-  // The kernel writes its result as fp16, not in the working dtype.
-  void write_fp16() { request_.writes_fp16 = true; }
+  // Says that the result may be the very memory of an argument, of which the kernel then changes only a part.
+  void allow_overwriting(Slot of, Backup backup) {
+    request_.overwritten = of;
+    request_.backup = std::move(backup);
+  }
+  // The kernel writes its result as this, not in the working dtype.
+  void write_as(DType dtype) { request_.written_dtype = dtype; }
   // Takes over the rounding of the result. Returns the dtype to round to, or nothing if no rounding is due.
   std::optional<DType> take_rounding();
   // Something made from constant arguments alone, such as packed weights. It is made once for all shapes and sessions.
@@ -154,13 +166,16 @@ class Call {
     std::vector<Binding> bindings;
     size_t scratch_bytes = 0;
     bool kernel_rounds = false;
-    bool writes_fp16 = false;
+    std::optional<DType> written_dtype;
+    Slot overwritten;
+    Backup backup;
     Slot viewed;
     std::vector<int64_t> view_offsets;
   };
   void set_results(std::span<const Shape> shapes, std::optional<DType> rounding);
   Request take_request() { return std::move(request_); }
-  bool read_computed_value() const { return read_computed_value_; }
+  // The positions of the arguments that are not constant, and whose elements were asked for.
+  const std::vector<int>& computed_values_read() const { return computed_values_read_; }
 
   // The error with the op's name in front and its arguments' types behind.
   Error explained(const std::exception& error) const;
@@ -169,6 +184,7 @@ class Call {
   int position(std::string_view name, int nth) const;
   const Tensor* default_of(std::string_view name) const;
   const Tensor& held(std::string_view name, int nth) const;
+  void note_read(int argument) const;
   Slot bind_as(std::string_view name, int nth, DType dtype);
 
   const Function& function_;
@@ -180,7 +196,7 @@ class Call {
   std::vector<Datum> results_;
   Request request_;
   mutable std::vector<std::pair<const Tensor*, Tensor>> widened_;
-  mutable bool read_computed_value_ = false;
+  mutable std::vector<int> computed_values_read_;
 };
 
 }  // namespace milrun

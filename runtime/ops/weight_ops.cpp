@@ -2,6 +2,7 @@
 #include "runtime/ops/movement.h"
 #include "runtime/ops/quantization.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -151,6 +152,46 @@ void run_sparse_shift_scale(Call& c) {
   ref::dequantize(affine, stored(mask), stored(c.tensor("nonzero_data")), add_scaled_result(c));
 }
 
+// Nothing if a block is not one run of each of its rows.
+std::optional<tuned::CodedMatrix::Block> block_of(const ref::Blocking& blocking) {
+  const auto& [shape, grid] = blocking;
+  if (shape.rank() < 2 || shape.count() == 0 || grid.count(2, grid.rank()) != 1) return std::nullopt;
+  return tuned::CodedMatrix::Block{shape[0] / grid[0], shape.count(1, shape.rank()) / grid[1]};
+}
+
+std::optional<tuned::CodedMatrix> scaled_matrix(const ref::Affine& affine, const Tensor& codes, DType rounding) {
+  const std::optional<tuned::CodedMatrix::Block> block = block_of(affine.blocking);
+  if (!block) return std::nullopt;
+  return tuned::CodedMatrix{.rows = codes.shape()[0],
+                            .depth = codes.count() / codes.shape()[0],
+                            .codes = stored(codes),
+                            .scales = affine.scale,
+                            .offsets = affine.offset,
+                            .scale_block = *block,
+                            .rounds_to_fp16 = rounding == kFp16};
+}
+
+// `codes` and `offset` name its arguments.
+TunedFactory tuned_expansion(std::string_view codes, std::string_view offset = "offset") {
+  return [=](Call& c) -> Kernel {
+    const auto matrix = coded_matrix(c, c.context().rounding_dtype(c.result_dtype()));
+    if (!matrix || !tuned::is_decodable(*matrix) || !is_float(c.result_dtype())) return {};
+    const DType held = matrix->tables ? matrix->tables->dtype : matrix->rounds_to_fp16 ? kFp16 : kFp32;
+    c.take_rounding();
+    c.write_as(held);
+    const std::array slots{c.bind_as_held(codes), c.bind_as_held("lut"), c.bind_as_held("scale"),
+                           c.bind_as_held(offset)};
+    return [=](const Operands& io) {
+      tuned::CodedMatrix now = *matrix;
+      now.codes.data = io.in(slots[0]);
+      if (now.tables) now.tables->data = io.in(slots[1]);
+      if (now.scales) now.scales->data = io.in(slots[2]);
+      if (now.offsets) now.offsets->data = io.in(slots[3]);
+      tuned::decode(now, io.out(), held);
+    };
+  };
+}
+
 DTypeRule mask_and_dtype_of(std::string_view name) {
   return [name](const Call& c) { return std::vector{kUint1, c.dtype(name)}; };
 }
@@ -158,18 +199,22 @@ DTypeRule mask_and_dtype_of(std::string_view name) {
 }  // namespace
 
 std::optional<tuned::CodedMatrix> coded_matrix(const Call& c, DType rounding) {
-  const auto scaled = [&](const ref::Affine& affine, std::string_view data) {
-    return tuned::CodedMatrix{affine.blocking, stored(c.tensor(data)), affine.scale, affine.offset, rounding == kFp16};
-  };
   const std::string& op = c.op().type;
   if (op == "constexpr_affine_dequantize")
-    return scaled(affine_of(c, channel_blocking(c, "quantized_data"), "zero_point"), "quantized_data");
+    return scaled_matrix(affine_of(c, channel_blocking(c, "quantized_data"), "zero_point"), c.tensor("quantized_data"),
+                         rounding);
   if (op == "constexpr_blockwise_shift_scale")
-    return scaled(affine_of(c, scale_blocking(c, "data", "data"), "offset"), "data");
-  if (op != "constexpr_lut_to_dense" || dense_palette_layout(c).vector_size != 1) return std::nullopt;
+    return scaled_matrix(affine_of(c, scale_blocking(c, "data", "data"), "offset"), c.tensor("data"), rounding);
+  if (op != "constexpr_lut_to_dense" || c.held_dtype("indices") != c.dtype("indices")) return std::nullopt;
+  const ref::Palette palette = dense_palette_layout(c);
+  const std::optional<tuned::CodedMatrix::Block> block = block_of(palette.blocking);
+  if (!block || palette.vector_size != 1) return std::nullopt;
   const Tensor indices = c.opset() >= kIos18 ? c.tensor("indices") : unpacked(c, "indices", packed_index_dtype(c));
-  return tuned::CodedMatrix{
-      .blocking = dense_palette_layout(c).blocking, .codes = stored(indices), .tables = stored(c.tensor("lut"))};
+  return tuned::CodedMatrix{.rows = indices.shape()[0],
+                            .depth = indices.count() / indices.shape()[0],
+                            .codes = stored(indices),
+                            .tables = stored(c.tensor("lut")),
+                            .table_block = *block};
 }
 
 std::vector<OpDef> weight_ops() {
@@ -188,6 +233,7 @@ std::vector<OpDef> weight_ops() {
           .dtypes = dtype_of("scale"),
           .shapes = [](const Call& c) { return std::vector{channel_blocking(c, "quantized_data").shape}; },
           .reference = run_affine_dequantize,
+          .tuned = tuned_expansion("quantized_data", "zero_point"),
       },
       {
           .name = "constexpr_blockwise_shift_scale",
@@ -197,6 +243,7 @@ std::vector<OpDef> weight_ops() {
           .dtypes = dtype_of("scale"),
           .shapes = [](const Call& c) { return std::vector{scale_blocking(c, "data", "data").shape}; },
           .reference = run_shift_scale,
+          .tuned = tuned_expansion("data"),
           .reading = "`scale * (data - offset)` is rounded once: to the dtype of `scale` at the declared precision, "
                      "else to fp32.",
       },
@@ -220,6 +267,7 @@ std::vector<OpDef> weight_ops() {
           .dtypes = dtype_of("lut"),
           .shapes = [](const Call& c) { return std::vector{dense_palette_layout(c).blocking.shape}; },
           .reference = run_lut_to_dense,
+          .tuned = tuned_expansion("indices"),
       },
       {
           .name = "constexpr_lut_to_sparse",

@@ -8,9 +8,11 @@ bool is_foldable(Rewrite& rewrite, const Operation& op) {
   // A larger result would stay in memory beside the weights that it is made from.
   constexpr int64_t kMostElements = 1 << 20;
   const auto is_constant = [&](const Argument& given) { return rewrite.function()[given.value].constant.defined(); };
-  const auto is_small = [&](ValueId id) { return rewrite.shape(id).count() <= kMostElements; };
-  return op.def->nature != Nature::kRandom && op.def->nature != Nature::kControl &&
-         std::ranges::all_of(op.arguments, is_constant) && rewrite.has_static_shapes(op) &&
+  const auto is_small = [&](ValueId id) {
+    return rewrite.shape(id).is_static() && rewrite.shape(id).count() <= kMostElements;
+  };
+  return op.def->nature != Nature::kRandom && op.def->nature != Nature::kControl && op.def->nature != Nature::kWeight &&
+         !rewrite.is_watched(op) && std::ranges::all_of(op.arguments, is_constant) && rewrite.has_known_ranks(op) &&
          std::ranges::all_of(op.results, is_small);
 }
 

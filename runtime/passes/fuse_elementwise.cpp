@@ -18,7 +18,7 @@ bool absorb(Rewrite& rewrite, Operation& producer, const Operation& op, const Fo
   if (formula.operands.size() == 2) {
     const ValueId other = op.arguments[op.find_argument(formula.operands[1 - position])].value;
     stage.operand = static_cast<int>(std::ranges::count(producer.arguments, Fusion::kOperands, &Argument::name));
-    stage.operand_repeats = rewrite.shape(other).count() == 1;
+    stage.operand_repeats = rewrite.shape(other).is_static() && rewrite.shape(other).count() == 1;
     stage.operand_is_first = position == 1;
     const bool is_reordered_later =
         fusable->takes == Fusable::Layouts::kEach && fusable->fusion.layouts.y != tuned::Layout::kChannelsLast;

@@ -16,6 +16,17 @@ Kernel reorder_to_channels_first(Call& c) {
   return [copy, x = c.bind("x")](const Operands& io) { copy(io.in(x), io.out()); };
 }
 
+bool layout_may_matter(Shape declared) {
+  std::ranges::replace(declared, kUnknownSize, 2);
+  return tuned::layout_matters(declared);
+}
+
+Kernel join_channels(Call& c) {
+  Pieces pieces{.rows = c.result_shape().erased(1).count()};
+  for (int nth = 0; nth < c.count("values"); ++nth) pieces.widths.push_back(c.shape("values", nth)[1]);
+  return tuned_join(c, pieces);
+}
+
 class Relayout {
  public:
   explicit Relayout(Rewrite& rewrite) : rewrite_(rewrite) {}
@@ -23,8 +34,8 @@ class Relayout {
   void run() {
     for (Operation& op : rewrite_.operations()) {
       if (adapt_window(op) || adapt_alike(op) || adapt_concat(op)) {
-        if (tuned::layout_matters(rewrite_.shape(op.results[0]))) channels_last_.insert(op.results[0]);
-      } else {
+        if (layout_may_matter(rewrite_.shape(op.results[0]))) channels_last_.insert(op.results[0]);
+      } else if (op.def->role != Role::kMeasure || rewrite_.is_watched(op)) {
         for_each_read(op, [&](ValueId& id) { id = channels_first(id); });
       }
       rewritten_.push_back(std::move(op));
@@ -48,12 +59,13 @@ class Relayout {
   // Whether some argument has its channels last, and the others read the same either way.
   bool reads_channels_last(const Operation& op) const {
     const auto is_last = [&](const Argument& argument) { return channels_last_.contains(argument.value); };
-    if (std::ranges::none_of(op.arguments, is_last) || !rewrite_.has_static_shapes(op)) return false;
+    if (std::ranges::none_of(op.arguments, is_last) || rewrite_.is_watched(op) || !rewrite_.has_known_ranks(op))
+      return false;
     const int rank = rewrite_.shape(op.results[0]).rank();
     return std::ranges::all_of(op.arguments, [&](const Argument& argument) {
       const Shape& shape = rewrite_.shape(argument.value);
       if (is_last(argument)) return shape.rank() == rank;
-      return shape.rank() <= rank && !tuned::layout_matters(Shape::filled(rank - shape.rank(), 1).joined(shape));
+      return shape.rank() <= rank && !layout_may_matter(Shape::filled(rank - shape.rank(), 1).joined(shape));
     });
   }
 
@@ -81,11 +93,7 @@ class Relayout {
       return !c.flag("interleave") && c.axis("axis", c.rank("values")) == 1;
     };
     if (op.type != "concat" || !reads_channels_last(op) || !rewrite_.holds(op, joins_channels)) return false;
-    Pieces pieces{.rows = rewrite_.shape(op.results[0]).erased(1).count()};
-    for (const Argument& argument : op.arguments) {
-      if (argument.name == "values") pieces.widths.push_back(rewrite_.shape(argument.value)[1]);
-    }
-    rewrite_.replace_factory(op, [pieces](Call& c) { return tuned_join(c, pieces); });
+    rewrite_.replace_factory(op, join_channels);
     return true;
   }
 

@@ -2,12 +2,12 @@
 
 namespace milrun {
 
-std::shared_ptr<const Program> optimize(const Schedule& schedule) {
-  Rewrite rewrite(schedule);
+std::shared_ptr<const Program> optimize(const Schedule& schedule, const std::vector<bool>& watched) {
+  Rewrite rewrite(schedule, watched);
   fold_constants(rewrite);
+  round_updates_alone(rewrite);
   keep_channels_last(rewrite);
   fuse_elementwise_into_producer(rewrite);
-  update_state_in_place(rewrite);
   return std::move(rewrite).finish();
 }
 

@@ -15,14 +15,16 @@ void keep_channels_last(Rewrite& rewrite);
 // Moves an elementwise op into the kernel that makes its operand, where the value is still in the cache.
 void fuse_elementwise_into_producer(Rewrite& rewrite);
 
-// Where a run writes several slices of one state, as with a cache for all layers, only the first copies the state.
-void update_state_in_place(Rewrite& rewrite);
+// Where an fp16 value is widened, updated by slice and rounded again, as the state of an fp32 model is, rounds only the
+// update. The state can then be written in place.
+void round_updates_alone(Rewrite& rewrite);
 
-// Lets a `linear` read a quantized or palettized weight as it is. This one works on a schedule that has not folded its
-// weights, and comes before all else: see `PlanOptions::Weights`.
+// Lets a `linear`, `matmul`, 1x1 `conv` or `gather` read a quantized or palettized weight as it is. This one works on a
+// schedule that expands its weights on demand, and comes before all else: see `PlanOptions::Weights`. Unlike the
+// others, it changes the order of the sums in a product of a few rows.
 void keep_weights_compressed(Rewrite& rewrite);
 
 // The others, in order.
-std::shared_ptr<const Program> optimize(const Schedule& schedule);
+std::shared_ptr<const Program> optimize(const Schedule& schedule, const std::vector<bool>& watched = {});
 
 }  // namespace milrun

@@ -1,5 +1,7 @@
 #include "runtime/passes/rewrite.h"
 
+#include <ranges>
+
 #include "runtime/ir/reads.h"
 
 namespace milrun {
@@ -18,20 +20,34 @@ bool has_declared_shapes(const Call& c) {
   });
 }
 
+// Flexible shapes may broadcast although they are declared alike.
+bool fused_operands_fit(const Call& c, const Shape& result) {
+  for (int i = 0, count = c.count(Fusion::kOperands); i < count; ++i) {
+    if (!c.type(Fusion::kOperands, i).has_static_shape() && c.shape(Fusion::kOperands, i) != result) return false;
+  }
+  return true;
+}
+
+Tensor example_of(const Type& type) {
+  constexpr int64_t kExampleSize = 64;
+  Shape shape = *type.shape;
+  std::ranges::replace(shape, kUnknownSize, kExampleSize);
+  return Tensor::outline(type.dtype, shape);
+}
+
 }  // namespace
 
-Rewrite::Rewrite(const Schedule& schedule) : schedule_(schedule), function_(schedule.function()) {
+Rewrite::Rewrite(const Schedule& schedule, std::vector<bool> watched)
+    : schedule_(schedule), function_(schedule.function()), watched_(std::move(watched)) {
   for (ValueId id = 0; id < std::ssize(function_.values); ++id) {
     if (const Datum* constant = schedule.constant(id)) function_.values[id].constant = std::get<Tensor>(*constant);
   }
   drop_folded(function_.body, schedule);
 }
 
-bool Rewrite::has_static_shapes(const Operation& op) const {
-  const auto is_static = [&](ValueId id) {
-    return function_[id].type.is_tensor() && function_[id].type.has_static_shape();
-  };
-  return std::ranges::all_of(op.arguments, is_static, &Argument::value) && std::ranges::all_of(op.results, is_static);
+bool Rewrite::has_known_ranks(const Operation& op) const {
+  const auto has_rank = [&](ValueId id) { return function_[id].type.is_tensor() && function_[id].type.shape; };
+  return std::ranges::all_of(op.arguments, has_rank, &Argument::value) && std::ranges::all_of(op.results, has_rank);
 }
 
 std::vector<int> Rewrite::count_uses() const {
@@ -41,13 +57,28 @@ std::vector<int> Rewrite::count_uses() const {
   return uses;
 }
 
+void Rewrite::drop_unread(const std::function<bool(const Operation&)>& may_go) {
+  std::vector<int> uses = count_uses();
+  for (Operation& op : operations() | std::views::reverse) {
+    if (is_watched(op) || !may_go(op) || std::ranges::any_of(op.results, [&](ValueId id) { return uses[id] > 0; }))
+      continue;
+    for_each_read(op, [&](ValueId id) { --uses[id]; });
+    op = {};
+  }
+  std::erase_if(operations(), [](const Operation& op) { return op.def == nullptr; });
+}
+
 bool Rewrite::holds(const Operation& op, const std::function<bool(const Call&)>& ask) const try {
-  std::vector<Datum> constants;
-  constants.reserve(op.arguments.size());
+  std::vector<Datum> known;
+  known.reserve(op.arguments.size());
   std::vector<Call::Operand> operands;
   for (const Argument& argument : op.arguments) {
-    const Tensor& constant = function_[argument.value].constant;
-    operands.push_back({constant.defined() ? &constants.emplace_back(constant) : nullptr, constant.defined()});
+    const auto& [name, type, constant] = function_[argument.value];
+    if (constant.defined()) {
+      operands.push_back({&known.emplace_back(constant), true});
+    } else {
+      operands.push_back({type.is_tensor() && type.shape ? &known.emplace_back(example_of(type)) : nullptr});
+    }
   }
   return ask(Call(function_, op, operands));
 } catch (const KnownOnlyAtRunTime&) {
@@ -59,9 +90,9 @@ bool Rewrite::holds(const Operation& op, const std::function<bool(const Call&)>&
 Fusable* Rewrite::fusable(const Operation& op) {
   const auto [entry, is_new] = fusables_.try_emplace(op.index);
   const Fusable* declared = op.def->tuned.target<Fusable>();
-  if (is_new && declared != nullptr && has_static_shapes(op)) {
+  if (is_new && declared != nullptr && !is_watched(op) && has_known_ranks(op)) {
     const auto is_covered = [&](const Call& c) {
-      return op.def->shapes(c)[0] == shape(op.results[0]) && declared->covers(c);
+      return function_[op.results[0]].type.admits(op.def->shapes(c)[0]) && declared->covers(c);
     };
     if (holds(op, is_covered)) entry->second = *declared;
   }
@@ -75,9 +106,17 @@ OpDef& Rewrite::redefine(Operation& op) {
 
 void Rewrite::replace_factory(Operation& op, std::function<Kernel(Call&)> factory) {
   OpDef& own = redefine(op);
-  own.tuned = [factory = std::move(factory)](Call& c) {
+  own.shapes = [rule = std::move(own.shapes)](const Call& c) {
     if (!has_declared_shapes(c)) throw DeclaredShapeRefuted{};
-    return factory(c);
+    std::vector<Shape> shapes = rule(c);
+    if (!c.function()[c.op().results[0]].type.admits(shapes[0]) || !fused_operands_fit(c, shapes[0]))
+      throw DeclaredShapeRefuted{};
+    return shapes;
+  };
+  own.tuned = [factory = std::move(factory)](Call& c) {
+    Kernel kernel = factory(c);
+    if (!kernel) throw DeclaredShapeRefuted{};
+    return kernel;
   };
   own.reference = nullptr;  // It would compute the op as it was.
 }
@@ -98,7 +137,7 @@ std::shared_ptr<const Program> Rewrite::finish() && {
   for (Operation& op : operations()) {
     const auto found = fusables_.find(op.index);
     if (found == fusables_.end() || !found->second || found->second->fusion.is_empty()) continue;
-    replace_factory(op, [fused = *found->second](Call& c) { return fused.make(c, fused.fusion); });
+    replace_factory(op, *found->second);
   }
   struct Owner {
     std::shared_ptr<const Program> original;  // It may own definitions too.

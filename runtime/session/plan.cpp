@@ -13,7 +13,7 @@ std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Pro
                        options.precision != Precision::kFp64 &&
                        std::ranges::any_of(program->function(options.function).body.operations, is_weight);
   if (!applies) return program;
-  options.weights = Weights::kComputed;
+  options.weights = Weights::kOnDemand;
   const Schedule unfolded(program, options);
   Rewrite rewrite(unfolded);
   keep_weights_compressed(rewrite);
@@ -27,8 +27,12 @@ Plan::Plan(std::shared_ptr<const Program> program, const PlanOptions& options)
 
 const Schedule& Plan::optimized() const {
   if (options().kernels != KernelSet::kTuned) return *this;
-  std::call_once(optimized_once_, [&] { optimized_ = std::make_unique<Schedule>(optimize(*this), *this); });
+  std::call_once(optimized_once_, [&] { optimized_ = optimized_around({}); });
   return *optimized_;
+}
+
+std::unique_ptr<Schedule> Plan::optimized_around(const std::vector<bool>& watched) const {
+  return std::make_unique<Schedule>(optimize(*this, watched), *this);
 }
 
 }  // namespace milrun

@@ -15,6 +15,8 @@ class Plan : public Schedule {
 
   // For runs that nobody observes. It is made on first use.
   const Schedule& optimized() const;
+  // The same, but with the ops that are `watched`, by index, left as they are.
+  std::unique_ptr<Schedule> optimized_around(const std::vector<bool>& watched) const;
 
  private:
   mutable std::once_flag optimized_once_;

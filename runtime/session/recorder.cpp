@@ -17,8 +17,12 @@ Recorder::Recorder(const Plan& plan, std::span<const std::string> names) : Recor
     const auto id = static_cast<ValueId>(found - function.values.begin());
     require(std::ranges::count(function.body.inputs, id) == 0, "'", name, "' is an input, not an intermediate value");
     wanted_[id] = true;
-    if (const Datum* constant = plan.constant(id)) recorded_[id] = *constant;
+    if (const Tensor constant = plan.elements(id); constant.defined()) recorded_[id] = constant;
   }
+}
+
+bool Recorder::watches(const Operation& op) const {
+  return std::ranges::any_of(op.results, [&](ValueId id) { return wanted_[id]; });
 }
 
 void Recorder::after(Call& call) {

@@ -17,6 +17,7 @@ class Recorder : public Observer {
   // The values of these names, constants too. An unknown name is refused.
   Recorder(const Plan& plan, std::span<const std::string> names);
 
+  bool watches(const Operation& op) const override;
   void after(Call& call) override;
 
   // `outputs`, followed by the recorded values that are not among them.

@@ -28,14 +28,14 @@ Session::~Session() = default;
 
 Features Session::run(const Features& inputs, State& state, Observer* observer) {
   const tuned::ThreadLimit threads(options_.threads);
-  const Function& function = plan_->function();
-  std::vector<Datum> arguments = arguments_for(inputs, state);
-  Features outputs = outputs_from(execute(arguments, observer));
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const Value& value = function[function.body.inputs[i]];
-    if (value.type.kind == Type::Kind::kState) state[value.name] = std::get<Tensor>(std::move(arguments[i]));
+  try {
+    return execute(executor_for(observer), inputs, state, observer);
+  } catch (const DeclaredShapeRefuted&) {
+    may_optimize_ = false;
+    optimized_.reset();
+    partly_optimized_.reset();
   }
-  return outputs;
+  return execute(*executor_, inputs, state, observer);
 }
 
 PausedRun Session::start(const Features& inputs, const State& state) const {
@@ -91,17 +91,47 @@ Features Session::outputs_from(std::vector<Datum> results) const {
   return outputs;
 }
 
-std::vector<Datum> Session::execute(std::vector<Datum>& arguments, Observer* observer) {
-  if (observer == nullptr && may_optimize_) {
-    if (!optimized_) optimized_ = std::make_unique<Executor>(plan_->optimized(), *executor_);
-    try {
-      return optimized_->run(arguments, nullptr);
-    } catch (const DeclaredShapeRefuted&) {
-      may_optimize_ = false;
-      optimized_.reset();
-    }
+Executor& Session::executor_for(const Observer* observer) {
+  if (!may_optimize_ || plan_->options().kernels != KernelSet::kTuned) return *executor_;
+  std::vector<bool> watched;
+  if (observer != nullptr) {
+    watched.resize(plan_->function().operation_count);
+    bool watches_all = true;
+    for_each_operation(plan_->function().body, [&](const Operation& op) {
+      watched[op.index] = observer->watches(op);
+      watches_all &= watched[op.index];
+    });
+    if (watches_all) return *executor_;
   }
-  return executor_->run(arguments, observer);
+  if (std::ranges::count(watched, true) == 0) {
+    if (!optimized_) optimized_ = std::make_unique<Executor>(plan_->optimized(), *executor_, watched);
+    return *optimized_;
+  }
+  if (!partly_optimized_ || watched != watched_) {
+    partly_optimized_.reset();
+    partly_optimized_schedule_ = plan_->optimized_around(watched);
+    partly_optimized_ = std::make_unique<Executor>(*partly_optimized_schedule_, *executor_, watched);
+    watched_ = std::move(watched);
+  }
+  return *partly_optimized_;
+}
+
+Features Session::execute(Executor& executor, const Features& inputs, State& state, Observer* observer) {
+  const Function& function = plan_->function();
+  StateJournal journal;
+  for (auto& [name, contents] : state) journal.lend(contents);
+  try {
+    std::vector<Datum> arguments = arguments_for(inputs, state);
+    Features outputs = outputs_from(executor.run(arguments, observer, journal));
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Value& value = function[function.body.inputs[i]];
+      if (value.type.kind == Type::Kind::kState) state[value.name] = std::get<Tensor>(std::move(arguments[i]));
+    }
+    return outputs;
+  } catch (...) {
+    journal.undo();
+    throw;
+  }
 }
 
 size_t Session::buffer_bytes() const { return executor_->buffer_bytes(); }

@@ -40,7 +40,7 @@ class Session {
   // Inputs go by name, and are converted to the model's dtypes. Outputs come in the model's order, with a rank-0 one as
   // shape [1]. Floats have their declared dtype at the declared precision, and otherwise that of the precision.
   Features run(const Features& inputs, Observer* observer = nullptr) { return run(inputs, state_, observer); }
-  // A run that fails leaves `state` as it was.
+  // A run that fails leaves `state` as it was. It is updated in place, unless a copy of its tensors is held elsewhere.
   Features run(const Features& inputs, State& state, Observer* observer = nullptr);
 
   // The same in parts. `advance` goes on to the op at `until` in the function's own block, or until the observer has
@@ -57,12 +57,17 @@ class Session {
  private:
   std::vector<Datum> arguments_for(const Features& inputs, const State& state) const;
   Features outputs_from(std::vector<Datum> results) const;
-  std::vector<Datum> execute(std::vector<Datum>& arguments, Observer* observer);
+  Executor& executor_for(const Observer* observer);
+  Features execute(Executor& executor, const Features& inputs, State& state, Observer* observer);
 
   std::shared_ptr<const Plan> plan_;
   SessionOptions options_;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<Executor> optimized_;  // Made for the first run with no observer.
+  // For the last observer that left some ops unwatched.
+  std::unique_ptr<Schedule> partly_optimized_schedule_;
+  std::unique_ptr<Executor> partly_optimized_;
+  std::vector<bool> watched_;
   bool may_optimize_ = true;
   State state_;
 };

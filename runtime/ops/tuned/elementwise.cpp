@@ -180,7 +180,7 @@ Kernel tuned_cast(Call& c) {
   }
   if (from == to && c.result_dtype() == kFp16 && c.take_rounding()) {
     if (std::ranges::count(c.function().body.outputs, c.op().results[0]) > 0) {  // It leaves as fp16 anyway.
-      c.write_fp16();
+      c.write_as(kFp16);
       return [=](const Operands& io) { tuned::convert(io.in(x), from, io.out(), kFp16, count); };
     }
     const tuned::Elementwise::Operand all{{count}, to};
@@ -190,6 +190,7 @@ Kernel tuned_cast(Call& c) {
       round(&data, io.out(), {});
     };
   }
+  if (from == to && (is_float(to) || c.result_dtype() == kInt32)) c.allow_views(x, {0});
   return [=](const Operands& io) {
     tuned::convert(io.in(x), from, io.out(), to, count);
     if (to == kInt32 && from == kFp32) saturate_outliers(io.in<float>(x), io.out<int32_t>(), count);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "kernels/movement.h"
 #include "kernels/sampling.h"
@@ -10,6 +11,7 @@
 // empty tensor.
 namespace milrun {
 
+struct CodedWeight;
 using TunedFactory = std::function<Kernel(Call&)>;
 
 // --- elementwise.cpp
@@ -26,6 +28,8 @@ Kernel tuned_pad(Call& c);
 Kernel tuned_fill(Call& c);
 Kernel tuned_sequence(Call& c, const Sequence& sequence);
 Kernel tuned_gather(Call& c);
+// Picks rows of a weight, of which the op has only an outline.
+Kernel tuned_coded_gather(Call& c, const std::shared_ptr<const CodedWeight>& x);
 Kernel tuned_scatter(Call& c);
 
 // --- statistics.cpp

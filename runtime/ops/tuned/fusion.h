@@ -7,6 +7,7 @@
 #include "kernels/tuned/image.h"
 #include "runtime/ir/mapping.h"
 #include "runtime/ops/call.h"
+#include "runtime/ops/coded_weights.h"
 
 namespace milrun {
 
@@ -19,6 +20,8 @@ struct Fusion {
   std::vector<tuned::Stage> stages;
   // The order in memory of x and of the result. Their shapes stay as they are.
   tuned::Layouts layouts;
+  // Stands for the weight, of which the op has only an outline. Its rows are the result's columns or channels.
+  std::shared_ptr<const CodedWeight> coded;
 
   bool is_empty() const { return stages.empty() && layouts.y == tuned::Layout::kChannelsFirst; }
 };

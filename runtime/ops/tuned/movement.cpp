@@ -9,6 +9,7 @@
 #include "kernels/tuned/pad.h"
 #include "kernels/tuned/sequence.h"
 #include "kernels/tuned/threads.h"
+#include "runtime/ops/coded_weights.h"
 #include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
@@ -79,8 +80,15 @@ Kernel tuned_slice_update(Call& c) {
   const StridedView view = resolve_slice(c).source;
   const ViewCopy copy(view.shape, {view.shape.strides()}, {view.strides, view.offset}, element_bytes(c));
   const int64_t size_bytes = c.shape("x").count() * element_bytes(c);
-  return [copy, size_bytes, x = c.bind("x"), update = c.bind("update")](const Operands& io) {
-    tuned::copy_bytes(io.in(x), io.out(), size_bytes);
+  const Slot x = c.bind("x");
+  c.allow_overwriting(x, [copy, view, x, dtype = c.result_working_dtype()](const Operands& io) -> Undo {
+    Tensor old(dtype, view.shape);
+    ViewCopy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, byte_size(dtype, 1))(io.in(x),
+                                                                                                   old.mutable_data());
+    return [copy, old](void* memory) { copy(old.data(), memory); };
+  });
+  return [copy, size_bytes, x, update = c.bind("update")](const Operands& io) {
+    if (io.in(x) != io.out()) tuned::copy_bytes(io.in(x), io.out(), size_bytes);
     copy(io.in(update), io.out());
   };
 }
@@ -140,14 +148,35 @@ Kernel tuned_gather(Call& c) {
   };
 }
 
+Kernel tuned_coded_gather(Call& c, const std::shared_ptr<const CodedWeight>& x) {
+  return [x, indexing = resolve_gather(c).indexing, indices = c.bind("indices"),
+          shape = c.shape("indices")](const Operands& io) {
+    validate(indexing, shape, io.in<int32_t>(indices));
+    tuned::gather_rows(indexing, x->matrix, io.in<int32_t>(indices), io.out<float>());
+  };
+}
+
 Kernel tuned_scatter(Call& c) {
   const DType dtype = c.result_working_dtype();
   const ScatterMode mode = scatter_mode(c);
   const int64_t size_bytes = c.result_shape().count() * element_bytes(c);
   if (size_bytes == 0 || c.shape("updates").count() == 0 || (dtype == kInt32 && mode == ScatterMode::kDiv)) return {};
-  if (mode == ScatterMode::kUpdate || mode == ScatterMode::kMax || mode == ScatterMode::kMin) c.take_rounding();
-  return [=, indexing = resolve_scatter(c).indexing, data = c.bind("data"), indices = c.bind("indices"),
-          updates = c.bind("updates"), shape = c.shape("indices")](const Operands& io) {
+  const Picking picking = resolve_scatter(c);
+  const Slot data = c.bind("data");
+  const Slot indices = c.bind("indices");
+  const Shape shape = c.shape("indices");
+  if (mode == ScatterMode::kUpdate || mode == ScatterMode::kMax || mode == ScatterMode::kMin) {
+    c.take_rounding();
+    c.allow_overwriting(data, [=](const Operands& io) -> Undo {
+      Tensor old(dtype, picking.picked_shape);
+      tuned::gather(picking.indexing, io.in(data), dtype, io.in<int32_t>(indices), old.mutable_data(), dtype);
+      const std::vector<int32_t> places(io.in<int32_t>(indices), io.in<int32_t>(indices) + shape.count());
+      return [=](void* memory) {
+        tuned::scatter(picking.indexing, ScatterMode::kUpdate, dtype, memory, places.data(), old.data(), memory);
+      };
+    });
+  }
+  return [=, indexing = picking.indexing, updates = c.bind("updates")](const Operands& io) {
     validate(indexing, shape, io.in<int32_t>(indices));
     tuned::scatter(indexing, mode, dtype, io.in(data), io.in<int32_t>(indices), io.in(updates), io.out());
   };

@@ -10,7 +10,18 @@ bool covers(const Call& c, std::string_view y) {
   return is_float(c.dtype("x")) && is_float(c.dtype(y)) && c.shape("x").count() > 0 && c.shape(y).count() > 0;
 }
 
+Kernel coded_product(Call& c, MatmulGeometry geometry, const Fusion& fusion) {
+  geometry.transpose_y = true;
+  const tuned::Matmul matmul(geometry, kFp32, kFp32);
+  c.reserve_scratch(matmul.scratch_bytes());
+  return [matmul, y = fusion.coded, x = c.bind("x"), bias = c.bind("bias"),
+          finish = Finish(c, fusion)](const Operands& io) {
+    matmul(io.in(x), {.coded = &y->matrix}, io.in(bias), io.out(), io.scratch(), finish(io));
+  };
+}
+
 Kernel product(Call& c, const MatmulGeometry& geometry, std::string_view y_name, const Fusion& fusion) {
+  if (fusion.coded) return coded_product(c, geometry, fusion);
   WeightSlot y(c, y_name);
   const tuned::Matmul matmul(geometry, c.result_working_dtype(), y.dtype());
   if (matmul.can_pack()) y.pack_if_constant(c, y_name, "panels", matmul);

@@ -69,8 +69,18 @@ int winograd_side(const Call& c, const ConvGeometry& geometry) {
   return std::min(fastest, c.shared("largest winograd tile", allowed).values<int32_t>()[0]);
 }
 
+Kernel coded_convolution(Call& c, const ConvGeometry& geometry, const Fusion& fusion) {
+  const tuned::Conv conv(geometry, Method::kDirect, fusion.layouts, kFp32, kFp32);
+  c.reserve_scratch(conv.scratch_bytes());
+  return [conv, weight = fusion.coded, x = c.bind("x"), bias = c.bind("bias"),
+          finish = Finish(c, fusion)](const Operands& io) {
+    conv({io.in(x), nullptr, nullptr, io.in(bias), io.out(), io.scratch(), &weight->matrix}, finish(io));
+  };
+}
+
 Kernel make_conv(Call& c, const Fusion& fusion) {
   const ConvGeometry geometry = conv_geometry(c);
+  if (fusion.coded) return coded_convolution(c, geometry, fusion);
   const DType dtype = c.result_working_dtype();
   if (geometry.groups > 1 && geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels) {
     if (!tuned::PlaneConv::suits(geometry.window, fusion.layouts))

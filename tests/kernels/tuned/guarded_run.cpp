@@ -55,7 +55,7 @@ std::string run_guarded(const Call& call, const Kernel& kernel, const Call::Requ
   }
   std::vector<void*> outputs;
   const auto result_bytes = [&](int i) {
-    return byte_size(call.result_working_dtype(i), call.result_shape(i).count());
+    return byte_size(request.written_dtype.value_or(call.result_working_dtype(i)), call.result_shape(i).count());
   };
   for (int i = 0; i < std::ssize(call.op().results); ++i)
     outputs.push_back(buffers.emplace_back(result_bytes(i), rubbish).data());

@@ -1,0 +1,344 @@
+#include <array>
+#include <bit>
+#include <memory>
+
+#include "kernels/tuned/coded_matrix.h"
+#include "kernels/tuned/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/tuned/coded_product.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/tuned/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace milrun::tuned::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kStep = 2 * kLanes<float>;  // Terms.
+constexpr int kGroup = 4;                     // Rows of the matrix that are summed side by side.
+constexpr int64_t kChunk = 32;                // Rows whose scales are widened together.
+
+struct Job {
+  const CodedMatrix& matrix;
+  int64_t padded_depth;
+  const float* x;  // [rows, padded_depth], in the order in which the codes are read.
+  const float* bias;
+  std::span<float* const> y;
+};
+
+// --- How the two vectors of a step are read.
+
+// The even terms, then the odd ones. The bits above a code are not cleared.
+struct Nibbles {
+  static constexpr int64_t kStepBytes = kStep / 2;
+  static HWY_INLINE std::array<Codes, 2> load(const uint8_t* from) {
+    const Codes both = load_widened(Tag<int32_t>(), from);
+    return {both, hn::ShiftRight<4>(both)};
+  }
+};
+
+struct Bytes {
+  static constexpr int64_t kStepBytes = kStep;
+  static HWY_INLINE std::array<Codes, 2> load(const uint8_t* from) {
+    return {load_widened(Tag<int32_t>(), from), load_widened(Tag<int32_t>(), from + kLanes<float>)};
+  }
+};
+
+struct Decoded {
+  static constexpr int64_t kStepBytes = kStep * sizeof(float);
+  static HWY_INLINE std::array<Floats, 2> load(const uint8_t* from) {
+    const auto* weights = reinterpret_cast<const float*>(from);
+    return {hn::LoadU(Tag<float>(), weights), hn::LoadU(Tag<float>(), weights + kLanes<float>)};
+  }
+};
+
+// --- How one row of the matrix turns what was read in a block into weights.
+
+struct AsItIs {
+  HWY_INLINE Floats operator()(int64_t /*block*/, Floats weights) const { return weights; }
+};
+
+template <int kEntries>
+struct ByTable {
+  HWY_INLINE Floats operator()(int64_t /*block*/, Codes codes) const { return look_up<kEntries>(table, codes); }
+  const float* table;
+};
+
+// An int4 block with an fp16 scale is a palette that depends on the scale alone. Loading it is cheaper than rounding.
+struct ByTableOfScale {
+  HWY_INLINE Floats operator()(int64_t block, Codes codes) const {
+    return look_up<16>(tables + 16 * size_t{scale_bits[block]}, codes);
+  }
+  const float* tables;
+  const uint16_t* scale_bits;
+};
+
+// The tables of all 65,536 scales. A model's scales are alike, so only a small part is ever in the cache.
+template <bool kRoundsToFp16>
+const float* tables_of_scales() {
+  struct alignas(64) Table {
+    float entries[16];
+  };
+  static const auto tables = []() HWY_ATTR {
+    constexpr Table kCodes{{0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1}};
+    const Tag<float> d;
+    auto made = std::make_unique_for_overwrite<Table[]>(1 << 16);
+    for (int bits = 0; bits < 1 << 16; ++bits) {
+      const Floats scale = hn::Set(d, from_fp16_bits(bits));
+      for (int i = 0; i < 16; i += kLanes<float>) {
+        hn::StoreU(scaled(hn::LoadU(d, kCodes.entries + i), scale, hn::Zero(d), kRoundsToFp16), d,
+                   made[bits].entries + i);
+      }
+    }
+    return made;
+  }();
+  return reinterpret_cast<const float*>(tables.get());
+}
+
+// w * (2^13 + 1), once rounded to fp32, less w * 2^13 is w rounded to fp16's 11 bits (Veltkamp). That costs half of a
+// conversion there and back. A subnormal w is a multiple of its scale, and so needs no rounding.
+constexpr float kSplitter = 0x1p13;
+
+template <int kBits>
+struct ByScale {
+  HWY_INLINE Floats operator()(int64_t block, Codes codes) const {
+    const Tag<float> d;
+    if constexpr (kBits == 4) codes = hn::And(codes, hn::Set(Tag<int32_t>(), 15));
+    // The code becomes the low bits of a float of 2^23, which the offsets include.
+    const Floats steps =
+        hn::Sub(hn::BitCast(d, hn::Xor(codes, hn::Set(Tag<int32_t>(), pattern))), hn::Set(d, offsets[block]));
+    const Floats product = hn::Mul(steps, hn::Set(d, factors[block]));
+    if constexpr (HWY_NATIVE_FMA) return hn::NegMulAdd(steps, hn::Set(d, excesses[block]), product);
+    return hn::Sub(product, hn::Mul(steps, hn::Set(d, excesses[block])));
+  }
+  int32_t pattern;
+  const float* offsets;
+  const float* factors;
+  const float* excesses;
+};
+
+// --- The sums.
+
+template <class Decoder>
+struct Group {
+  int64_t first;
+  int64_t count;  // The others repeat the last.
+  int64_t block_steps;
+  const uint8_t* codes[kGroup];
+  Decoder decoders[kGroup];
+  const uint8_t* upcoming;  // Only fetched.
+};
+
+// Each sum has one vector to itself, so it is the same whichever rows it is taken with.
+template <class Reader, int kRows, class Decoder>
+HWY_NOINLINE void sum_group(const Job& job, const Group<Decoder>& given, int64_t first_row) {
+  const Tag<float> d;
+  const Group<Decoder> group = given;
+  const int64_t depth = job.padded_depth;
+  const float* x = job.x + first_row * depth;
+  Floats sums[kRows * kGroup];
+  MILRUN_UNROLL for (Floats& sum : sums) sum = hn::Zero(d);
+  int64_t block = 0;
+  int64_t steps_left = group.block_steps;
+  for (int64_t step = 0; step < depth / kStep; ++step, x += kStep) {
+    constexpr int64_t kGroupBytes = kGroup * std::min(Reader::kStepBytes, Bytes::kStepBytes);
+    MILRUN_UNROLL for (int64_t line = 0; line < kGroupBytes; line += 64) {
+      __builtin_prefetch(displaced(group.upcoming, step * kGroupBytes + line));
+    }
+    MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) {
+      const auto codes = Reader::load(group.codes[n] + step * Reader::kStepBytes);
+      MILRUN_UNROLL for (int half = 0; half < 2; ++half) {
+        const Floats weights = group.decoders[n](block, codes[half]);
+        MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
+          Floats& sum = sums[r * kGroup + n];
+          sum = hn::MulAdd(hn::LoadU(d, x + r * depth + half * kLanes<float>), weights, sum);
+        }
+      }
+    }
+    if (--steps_left == 0) {
+      steps_left = group.block_steps;
+      ++block;
+    }
+  }
+  const hn::Full128<float> quad;
+  MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
+    auto totals = sums_of_four(sums + r * kGroup);
+    if (job.bias != nullptr) totals = hn::Add(totals, hn::LoadN(quad, job.bias + group.first, group.count));
+    hn::StoreN(totals, quad, job.y[first_row + r] + group.first, group.count);
+  }
+}
+
+// `codes_of(row, n)` and `decoder_of(row, n)` serve a row of the matrix that is the nth of its group.
+template <class Reader, class CodesOf, class DecoderOf>
+HWY_INLINE void sum_rows(const Job& job, int64_t first, int64_t last, int64_t block_depth, const CodesOf& codes_of,
+                         const DecoderOf& decoder_of) {
+  constexpr int kMostRows = kIsAvx512 ? 4 : 2;
+  constexpr int64_t kAheadBytes = 4096;
+  const int64_t row_bits = job.matrix.depth * bit_width(job.matrix.codes.dtype);
+  Group<decltype(decoder_of(0, 0))> group{.block_steps = block_depth / kStep};
+  for (group.first = first; group.first < last; group.first += kGroup) {
+    group.count = std::min<int64_t>(kGroup, last - group.first);
+    for (int n = 0; n < kGroup; ++n) {
+      group.codes[n] = codes_of(std::min(group.first + n, last - 1), n);
+      group.decoders[n] = decoder_of(std::min(group.first + n, last - 1), n);
+    }
+    group.upcoming = displaced(static_cast<const uint8_t*>(job.matrix.codes.data),
+                               group.first * row_bits / 8 + std::max(kAheadBytes, kGroup * row_bits / 8));
+    int64_t row = 0;
+    for (; row + kMostRows <= std::ssize(job.y); row += kMostRows) sum_group<Reader, kMostRows>(job, group, row);
+    for (; row < std::ssize(job.y); ++row) sum_group<Reader, 1>(job, group, row);
+  }
+}
+
+template <class Reader, class DecoderOf>
+HWY_INLINE void sum_codes(const Job& job, int64_t first, int64_t last, int64_t block_depth,
+                          const DecoderOf& decoder_of) {
+  const int64_t depth = job.matrix.depth;
+  if constexpr (std::is_same_v<Reader, Nibbles>) {
+    const auto* codes = static_cast<const uint8_t*>(job.matrix.codes.data);
+    sum_rows<Reader>(
+        job, first, last, block_depth, [&](int64_t row, int) { return codes + row * depth / 2; }, decoder_of);
+  } else {
+    const Unpacker unpack(job.matrix.codes);
+    const int64_t room_bytes = depth + Unpacker::kSpareBytes;
+    const Scratch room(kGroup * room_bytes);
+    const auto codes_of = [&](int64_t row, int n) MILRUN_INLINE_LAMBDA {
+      return unpack(row * depth, depth, room.data<uint8_t>() + n * room_bytes);
+    };
+    sum_rows<Reader>(job, first, last, block_depth, codes_of, decoder_of);
+  }
+}
+
+// --- The methods, each for a chunk of rows.
+
+void sum_decoded(const Job& job, int64_t first, int64_t last) {
+  const int64_t stride = job.padded_depth;
+  const Scratch room(byte_size(kFp32, kGroup * stride));
+  auto* rows = room.data<float>();
+  for (int n = 0; n < kGroup; ++n) std::fill(rows + n * stride + job.matrix.depth, rows + (n + 1) * stride, 0.0F);
+  for (; first < last; first += kGroup) {
+    const int64_t end = std::min(first + kGroup, last);
+    decode_rows(job.matrix, first, end, rows, stride);
+    const auto weights = [&](int64_t row, int) { return reinterpret_cast<uint8_t*>(rows + (row - first) * stride); };
+    sum_rows<Decoded>(job, first, end, stride, weights, [](int64_t, int) { return AsItIs(); });
+  }
+}
+
+template <class Reader, int kEntries>
+void sum_by_table(const Job& job, int64_t first, int64_t last) {
+  const Tag<float> d;
+  const CodedMatrix& matrix = job.matrix;
+  const RowValues tables(matrix.tables, matrix.table_block.rows, matrix.entries(), first, last);
+  const RowValues scales(matrix.scales, matrix.scale_block.rows, 1, first, last);
+  const RowValues offsets(matrix.offsets, matrix.scale_block.rows, 1, first, last);
+  HWY_ALIGN float scaled_tables[kGroup][kEntries];
+  sum_codes<Reader>(job, first, last, matrix.depth, [&](int64_t row, int n) MILRUN_INLINE_LAMBDA {
+    if (!matrix.scales) return ByTable<kEntries>{tables.of(row)};
+    const Floats scale = hn::Set(d, *scales.of(row));
+    const Floats offset = hn::Set(d, *offsets.of(row));
+    for (int i = 0; i < kEntries; i += kLanes<float>) {
+      hn::Store(scaled(hn::LoadU(d, tables.of(row) + i), scale, offset, matrix.rounds_to_fp16), d,
+                scaled_tables[n] + i);
+    }
+    return ByTable<kEntries>{scaled_tables[n]};
+  });
+}
+
+void sum_by_table_of_scale(const Job& job, int64_t first, int64_t last) {
+  const CodedMatrix& matrix = job.matrix;
+  const float* tables = matrix.rounds_to_fp16 ? tables_of_scales<true>() : tables_of_scales<false>();
+  const auto [block_rows, block_depth] = matrix.scale_block;
+  const int64_t per_row = matrix.depth / block_depth;
+  sum_codes<Nibbles>(job, first, last, block_depth, [=, scales = matrix.scales->data](int64_t row, int) {
+    const uint16_t* own = static_cast<const uint16_t*>(scales) + (block_rows == 1 ? row : row / block_rows) * per_row;
+    __builtin_prefetch(displaced(own, 1024));
+    return ByTableOfScale{tables, own};
+  });
+}
+
+template <class Reader, int kBits>
+void sum_by_scale(const Job& job, int64_t first, int64_t last) {
+  const Tag<float> d;
+  const CodedMatrix& matrix = job.matrix;
+  const auto [block_rows, block_depth] = matrix.scale_block;
+  const RowValues factors(matrix.scales, block_rows, matrix.depth / block_depth, first, last);
+  const RowValues offsets(matrix.offsets, block_rows, matrix.depth / block_depth, first, last);
+  const Scratch room(byte_size(kFp32, factors.count() + kLanes<float>));
+  auto* excesses = room.data<float>();
+  const int sign = sign_bit(matrix.codes.dtype);
+  for (int64_t i = 0; i < factors.count(); i += kLanes<float>) {
+    const Floats scale = hn::LoadU(d, factors.data() + i);
+    const Floats excess = matrix.rounds_to_fp16 ? hn::Mul(scale, hn::Set(d, kSplitter)) : hn::Zero(d);
+    hn::StoreU(excess, d, excesses + i);
+    hn::StoreU(hn::Add(scale, excess), d, factors.data() + i);
+    hn::StoreU(hn::Add(hn::LoadU(d, offsets.data() + i), splat<Floats>(0x1p23 + sign)), d, offsets.data() + i);
+  }
+  sum_codes<Reader>(job, first, last, block_depth, [&](int64_t row, int) {
+    const int64_t start = factors.start_of(row);
+    return ByScale<kBits>{std::bit_cast<int32_t>(0x1p23F) | sign, offsets.data() + start, factors.data() + start,
+                          excesses + start};
+  });
+}
+
+struct Method {
+  void (*sum)(const Job& job, int64_t first, int64_t last);
+  bool reads_nibbles = false;
+};
+
+Method method_for(const CodedMatrix& matrix) {
+  const int bits = bit_width(matrix.codes.dtype);
+  if (bits > 8 || matrix.depth % kStep != 0) return {sum_decoded};
+  if (matrix.tables) {
+    if (matrix.table_block.depth < matrix.depth || (matrix.scales && matrix.scale_block.depth < matrix.depth))
+      return {sum_decoded};
+    if (bits == 4) return {sum_by_table<Nibbles, 16>, true};
+    return {bits < 4 ? sum_by_table<Bytes, 16> : bits < 8 ? sum_by_table<Bytes, 64> : sum_by_table<Bytes, 256>};
+  }
+  if (matrix.scale_block.depth % kStep != 0) return {sum_decoded};
+  if (matrix.codes.dtype == kInt4 && matrix.scales->dtype == kFp16 && !matrix.offsets)
+    return {sum_by_table_of_scale, true};
+  if (matrix.may_overflow) return {sum_decoded};
+  return bits == 4 ? Method{sum_by_scale<Nibbles, 4>, true} : Method{sum_by_scale<Bytes, 8>};
+}
+
+}  // namespace
+
+void multiply_rows(const CodedMatrix& matrix, int64_t first, int64_t last, std::span<const float* const> x,
+                   const float* bias, std::span<float* const> y) {
+  const Tag<float> d;
+  const Method method = method_for(matrix);
+  const int64_t padded_depth = round_up(matrix.depth, kStep);
+  const Scratch ordered(byte_size(kFp32, std::ssize(x) * padded_depth));
+  for (int64_t r = 0; r < std::ssize(x); ++r) {
+    float* row = ordered.data<float>() + r * padded_depth;
+    if (!method.reads_nibbles) {
+      std::fill(std::copy_n(x[r], matrix.depth, row), row + padded_depth, 0.0F);
+      continue;
+    }
+    for (int64_t k = 0; k < padded_depth; k += kStep) {
+      const Floats lower = hn::LoadU(d, x[r] + k);
+      const Floats upper = hn::LoadU(d, x[r] + k + kLanes<float>);
+      hn::Store(hn::ConcatEven(d, upper, lower), d, row + k);
+      hn::Store(hn::ConcatOdd(d, upper, lower), d, row + k + kLanes<float>);
+    }
+  }
+  const Job job{matrix, padded_depth, ordered.data<float>(), bias, y};
+  for (; first < last; first += kChunk) method.sum(job, first, std::min(first + kChunk, last));
+}
+
+}  // namespace milrun::tuned::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace milrun::tuned {
+
+HWY_EXPORT(multiply_rows);
+
+void multiply_few_rows(const CodedMatrix& matrix, int64_t first, int64_t last, std::span<const float* const> x,
+                       const float* bias, std::span<float* const> y) {
+  HWY_DYNAMIC_DISPATCH(multiply_rows)(matrix, first, last, x, bias, y);
+}
+
+}  // namespace milrun::tuned
+#endif
