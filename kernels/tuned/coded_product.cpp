@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/tuned/codes-inl.h"
+#include "kernels/tuned/lane_sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace milrun::tuned::HWY_NAMESPACE {

@@ -165,27 +165,6 @@ HWY_INLINE void with_table_size(int64_t entries, const Body& body) {
   body(std::integral_constant<int, 256>());
 }
 
-// Folds a vector down to 128 bits.
-template <class V>
-HWY_INLINE hn::Vec<hn::Full128<float>> add_halves(V v) {
-  if constexpr (hn::MaxLanes(hn::DFromV<V>()) == 4) {
-    return v;
-  } else {
-    const hn::Half<hn::DFromV<V>> half;
-    return add_halves(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-  }
-}
-
-// The sum of each one's lanes, for fewer shuffles than four reductions take.
-HWY_INLINE hn::Vec<hn::Full128<float>> sums_of_four(const Floats* v) {
-  const Tag<float> d;
-  const Tag<uint64_t> pairs;
-  const auto ab = hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, v[0], v[1]), hn::InterleaveUpper(d, v[0], v[1])));
-  const auto cd = hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, v[2], v[3]), hn::InterleaveUpper(d, v[2], v[3])));
-  return add_halves(
-      hn::Add(hn::BitCast(d, hn::InterleaveLower(pairs, ab, cd)), hn::BitCast(d, hn::InterleaveUpper(pairs, ab, cd))));
-}
-
 HWY_INLINE Floats scaled(Floats value, Floats scale, Floats offset, bool rounds_to_fp16) {
   const Floats product = hn::Mul(hn::Sub(value, offset), scale);
   return rounds_to_fp16 ? round_to_fp16(product) : product;

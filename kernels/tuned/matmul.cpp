@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/tuned/grid.h"
+#include "kernels/tuned/lone_query.h"
 #include "kernels/tuned/normalize.h"
 #include "kernels/tuned/scratch.h"
 #include "kernels/tuned/threads.h"
@@ -17,6 +18,16 @@ int64_t rows_per_product(const MatmulGeometry& g) { return g.rows * (g.y_batch.c
 Shape scaled(Shape strides, int64_t factor) {
   for (int64_t& stride : strides) stride *= factor;
   return strides;
+}
+
+Product product_at_one_height(const Shape& x, const Shape& y, DType dtype, DType y_dtype) {
+  const Segment all{0, x[3]};
+  const int64_t heights = std::max(x[2], y[2]);
+  return {dtype, {{x[1]}, {x[2] * x[3]}, {heights * y[3]}}, {&all, 1}, {y_dtype, y[3], 1, {y[1]}, {y[2] * y[3]}}};
+}
+
+Shape strides_of_batch(const Shape& shape) {
+  return {shape[0] > 1 ? shape.count(1, 4) : 0, shape[2] > 1 ? shape[3] : 0};
 }
 
 }  // namespace
@@ -59,18 +70,42 @@ void Matmul::operator()(const void* x, Weights y, const void* bias, void* result
   });
 }
 
+Einsum::Einsum(const Shape& x, const Shape& y, DType dtype, DType y_dtype)
+    : batch_{std::max(x[0], y[0]), std::max(x[2], y[2])},
+      batch_strides_{strides_of_batch(x), strides_of_batch(y), strides_of_batch({batch_[0], x[1], batch_[1], y[3]})},
+      product_(product_at_one_height(x, y, dtype, y_dtype)),
+      x_element_bytes_(byte_size(dtype, 1)),
+      y_element_bytes_(byte_size(y_dtype, 1)) {}
+
+void Einsum::operator()(const void* x, const void* y, void* result, const Epilogue& epilogue) const {
+  const int64_t grain = grain_of(product_.multiply_adds(), kMultiplyAddsPerThread);
+  parallel_for_outer(batch_.count(), grain, [&](int64_t begin, int64_t end) {
+    Cursor at(batch_, batch_strides_, batch_.rank(), begin);
+    for (int64_t i = begin; i < end; ++i, at.advance()) {
+      product_({skip_bytes(x, at[0] * x_element_bytes_),
+                {skip_bytes(y, at[1] * y_element_bytes_)},
+                nullptr,
+                result,
+                at[2],
+                &epilogue});
+    }
+  });
+}
+
 Attention::Attention(const Sizes& sizes, const std::optional<Mask>& mask, DType dtype)
     : sizes_(sizes),
       dtype_(dtype),
       element_bytes_(byte_size(dtype, 1)),
       block_queries_(std::min<int64_t>(sizes.queries, 8 * ProductTile::kRows)),
-      full_block_(products_for(block_queries_)),
-      last_block_(products_for((sizes.queries - 1) % block_queries_ + 1)),
       mask_is_bool_(mask && mask->is_bool),
       mask_strides_{broadcast_strides(mask ? mask->shape : Shape(), sizes.batch.joined({sizes.queries, sizes.keys}))},
       scale_(unary_kernel(Unary::kLinear, dtype)),
       add_(binary_kernel(Binary::kAdd, dtype)),
-      select_(select_kernel(dtype)) {}
+      select_(select_kernel(dtype)) {
+  if (sizes.queries == 1 && dtype == kFp32) return;
+  full_block_ = products_for(block_queries_);
+  last_block_ = products_for((sizes.queries - 1) % block_queries_ + 1);
+}
 
 Attention::Products Attention::products_for(int64_t queries) const {
   return {matrix_product(dtype_, queries, sizes_.depth, sizes_.keys, dtype_, /*transposed=*/true),
@@ -78,30 +113,54 @@ Attention::Products Attention::products_for(int64_t queries) const {
 }
 
 void Attention::operator()(const Call& call, const Epilogue& epilogue) const {
-  const int64_t grain = grain_of(sizes_.queries * sizes_.keys * (sizes_.depth + sizes_.width), kMultiplyAddsPerThread);
+  // A few queries wait for memory, so they cost as much as several.
+  const int64_t queries = std::max<int64_t>(sizes_.queries, 8);
+  const int64_t grain = grain_of(queries * sizes_.keys * (sizes_.depth + sizes_.width), kMultiplyAddsPerThread);
   parallel_for_outer(sizes_.batch.count(), grain, [&](int64_t begin, int64_t end) {
     Cursor mask(sizes_.batch, mask_strides_, sizes_.batch.rank(), begin);
-    for (int64_t head = begin; head < end; ++head, mask.advance()) run_head(call, epilogue, head, mask[0]);
+    for (int64_t head = begin; head < end; ++head, mask.advance()) {
+      full_block_ ? run_head(call, epilogue, head, mask[0]) : run_lone_query(call, epilogue, head, mask[0]);
+    }
   });
+}
+
+const void* Attention::head_of(const Heads& heads, int64_t head, int64_t row_length) const {
+  const int64_t offset = heads.offsets != nullptr ? heads.offsets[head] : head * sizes_.keys * row_length;
+  return skip_bytes(heads.data, offset * element_bytes_);
+}
+
+void Attention::run_lone_query(const Call& call, const Epilogue& epilogue, int64_t head, int64_t mask_offset) const {
+  const auto& [batch, queries, keys, depth, width] = sizes_;
+  const Scratch room(2 * keys * element_bytes_);
+  auto* scores = room.data<float>();
+  const auto* values = static_cast<const float*>(head_of(call.value, head, width));
+  score_keys(static_cast<const float*>(call.query) + head * depth,
+             static_cast<const float*>(head_of(call.key, head, depth)), keys, depth,
+             static_cast<float>(1 / std::sqrt(static_cast<double>(depth))), scores, values);
+  if (call.mask != nullptr) add_mask(call.mask, mask_offset, scores, scores + keys);
+  softmax(dtype_, 1, keys, scores, scores, {});
+  auto* result = static_cast<float*>(call.result);
+  blend_values(scores, values, keys, width, result + head * width);
+  epilogue.apply(result, head * width, width);
 }
 
 void Attention::run_head(const Call& call, const Epilogue& epilogue, int64_t head, int64_t mask_offset) const {
   const auto& [batch, queries, keys, depth, width] = sizes_;
-  const Scratch packed_keys(full_block_.scores.packed_bytes());
-  const Scratch packed_values(full_block_.blend.packed_bytes());
-  full_block_.scores.pack(skip_bytes(call.key, head * keys * depth * element_bytes_), packed_keys.data());
-  full_block_.blend.pack(skip_bytes(call.value, head * keys * width * element_bytes_), packed_values.data());
+  const Scratch packed_keys(full_block_->scores.packed_bytes());
+  const Scratch packed_values(full_block_->blend.packed_bytes());
+  full_block_->scores.pack(head_of(call.key, head, depth), packed_keys.data());
+  full_block_->blend.pack(head_of(call.value, head, width), packed_values.data());
   const Stage scaling{scale_, {1 / std::sqrt(static_cast<double>(depth)), 0}};
   const Epilogue scale{.stages = {&scaling, 1}};
 
-  const int64_t grain = grain_of(full_block_.scores.multiply_adds(), kMultiplyAddsPerThread);
+  const int64_t grain = grain_of(full_block_->scores.multiply_adds(), kMultiplyAddsPerThread);
   parallel_for(ceil_div(queries, block_queries_), grain, [&](int64_t begin, int64_t end) {
     const Scratch scores(block_queries_ * keys * element_bytes_);
     const Scratch spare(keys * element_bytes_);
     for (int64_t first = begin * block_queries_; first < std::min(end * block_queries_, queries);
          first += block_queries_) {
       const int64_t count = std::min(block_queries_, queries - first);
-      const Products& products = count == block_queries_ ? full_block_ : last_block_;
+      const Products& products = count == block_queries_ ? *full_block_ : *last_block_;
       const int64_t row = head * queries + first;
       products.scores({skip_bytes(call.query, row * depth * element_bytes_),
                        {packed_keys.data(), true},

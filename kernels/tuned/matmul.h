@@ -32,6 +32,22 @@ class Matmul {
   std::optional<ViewCopy> untranspose_x_;
 };
 
+// result[n, c, h, u] = the sum over w of x[n, c, h, w] * y[n, w, h, u], where n and h broadcast. No size may be 0.
+class Einsum {
+ public:
+  // y may be stored as any float dtype.
+  Einsum(const Shape& x, const Shape& y, DType dtype, DType y_dtype);
+
+  void operator()(const void* x, const void* y, void* result, const Epilogue& epilogue) const;
+
+ private:
+  Shape batch_;  // n and h.
+  std::array<Shape, 3> batch_strides_;
+  Product product_;
+  int64_t x_element_bytes_;
+  int64_t y_element_bytes_;
+};
+
 // softmax(query * key^T / sqrt(depth) + mask) * value, a few queries at a time, so that the scores stay in the cache.
 class Attention {
  public:
@@ -50,10 +66,15 @@ class Attention {
 
   Attention(const Sizes& sizes, const std::optional<Mask>& mask, DType dtype);
 
+  // The keys or the values of all heads. Those of one head are one run.
+  struct Heads {
+    const void* data;
+    const int64_t* offsets = nullptr;  // Of each head, in elements. Null if they follow one another.
+  };
   struct Call {
     const void* query;
-    const void* key;
-    const void* value;
+    Heads key;
+    Heads value;
     const void* mask;
     void* result;
   };
@@ -65,6 +86,8 @@ class Attention {
     Product blend;
   };
   Products products_for(int64_t queries) const;
+  const void* head_of(const Heads& heads, int64_t head, int64_t row_length) const;
+  void run_lone_query(const Call& call, const Epilogue& epilogue, int64_t head, int64_t mask_offset) const;
   void run_head(const Call& call, const Epilogue& epilogue, int64_t head, int64_t mask_offset) const;
   void add_mask(const void* mask, int64_t offset, void* scores, void* spare) const;
 
@@ -72,8 +95,8 @@ class Attention {
   DType dtype_;
   int64_t element_bytes_;
   int64_t block_queries_;
-  Products full_block_;
-  Products last_block_;
+  std::optional<Products> full_block_;  // Not for a lone query at fp32.
+  std::optional<Products> last_block_;
   bool mask_is_bool_ = false;
   std::array<Shape, 1> mask_strides_;
   RowKernel scale_;

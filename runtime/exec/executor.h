@@ -22,7 +22,7 @@ class Executor final : public Context {
   // ops that are `watched`, by index, and no others.
   Executor(const Schedule& schedule, const Executor& sibling, std::vector<bool> watched);
 
-  // `inputs` goes with the function's inputs. The entries for states are replaced by what the run leaves in them.
+  // `inputs` goes with the function's inputs. Afterwards it holds only the states, as the run left them.
   std::vector<Datum> run(std::vector<Datum>& inputs, Observer* observer, StateJournal& journal);
   // Goes on to the op at `until` in the function's own block, or until the observer has seen enough. If that fails,
   // `run` is of no further use.
@@ -91,8 +91,8 @@ class Executor final : public Context {
   Observer* observer_ = nullptr;
   std::optional<std::vector<bool>> watched_;
   StateJournal* journal_ = nullptr;  // Null unless the whole function runs.
-  std::vector<Datum> slots_;  // By value.
-  std::vector<Step> steps_;   // By operation.
+  std::vector<Datum> slots_;         // By value.
+  std::vector<Step> steps_;          // By operation.
   std::unordered_map<ValueId, Datum> states_;
   // Kept between kernels so that a warm run allocates nothing.
   std::vector<const void*> input_pointers_;

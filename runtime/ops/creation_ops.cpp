@@ -96,6 +96,7 @@ std::vector<OpDef> creation_ops() {
           .dtypes = always(kInt32),
           .shapes = [](const Call& c) { return std::vector{Shape{c.rank("x")}}; },
           .reference = [](Call& c) { std::ranges::copy(c.shape("x"), c.out().begin()); },
+          .tuned = tuned_shape,
       },
   };
 }

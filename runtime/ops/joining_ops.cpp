@@ -104,27 +104,6 @@ OpDef split() {
 }
 
 // Each repeated axis gets another in front of it, with stride 0.
-StridedCopy resolve_tile(const Call& c) {
-  const Shape& x = c.shape("x");
-  const std::vector<int64_t> repeats = c.integers("reps");
-  require(std::ssize(repeats) == x.rank(), "reps has ", repeats.size(), " entries, but x has ", x.rank(), " axes");
-  const Shape strides = x.strides();
-  StridedCopy copy;
-  const auto add_axis = [&](int64_t size, int64_t stride) {
-    if (size == 1) return;
-    copy.source.shape.push_back(size);
-    copy.source.strides.push_back(stride);
-  };
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    require(repeats[axis] >= 0, "reps holds ", repeats[axis], ", but no count may be negative");
-    copy.result_shape.push_back(checked_product(repeats[axis], x[axis]));
-    add_axis(repeats[axis], 0);
-    add_axis(x[axis], strides[axis]);
-  }
-  copy.source.shape.checked_count();
-  return copy;
-}
-
 std::string pad_open_behaviour(const Call& c) {
   const Padding padding = resolve_pad(c);
   if (padding.mode == PadMode::kConstant) return "";
@@ -160,6 +139,27 @@ OpDef pad() {
 }
 
 }  // namespace
+
+StridedCopy resolve_tile(const Call& c) {
+  const Shape& x = c.shape("x");
+  const std::vector<int64_t> repeats = c.integers("reps");
+  require(std::ssize(repeats) == x.rank(), "reps has ", repeats.size(), " entries, but x has ", x.rank(), " axes");
+  const Shape strides = x.strides();
+  StridedCopy copy;
+  const auto add_axis = [&](int64_t size, int64_t stride) {
+    if (size == 1) return;
+    copy.source.shape.push_back(size);
+    copy.source.strides.push_back(stride);
+  };
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    require(repeats[axis] >= 0, "reps holds ", repeats[axis], ", but no count may be negative");
+    copy.result_shape.push_back(checked_product(repeats[axis], x[axis]));
+    add_axis(repeats[axis], 0);
+    add_axis(x[axis], strides[axis]);
+  }
+  copy.source.shape.checked_count();
+  return copy;
+}
 
 Joining resolve_concat(const Call& c) {
   const Shape& first = c.shape("values");

@@ -33,6 +33,8 @@ OpDef strided_op(StridedRule resolve, OpDef def);
 
 // slice_by_index, and the part of `x` that slice_update replaces.
 StridedCopy resolve_slice(const Call& c);
+// Its view has no axis of size 1.
+StridedCopy resolve_tile(const Call& c);
 
 struct Joining {
   Pieces pieces;

@@ -3,6 +3,7 @@
 #include "kernels/reference/ordering.h"
 #include "runtime/ops/call.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
 namespace {
@@ -41,6 +42,7 @@ OpDef argsort() {
       .dtypes = always(kInt32),
       .shapes = [](const Call& c) { return std::vector{ranked_shape(c)}; },
       .reference = [](Call& c) { ref::ranked_positions(resolve_ranking(c), c.in("x"), c.out()); },
+      .tuned = [](Call& c) { return tuned_ranking(c, resolve_ranking(c), /*gives_values=*/false); },
       .open_behaviour = [](const Call& c) { return ranking_open_behaviour(c, /*gives_positions=*/true); },
       .reading = "Among equal elements the lowest index comes first, in either direction. NaN is above every number.",
   };
@@ -80,6 +82,7 @@ OpDef topk() {
             ref::ranked_values(resolve_ranking(c), c.in("x"), c.out(0));
             if (c.flag("return_indices")) ref::ranked_positions(resolve_ranking(c), c.in("x"), c.out(1));
           },
+      .tuned = [](Call& c) { return tuned_ranking(c, resolve_ranking(c), /*gives_values=*/true); },
       .open_behaviour = topk_open_behaviour,
       .reading =
           "The results are sorted even if `sort` is false. Among equal elements the lowest index comes first. NaN is "

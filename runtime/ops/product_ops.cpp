@@ -104,6 +104,7 @@ OpDef einsum_op() {
             ref::contract_width_with_channels(arithmetic_of(c, {"values"}), c.in("values", 0), c.in("values", 1),
                                               c.out());
           },
+      .tuned = tuned_einsum,
   };
 }
 
@@ -147,7 +148,7 @@ OpDef attention_op() {
       .dtypes = dtype_of("query"),
       .shapes = attention_shape,
       .reference = attention,
-      .tuned = tuned_attention,
+      .tuned = tuned_attention(),
       .open_behaviour = query_without_keys,
       .reading = "A query whose keys are all masked gives NaN, as `softmax` does.",
   };

@@ -8,6 +8,7 @@ std::shared_ptr<const Program> optimize(const Schedule& schedule, const std::vec
   round_updates_alone(rewrite);
   keep_channels_last(rewrite);
   fuse_elementwise_into_producer(rewrite);
+  attend_in_place(rewrite);
   return std::move(rewrite).finish();
 }
 

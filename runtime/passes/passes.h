@@ -15,6 +15,10 @@ void keep_channels_last(Rewrite& rewrite);
 // Moves an elementwise op into the kernel that makes its operand, where the value is still in the cache.
 void fuse_elementwise_into_producer(Rewrite& rewrite);
 
+// Lets attention read its keys and values where they lie, in place of the slices and repeats that pick them from a
+// cache.
+void attend_in_place(Rewrite& rewrite);
+
 // Where an fp16 value is widened, updated by slice and rounded again, as the state of an fp32 model is, rounds only the
 // update. The state can then be written in place.
 void round_updates_alone(Rewrite& rewrite);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kernels/movement.h"
+#include "kernels/reference/ordering.h"
 #include "kernels/sampling.h"
 #include "runtime/ops/op_def.h"
 
@@ -25,6 +26,7 @@ Kernel tuned_slice_update(Call& c);
 Kernel tuned_join(Call& c, const Pieces& pieces);
 Kernel tuned_split(Call& c);
 Kernel tuned_pad(Call& c);
+Kernel tuned_shape(Call& c);
 Kernel tuned_fill(Call& c);
 Kernel tuned_sequence(Call& c, const Sequence& sequence);
 Kernel tuned_gather(Call& c);
@@ -40,11 +42,15 @@ Kernel tuned_layer_norm(Call& c);
 Kernel tuned_instance_norm(Call& c);
 Kernel tuned_batch_norm(Call& c);
 Kernel tuned_l2_norm(Call& c);
+// Writes the ranked values, if it `gives_values`, and their positions, if the op has a further result.
+Kernel tuned_ranking(Call& c, const ref::Ranking& ranking, bool gives_values);
 
 // --- products.cpp
 TunedFactory tuned_linear();
 TunedFactory tuned_matmul();
-Kernel tuned_attention(Call& c);
+Kernel tuned_einsum(Call& c);
+// The key or the value may come as a `DeferredCopy`.
+TunedFactory tuned_attention(bool key_is_deferred = false, bool value_is_deferred = false);
 
 // --- windows.cpp
 TunedFactory tuned_conv();

@@ -10,6 +10,7 @@
 #include "kernels/tuned/sequence.h"
 #include "kernels/tuned/threads.h"
 #include "runtime/ops/coded_weights.h"
+#include "runtime/ops/tuned/deferred_copy.h"
 #include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
@@ -69,6 +70,13 @@ void validate(const Indexing& indexing, const Shape& shape, const int32_t* indic
 
 }  // namespace
 
+Tensor DeferredCopy::copied() const {
+  Tensor copy(source.dtype(), view.shape);
+  ViewCopy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, byte_size(source.dtype(), 1))(
+      source.data(), copy.mutable_data());
+  return copy;
+}
+
 Kernel tuned_strided_read(Call& c, const StridedView& view) {
   const ViewCopy copy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, element_bytes(c));
   const Slot x = c.bind("x");
@@ -119,6 +127,10 @@ Kernel tuned_split(Call& c) {
 Kernel tuned_pad(Call& c) {
   const tuned::Pad pad(StridedView::whole(c.shape("x")), resolve_pad(c), c.result_working_dtype());
   return [pad, x = c.bind("x")](const Operands& io) { pad(io.in(x), io.out()); };
+}
+
+Kernel tuned_shape(Call& c) {
+  return [shape = c.shape("x")](const Operands& io) { std::ranges::copy(shape, io.out<int32_t>()); };
 }
 
 Kernel tuned_fill(Call& c) {

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "kernels/tuned/normalize.h"
+#include "kernels/tuned/ranking.h"
 #include "kernels/tuned/reduce.h"
 #include "runtime/ops/reduction_args.h"
 #include "runtime/ops/tuned/factories.h"
@@ -132,5 +133,20 @@ Kernel tuned_layer_norm(Call& c) { return normalization(c, listed_axes(c), Stati
 Kernel tuned_instance_norm(Call& c) { return normalization(c, axes_from(2), Statistics::kOfRow, c.shape("x")[1]); }
 Kernel tuned_batch_norm(Call& c) { return normalization(c, axes_from(2), Statistics::kGiven, c.shape("x")[1]); }
 Kernel tuned_l2_norm(Call& c) { return normalization(c, axes_from(c.rank("x") - 3), Statistics::kSumOfSquares, 0); }
+
+Kernel tuned_ranking(Call& c, const ref::Ranking& ranking, bool gives_values) {
+  const Shape& shape = c.shape("x");
+  const DType dtype = c.working_dtype("x");
+  const int last_result = static_cast<int>(c.op().results.size()) - 1;
+  const bool gives_positions = !gives_values || last_result > 0;
+  const tuned::RankedLines lines{shape.count(0, ranking.axis), shape[ranking.axis],
+                                 shape.count(ranking.axis + 1, shape.rank()), ranking.count, ranking.ascending};
+  const double most_positions = highest_value(gives_positions ? c.result_dtype(last_result) : kInt32);
+  if (dtype == kFp64 || c.result_shape().count() == 0 || static_cast<double>(lines.length) > most_positions) return {};
+  return [=, x = c.bind("x")](const Operands& io) {
+    tuned::rank_lines(lines, dtype, io.in(x), gives_values ? io.out() : nullptr,
+                      gives_positions ? io.out<int32_t>(last_result) : nullptr);
+  };
+}
 
 }  // namespace milrun
