@@ -207,6 +207,17 @@ std::vector<Row> product_rows() {
          const Shape shape{1, 8, n / 4, 64};
          return Arguments{{"query", uniform(shape)}, {"key", weight(shape)}, {"value", uniform(shape, 3)}};
        }},
+      {"matmul", "attention_of_one_query", "scaled_dot_product_attention",
+       [](int64_t n) {
+         const Shape cache{1, 8, n, n % 64 == 0 ? 64 : n};
+         return Arguments{{"query", uniform(cache.with(2, 1))}, {"key", weight(cache)}, {"value", uniform(cache, 3)}};
+       }},
+      {"matmul", "einsum", "einsum",
+       [](int64_t n) {
+         return Arguments{{"values", uniform({1, n / 4, 8, 64})},
+                          {"values", weight({1, 64, 8, n / 4})},
+                          {"equation", "nchw,nwhu->nchu"}};
+       }},
       conv("conv_3x3", 3, 1, 1),
       conv("conv_3x3_by_stride_2", 3, 2, 1),
       conv("conv_1x1", 1, 1, 1),
@@ -224,7 +235,7 @@ std::vector<Row> product_rows() {
 int64_t multiply_adds(const std::string& op, const Arguments& arguments, const Shape& result) {
   const Shape& x = arguments[0].value.shape();
   const Shape& y = arguments[1 % arguments.size()].value.shape();
-  if (op == "matmul" || op == "linear") return result.count() * x[-1];
+  if (op == "matmul" || op == "linear" || op == "einsum") return result.count() * x[-1];
   if (op == "scaled_dot_product_attention") return 2 * result.count() * y[-2];
   if (op == "conv") return result.count() * y.count(1, y.rank());
   return op == "conv_transpose" ? x.count() * y.count(1, y.rank()) : 0;

@@ -26,6 +26,7 @@ struct Job {
   const float* x;  // [rows, padded_depth], in the order in which the codes are read.
   const float* bias;
   std::span<float* const> y;
+  const float* scale_tables = nullptr;  // For `ByTableOfScale`. One for all rows spares registers.
 };
 
 // --- How the two vectors of a step are read.
@@ -39,12 +40,15 @@ struct Nibbles {
   }
 };
 
-struct Bytes {
+template <class Byte>
+struct BytesOf {
   static constexpr int64_t kStepBytes = kStep;
   static HWY_INLINE std::array<Codes, 2> load(const uint8_t* from) {
-    return {load_widened(Tag<int32_t>(), from), load_widened(Tag<int32_t>(), from + kLanes<float>)};
+    const auto* codes = reinterpret_cast<const Byte*>(from);
+    return {load_widened(Tag<int32_t>(), codes), load_widened(Tag<int32_t>(), codes + kLanes<float>)};
   }
 };
+using Bytes = BytesOf<uint8_t>;
 
 struct Decoded {
   static constexpr int64_t kStepBytes = kStep * sizeof(float);
@@ -54,24 +58,25 @@ struct Decoded {
   }
 };
 
-// --- How one row of the matrix turns what was read in a block into weights.
+// --- How one row of the matrix turns what was read into weights. `in_block` gives the function for one block.
 
 struct AsItIs {
-  HWY_INLINE Floats operator()(int64_t /*block*/, Floats weights) const { return weights; }
+  HWY_INLINE AsItIs in_block(const Job& /*job*/, int64_t /*block*/) const { return {}; }
+  HWY_INLINE Floats operator()(Floats weights) const { return weights; }
 };
 
 template <int kEntries>
 struct ByTable {
-  HWY_INLINE Floats operator()(int64_t /*block*/, Codes codes) const { return look_up<kEntries>(table, codes); }
+  HWY_INLINE ByTable in_block(const Job& /*job*/, int64_t /*block*/) const { return *this; }
+  HWY_INLINE Floats operator()(Codes codes) const { return look_up<kEntries>(table, codes); }
   const float* table;
 };
 
 // An int4 block with an fp16 scale is a palette that depends on the scale alone. Loading it is cheaper than rounding.
 struct ByTableOfScale {
-  HWY_INLINE Floats operator()(int64_t block, Codes codes) const {
-    return look_up<16>(tables + 16 * size_t{scale_bits[block]}, codes);
+  HWY_INLINE ByTable<16> in_block(const Job& job, int64_t block) const {
+    return {job.scale_tables + 16 * size_t{scale_bits[block]}};
   }
-  const float* tables;
   const uint16_t* scale_bits;
 };
 
@@ -101,22 +106,30 @@ const float* tables_of_scales() {
 // conversion there and back. A subnormal w is a multiple of its scale, and so needs no rounding.
 constexpr float kSplitter = 0x1p13;
 
-template <int kBits>
+// With kIsCentred, the codes are int8 and have no offset.
+template <int kBits, bool kIsCentred>
 struct ByScale {
-  HWY_INLINE Floats operator()(int64_t block, Codes codes) const {
+  struct InBlock {
+    HWY_INLINE Floats operator()(Codes codes) const {
+      if constexpr (kBits == 4) codes = hn::And(codes, hn::Set(Tag<int32_t>(), 15));
+      // Otherwise the code becomes the low bits of a float of 2^23, which the offset includes.
+      const Floats steps = kIsCentred ? hn::ConvertTo(Tag<float>(), codes)
+                                      : hn::Sub(hn::BitCast(Tag<float>(), hn::Xor(codes, pattern)), offset);
+      return hn::NegMulAdd(steps, excess, hn::Mul(steps, factor));
+    }
+    Codes pattern;
+    Floats offset;
+    Floats factor;
+    Floats excess;
+  };
+
+  HWY_INLINE InBlock in_block(const Job& /*job*/, int64_t block) const {
     const Tag<float> d;
-    if constexpr (kBits == 4) codes = hn::And(codes, hn::Set(Tag<int32_t>(), 15));
-    // The code becomes the low bits of a float of 2^23, which the offsets include.
-    const Floats steps =
-        hn::Sub(hn::BitCast(d, hn::Xor(codes, hn::Set(Tag<int32_t>(), pattern))), hn::Set(d, offsets[block]));
-    const Floats product = hn::Mul(steps, hn::Set(d, factors[block]));
-    if constexpr (HWY_NATIVE_FMA) return hn::NegMulAdd(steps, hn::Set(d, excesses[block]), product);
-    return hn::Sub(product, hn::Mul(steps, hn::Set(d, excesses[block])));
+    const float* own = terms + 3 * block;
+    return {hn::Set(Tag<int32_t>(), pattern), hn::Set(d, own[0]), hn::Set(d, own[1]), hn::Set(d, own[2])};
   }
   int32_t pattern;
-  const float* offsets;
-  const float* factors;
-  const float* excesses;
+  const float* terms;  // The offset, factor and excess of each block.
 };
 
 // --- The sums.
@@ -132,34 +145,34 @@ struct Group {
 };
 
 // Each sum has one vector to itself, so it is the same whichever rows it is taken with.
-template <class Reader, int kRows, class Decoder>
-HWY_NOINLINE void sum_group(const Job& job, const Group<Decoder>& given, int64_t first_row) {
+template <class Reader, int kRows, bool kBlockIsOneStep, class Decoder>
+HWY_NOINLINE void sum_group(const Job& job, const Group<Decoder>& group, int64_t first_row) {
+  constexpr int64_t kGroupBytes = kGroup * std::min(Reader::kStepBytes, Bytes::kStepBytes);
+  // Weights that came into the first-level cache early would push the tables out.
+  constexpr int kLocality = std::is_same_v<Decoder, ByTableOfScale> ? 2 : 3;
   const Tag<float> d;
-  const Group<Decoder> group = given;
   const int64_t depth = job.padded_depth;
+  const int64_t block_steps = kBlockIsOneStep ? 1 : group.block_steps;
   const float* x = job.x + first_row * depth;
   Floats sums[kRows * kGroup];
   MILRUN_UNROLL for (Floats& sum : sums) sum = hn::Zero(d);
-  int64_t block = 0;
-  int64_t steps_left = group.block_steps;
-  for (int64_t step = 0; step < depth / kStep; ++step, x += kStep) {
-    constexpr int64_t kGroupBytes = kGroup * std::min(Reader::kStepBytes, Bytes::kStepBytes);
-    MILRUN_UNROLL for (int64_t line = 0; line < kGroupBytes; line += 64) {
-      __builtin_prefetch(displaced(group.upcoming, step * kGroupBytes + line));
-    }
-    MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) {
-      const auto codes = Reader::load(group.codes[n] + step * Reader::kStepBytes);
-      MILRUN_UNROLL for (int half = 0; half < 2; ++half) {
-        const Floats weights = group.decoders[n](block, codes[half]);
-        MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
-          Floats& sum = sums[r * kGroup + n];
-          sum = hn::MulAdd(hn::LoadU(d, x + r * depth + half * kLanes<float>), weights, sum);
+  for (int64_t block = 0, first_step = 0; first_step < depth / kStep; ++block, first_step += block_steps) {
+    decltype(group.decoders[0].in_block(job, 0)) decode[kGroup];
+    MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) decode[n] = group.decoders[n].in_block(job, block);
+    for (int64_t step = first_step; step < first_step + block_steps; ++step, x += kStep) {
+      MILRUN_UNROLL for (int64_t line = 0; line < kGroupBytes; line += 64) {
+        __builtin_prefetch(displaced(group.upcoming, step * kGroupBytes + line), 0, kLocality);
+      }
+      MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) {
+        const auto codes = Reader::load(group.codes[n] + step * Reader::kStepBytes);
+        MILRUN_UNROLL for (int half = 0; half < 2; ++half) {
+          const Floats weights = decode[n](codes[half]);
+          MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
+            Floats& sum = sums[r * kGroup + n];
+            sum = hn::MulAdd(hn::LoadU(d, x + r * depth + half * kLanes<float>), weights, sum);
+          }
         }
       }
-    }
-    if (--steps_left == 0) {
-      steps_left = group.block_steps;
-      ++block;
     }
   }
   const hn::Full128<float> quad;
@@ -177,18 +190,27 @@ HWY_INLINE void sum_rows(const Job& job, int64_t first, int64_t last, int64_t bl
   constexpr int kMostRows = kIsAvx512 ? 4 : 2;
   constexpr int64_t kAheadBytes = 4096;
   const int64_t row_bits = job.matrix.depth * bit_width(job.matrix.codes.dtype);
-  Group<decltype(decoder_of(0, 0))> group{.block_steps = block_depth / kStep};
+  using Decoder = decltype(decoder_of(0, 0));
+  Group<Decoder> group{.block_steps = block_depth / kStep};
   for (group.first = first; group.first < last; group.first += kGroup) {
     group.count = std::min<int64_t>(kGroup, last - group.first);
-    for (int n = 0; n < kGroup; ++n) {
+    MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) {
       group.codes[n] = codes_of(std::min(group.first + n, last - 1), n);
       group.decoders[n] = decoder_of(std::min(group.first + n, last - 1), n);
     }
     group.upcoming = displaced(static_cast<const uint8_t*>(job.matrix.codes.data),
                                group.first * row_bits / 8 + std::max(kAheadBytes, kGroup * row_bits / 8));
     int64_t row = 0;
-    for (; row + kMostRows <= std::ssize(job.y); row += kMostRows) sum_group<Reader, kMostRows>(job, group, row);
-    for (; row < std::ssize(job.y); ++row) sum_group<Reader, 1>(job, group, row);
+    for (; row + kMostRows <= std::ssize(job.y); row += kMostRows) sum_group<Reader, kMostRows, false>(job, group, row);
+    for (; row < std::ssize(job.y); ++row) {
+      if constexpr (kIsAvx512 && std::is_same_v<Decoder, ByTableOfScale>) {
+        if (block_depth == kStep) {
+          sum_group<Reader, 1, true>(job, group, row);
+          continue;
+        }
+      }
+      sum_group<Reader, 1, false>(job, group, row);
+    }
   }
 }
 
@@ -246,39 +268,37 @@ void sum_by_table(const Job& job, int64_t first, int64_t last) {
   });
 }
 
-void sum_by_table_of_scale(const Job& job, int64_t first, int64_t last) {
-  const CodedMatrix& matrix = job.matrix;
-  const float* tables = matrix.rounds_to_fp16 ? tables_of_scales<true>() : tables_of_scales<false>();
+void sum_by_table_of_scale(const Job& given, int64_t first, int64_t last) {
+  const CodedMatrix& matrix = given.matrix;
+  Job job = given;
+  job.scale_tables = matrix.rounds_to_fp16 ? tables_of_scales<true>() : tables_of_scales<false>();
   const auto [block_rows, block_depth] = matrix.scale_block;
   const int64_t per_row = matrix.depth / block_depth;
   sum_codes<Nibbles>(job, first, last, block_depth, [=, scales = matrix.scales->data](int64_t row, int) {
     const uint16_t* own = static_cast<const uint16_t*>(scales) + (block_rows == 1 ? row : row / block_rows) * per_row;
-    __builtin_prefetch(displaced(own, 1024));
-    return ByTableOfScale{tables, own};
+    for (int64_t i = 0; i < per_row; i += 32) __builtin_prefetch(displaced(own + i, 1024));
+    return ByTableOfScale{own};
   });
 }
 
-template <class Reader, int kBits>
+template <class Reader, int kBits, bool kIsCentred = false>
 void sum_by_scale(const Job& job, int64_t first, int64_t last) {
   const Tag<float> d;
   const CodedMatrix& matrix = job.matrix;
   const auto [block_rows, block_depth] = matrix.scale_block;
-  const RowValues factors(matrix.scales, block_rows, matrix.depth / block_depth, first, last);
+  const RowValues scales(matrix.scales, block_rows, matrix.depth / block_depth, first, last);
   const RowValues offsets(matrix.offsets, block_rows, matrix.depth / block_depth, first, last);
-  const Scratch room(byte_size(kFp32, factors.count() + kLanes<float>));
-  auto* excesses = room.data<float>();
+  const Scratch room(byte_size(kFp32, 3 * (scales.count() + kLanes<float>)));
+  auto* terms = room.data<float>();
   const int sign = sign_bit(matrix.codes.dtype);
-  for (int64_t i = 0; i < factors.count(); i += kLanes<float>) {
-    const Floats scale = hn::LoadU(d, factors.data() + i);
+  for (int64_t i = 0; i < scales.count(); i += kLanes<float>) {
+    const Floats scale = hn::LoadU(d, scales.data() + i);
     const Floats excess = matrix.rounds_to_fp16 ? hn::Mul(scale, hn::Set(d, kSplitter)) : hn::Zero(d);
-    hn::StoreU(excess, d, excesses + i);
-    hn::StoreU(hn::Add(scale, excess), d, factors.data() + i);
-    hn::StoreU(hn::Add(hn::LoadU(d, offsets.data() + i), splat<Floats>(0x1p23 + sign)), d, offsets.data() + i);
+    const Floats offset = hn::Add(hn::LoadU(d, offsets.data() + i), splat<Floats>(0x1p23 + sign));
+    hn::StoreInterleaved3(offset, hn::Add(scale, excess), excess, d, terms + 3 * i);
   }
   sum_codes<Reader>(job, first, last, block_depth, [&](int64_t row, int) {
-    const int64_t start = factors.start_of(row);
-    return ByScale<kBits>{std::bit_cast<int32_t>(0x1p23F) | sign, offsets.data() + start, factors.data() + start,
-                          excesses + start};
+    return ByScale<kBits, kIsCentred>{std::bit_cast<int32_t>(0x1p23F) | sign, terms + 3 * scales.start_of(row)};
   });
 }
 
@@ -300,6 +320,7 @@ Method method_for(const CodedMatrix& matrix) {
   if (matrix.codes.dtype == kInt4 && matrix.scales->dtype == kFp16 && !matrix.offsets)
     return {sum_by_table_of_scale, true};
   if (matrix.may_overflow) return {sum_decoded};
+  if (matrix.codes.dtype == kInt8 && !matrix.offsets) return {sum_by_scale<BytesOf<int8_t>, 8, true>};
   return bits == 4 ? Method{sum_by_scale<Nibbles, 4>, true} : Method{sum_by_scale<Bytes, 8>};
 }
 

@@ -26,6 +26,24 @@ Tensor converted_constant(const Tensor& constant, DType dtype) {
   return converted;
 }
 
+// Small ones would cost more to map again than they take.
+void release_large_constants(const Function& function, const Operation& op) {
+  constexpr size_t kLeastBytes = 4 << 20;
+  for (const Argument& argument : op.arguments) {
+    const Tensor& constant = function[argument.value].constant;
+    if (constant.size_bytes() >= kLeastBytes) release_mapped_pages(constant);
+  }
+}
+
+void fetch(const void* data, size_t size_bytes) {
+  for (size_t offset = 0; offset < size_bytes; offset += 64) __builtin_prefetch(tuned::skip_bytes(data, offset));
+}
+
+template <class T>
+void fetch(std::span<T> items) {
+  fetch(items.data(), items.size_bytes());
+}
+
 bool is_replaced(const Datum& original, const Datum& seen) {
   const auto* before = std::get_if<Tensor>(&original);
   const auto* after = std::get_if<Tensor>(&seen);
@@ -115,7 +133,10 @@ const Datum& Executor::datum(ValueId id) const {
 
 std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
-  for (const Operation& op : block.operations) run_in_turn(block, op);
+  for (size_t i = 0; i < block.operations.size(); ++i) {
+    fetch_ahead(std::span(block.operations).subspan(i));
+    run_in_turn(block, block.operations[i]);
+  }
   std::vector<Datum> outputs;
   for (const ValueId id : block.outputs) outputs.push_back(datum(id));
   if (&block == &function_.body) {
@@ -125,10 +146,37 @@ std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> in
   return outputs;
 }
 
+// A language model's weights sweep all else out of the caches on every step, and its many small ops would each wait
+// for memory a dozen times. What is known of an op leads to the rest, so it comes in three stages.
+void Executor::fetch_ahead(std::span<const Operation> ops) const {
+  if (ops.size() <= 6) return;
+  fetch(&ops[6], sizeof(Operation));
+
+  const Operation& later = ops[4];
+  fetch(&steps_[later.index], sizeof(Step));
+  fetch(std::span(later.results));
+
+  const Operation& soon = ops[2];
+  const Step& step = steps_[soon.index];
+  fetch(std::span(step.operands));
+  fetch(std::span(step.layouts));
+  fetch(std::span(step.result_shapes));
+  fetch(std::span(step.result_dtypes));
+  fetch(std::span(step.request.bindings));
+  fetch(std::span(step.converted));
+  fetch(step.dead_after);
+  if (!soon.results.empty()) fetch(&slots_[soon.results[0]], sizeof(Datum));
+}
+
 void Executor::run_in_turn(const Block& block, const Operation& op) {
   InterruptCheck::poll();
-  if (!schedule_.is_folded(op) && !schedule_.is_on_demand(op)) run_operation(op, steps_[op.index], is_watched(op));
-  for (const ValueId id : schedule_.dead_after(op)) slots_[id] = {};
+  Step& step = steps_[op.index];
+  if (!std::exchange(step.is_scheduled, true)) {
+    step.runs_in_turn = !schedule_.is_folded(op) && !schedule_.is_on_demand(op);
+    step.dead_after = schedule_.dead_after(op);
+  }
+  if (step.runs_in_turn) run_operation(op, step, is_watched(op));
+  for (const ValueId id : step.dead_after) slots_[id] = {};
   if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
 }
 
@@ -146,6 +194,7 @@ void Executor::run_operation(const Operation& op, Step& step, bool is_observed) 
     if (std::get<Tensor>(slots_[id]).defined()) continue;
     const Operation& weight = *schedule_.on_demand(id);
     run_operation(weight, steps_[weight.index], /*is_observed=*/false);
+    release_large_constants(function_, weight);
   }
   if (is_observed) {
     run_observed(op, step);
@@ -244,6 +293,11 @@ void Executor::prepare(Call& call, Step& step) {
     step.kernel = [](const Operands&) {};
   }
   step.request = call.take_request();
+  step.result_dtypes.clear();
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    step.result_dtypes.push_back({step.request.written_dtype.value_or(working_dtype(call.result_dtype(i))),
+                                  step.request.kernel_rounds ? std::nullopt : rounding_after_kernel(call, i)});
+  }
   step.converted.assign(step.request.bindings.size(), Tensor());
   for (size_t i = 0; step.kernel && i < step.converted.size(); ++i) {
     const Call::Binding& binding = step.request.bindings[i];
@@ -320,16 +374,15 @@ const Tensor* Executor::overwritable(const Operation& op, const Step& step) cons
   return x.storage().use_count() == known_holders ? &x : nullptr;
 }
 
-Tensor Executor::memory_for_result(const Call& call, const Step& step, int result) {
-  const Operation& op = call.op();
+Tensor Executor::memory_for_result(const Operation& op, const Step& step, int result) {
   const bool updates_state = step.request.overwritten && schedule_.state_replaced_by(op) && !is_watched(op);
   if (const Tensor* x = updates_state ? overwritable(op, step) : nullptr) {
     if (journal_ != nullptr) journal_->record(*x, step.request.backup, {input_pointers_.data(), nullptr, nullptr});
     return *x;
   }
-  const DType held = step.request.written_dtype.value_or(working_dtype(call.result_dtype(result)));
-  const Tensor fresh = resources_->pool.take(held, step.result_shapes[result]);
-  return updates_state ? StateMemory::adopt(fresh) : fresh;
+  Tensor fresh = resources_->pool.take(step.result_dtypes[result].held, step.result_shapes[result]);
+  if (updates_state) fresh = StateMemory::adopt(fresh);
+  return fresh;
 }
 
 void Executor::run_tuned(const Call& call, const Step& step) {
@@ -348,7 +401,7 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   }
   output_pointers_.clear();
   for (int i = 0; i < std::ssize(op.results); ++i) {
-    Tensor result = memory_for_result(call, step, i);
+    Tensor result = memory_for_result(op, step, i);
     output_pointers_.push_back(result.mutable_data());
     slots_[op.results[i]] = std::move(result);
   }
@@ -358,8 +411,8 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   step.kernel(Operands(input_pointers_.data(), output_pointers_.data(), scratch.get()));
 
   temporaries_.clear();
-  for (int i = 0; i < std::ssize(op.results) && !step.request.kernel_rounds; ++i) {
-    if (const std::optional<DType> target = rounding_after_kernel(call, i)) {
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    if (const std::optional<DType> target = step.result_dtypes[i].rounding) {
       auto& result = std::get<Tensor>(slots_[op.results[i]]);
       tuned::round_in_place(result.mutable_data(), result.dtype(), *target, result.count());
     }

@@ -56,13 +56,21 @@ class Executor final : public Context {
     Shape shape;
     Tensor elements;  // A copy, if the step depends on them.
   };
+  struct ResultDTypes {
+    DType held;
+    std::optional<DType> rounding;  // What a tuned kernel leaves to the executor.
+  };
   // An operation, made ready for arguments of one layout.
   struct Step {
+    bool is_scheduled = false;  // Whether the next two have been copied from the schedule.
+    bool runs_in_turn = false;
+    std::span<const ValueId> dead_after;
     std::vector<Call::Operand> operands;
     std::vector<ValueId> weights_on_demand;
     bool reusable = false;
     std::vector<Layout> layouts;  // Of the arguments that are not constant.
     std::vector<Shape> result_shapes;
+    std::vector<ResultDTypes> result_dtypes;
     Kernel kernel;
     Call::Request request;
     std::vector<Tensor> converted;  // One per binding; defined for constants.
@@ -71,6 +79,7 @@ class Executor final : public Context {
   Executor(const Schedule& schedule, std::shared_ptr<Resources> resources);
 
   const Datum& datum(ValueId id) const;
+  void fetch_ahead(std::span<const Operation> ops) const;
   void run_in_turn(const Block& block, const Operation& op);
   bool is_watched(const Operation& op) const;
   void run_operation(const Operation& op, Step& step, bool is_observed);
@@ -83,7 +92,7 @@ class Executor final : public Context {
   void take_views(const Operation& op, const Step& step, const Tensor& whole);
   void run_tuned(const Call& call, const Step& step);
   const Tensor* overwritable(const Operation& op, const Step& step) const;
-  Tensor memory_for_result(const Call& call, const Step& step, int result);
+  Tensor memory_for_result(const Operation& op, const Step& step, int result);
 
   const Schedule& schedule_;
   const Function& function_;

@@ -38,8 +38,12 @@ DType Call::dtype(std::string_view name, int nth) const {
 }
 
 const Tensor& Call::held(std::string_view name, int nth) const {
-  if (const Tensor* fallback = default_of(name)) return *fallback;
-  const Datum* given = operands_[position(name, nth)].datum;
+  int argument = op_.find_argument(name, nth);
+  if (argument < 0) {
+    if (const Tensor* fallback = default_of(name)) return *fallback;
+    argument = position(name, nth);
+  }
+  const Datum* given = operands_[argument].datum;
   if (given == nullptr) throw KnownOnlyAtRunTime{};
   const auto* tensor = std::get_if<Tensor>(given);
   require(tensor != nullptr, name, " is not a tensor");
@@ -103,6 +107,8 @@ int Call::choice(std::string_view name, std::initializer_list<std::string_view> 
 
 std::vector<int64_t> Call::integers(std::string_view name) const {
   const Tensor& value = tensor(name);
+  if (value.dtype() == kInt32 && reinterpret_cast<uintptr_t>(value.data()) % sizeof(int32_t) == 0)
+    return {value.values<int32_t>().begin(), value.values<int32_t>().end()};
   std::vector<int64_t> result(value.count());
   ref::convert(value.data(), value.dtype(), result.data(), kInt64, value.count());
   return result;

@@ -3,7 +3,6 @@
 #include "runtime/ops/coded_weights.h"
 #include "runtime/ops/quantization.h"
 #include "runtime/ops/tuned/factories.h"
-#include "runtime/ops/window_args.h"
 #include "runtime/passes/passes.h"
 
 namespace milrun {
@@ -57,6 +56,14 @@ CodedWeight transposed(const CodedMatrix& matrix) {
 // How an op could read one of its arguments in coded form.
 enum class Reading : uint8_t { kNone, kProduct, kTransposedProduct, kRows };
 
+bool is_pointwise(const Call& c) {
+  const auto all_are = [&](std::string_view name, int64_t wanted) {
+    return !c.has(name) || std::ranges::all_of(c.integers(name), [=](int64_t given) { return given == wanted; });
+  };
+  const Shape& weight = c.shape("weight");
+  return weight.count(2, weight.rank()) == 1 && all_are("groups", 1) && all_are("strides", 1) && all_are("pad", 0);
+}
+
 Reading reading_of(const Rewrite& rewrite, const Operation& op, const Argument& argument) {
   const Type& type = rewrite.function()[argument.value].type;
   if (op.results.size() != 1 || !is_float(rewrite.function()[op.results[0]].type.dtype)) return Reading::kNone;
@@ -68,10 +75,7 @@ Reading reading_of(const Rewrite& rewrite, const Operation& op, const Argument& 
     } else if (op.type == "matmul" && argument.name == "y" && is_float(c.dtype("x")) && c.rank("y") == 2) {
       reading = c.flag("transpose_y") ? Reading::kProduct : Reading::kTransposedProduct;
     } else if (op.type == "conv" && argument.name == "weight") {
-      const ConvGeometry geometry = conv_geometry(c);
-      const Window& window = geometry.window;
-      const bool is_pointwise = geometry.groups == 1 && window.kernel.count() == 1 && window.strides.count() == 1;
-      if (is_pointwise && window.input == window.output) reading = Reading::kProduct;
+      if (is_pointwise(c)) reading = Reading::kProduct;
     } else if (op.type == "gather" && argument.name == "x") {
       if (c.axis("axis", c.rank("x")) == 0 && c.integer("batch_dims") == 0) reading = Reading::kRows;
     }

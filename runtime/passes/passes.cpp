@@ -5,6 +5,7 @@ namespace milrun {
 std::shared_ptr<const Program> optimize(const Schedule& schedule, const std::vector<bool>& watched) {
   Rewrite rewrite(schedule, watched);
   fold_constants(rewrite);
+  share_size_arithmetic(rewrite);
   round_updates_alone(rewrite);
   keep_channels_last(rewrite);
   fuse_elementwise_into_producer(rewrite);

@@ -8,6 +8,10 @@ namespace milrun {
 // Runs each op whose arguments are all constant, once. Its readers may then treat the result as a weight.
 void fold_constants(Rewrite& rewrite);
 
+// Runs only the first of several views or integer ops that are sure to give the same. A model with flexible shapes
+// works out the same sizes in every layer.
+void share_size_arithmetic(Rewrite& rewrite);
+
 // Leaves the results of convolutions and pools with their channels last, as those kernels compute them, for as long as
 // their readers can take that: other such ops, elementwise ops, resizes and concats.
 void keep_channels_last(Rewrite& rewrite);

@@ -10,7 +10,7 @@ namespace milrun::testing {
 namespace {
 
 using ::testing::ElementsAre;
-using Pass = void (*)(Rewrite&);
+using Pass = std::function<void(Rewrite&)>;
 
 // A program at one float dtype, with random inputs and weights.
 class Net {
@@ -41,7 +41,7 @@ class Net {
   }
 
   // The ops that the pass leaves. The rewritten program, and an unobserved run, must give an observed run's bits.
-  std::vector<std::string> after(Pass pass) const {
+  std::vector<std::string> after(const Pass& pass) const {
     std::vector<std::string> types;
     for (const Precision precision : {Precision::kFp64, Precision::kFp32, Precision::kDeclared}) {
       const auto plan = std::make_shared<const Plan>(program_, PlanOptions{.precision = precision});
@@ -85,7 +85,7 @@ class Net {
 };
 
 void all_passes(Rewrite& rewrite) {
-  for (const Pass pass : {fold_constants, keep_channels_last, fuse_elementwise_into_producer}) pass(rewrite);
+  for (const auto pass : {fold_constants, keep_channels_last, fuse_elementwise_into_producer}) pass(rewrite);
 }
 
 TEST(FoldConstants, RunsOpsOnConstantsOnceAndKeepsTheirRoundings) {
@@ -185,6 +185,110 @@ TEST(Passes, MakeAResidualBlockThreeKernels) {
     net.finish({net.op("relu", net.op("add", net.conv(net.op("relu6", net.conv(x, channels)), channels), x))});
     EXPECT_THAT(net.after(all_passes), ElementsAre("conv", "conv", "conv", "to_channels_first"));
   }
+}
+
+// Makes the sizes along these axes unknown in every computed value of rank 4.
+std::function<void(Function&)> flexible_along(const std::vector<int>& axes) {
+  return [=](Function& function) {
+    for (Value& value : function.values) {
+      if (value.constant.defined() || value.type.shape->rank() != 4) continue;
+      for (const int axis : axes) (*value.type.shape)[axis] = kUnknownSize;
+    }
+    function.interface = plain_interface(function);
+  };
+}
+
+TEST(Passes, WorkAtFlexibleShapes) {
+  Net net;
+  const ValueId x = net.conv(net.input({2, 3, 9, 11}), 7);
+  const ValueId sum = net.op("add", net.conv(net.op("relu6", net.conv(x, 7)), 7), x);
+  const ValueId joined = net.builder.op("concat", {{"values", x}, {"values", sum}, {"axis", net.builder.integer(1)}});
+  net.finish({joined, net.op("shape", x)}, flexible_along({0, 2, 3}));
+  EXPECT_THAT(net.after(all_passes), ElementsAre("conv", "conv", "conv", "concat", "shape", "to_channels_first"));
+}
+
+TEST(Passes, GiveWayWhenFlexibleShapesBroadcast) {
+  for (const bool product_is_larger : {false, true}) {
+    Net net;
+    const ValueId product = net.linear(net.input({1, 1, product_is_larger ? 4 : 1, 5}));
+    net.finish({net.op("add", product, net.input({1, 1, product_is_larger ? 1 : 4, 150}))}, flexible_along({2}));
+    Observer watching;
+    Net::expect_same(net.run(nullptr), net.run(&watching));
+  }
+}
+
+TEST(Passes, LeaveWatchedOpsAsTheyAre) {
+  struct Recorder : Observer {
+    bool watches(const Operation& op) const override { return !is_picky || op.type == "exp"; }
+    void after(Call& call) override {
+      if (call.op().type == "exp" || is_picky) results.push_back({call.op().type, call.results()[0]});
+    }
+    bool is_picky = false;
+    Features results;
+  } all, picky;
+  picky.is_picky = true;
+  Net net;
+  const ValueId x = net.op("exp", net.op("relu", net.conv(net.input({1, 2, 3, 3}), 2)));
+  net.finish({net.op("mul", x, net.op("exp", net.weight({})))});
+  Net::expect_same(net.run(&picky), net.run(&all));
+  EXPECT_EQ(picky.results.size(), 2);
+  Net::expect_same(picky.results, all.results);
+}
+
+// The first rows of one layer of a [2, 2, 9, width] cache, each head repeated three times.
+ValueId cached_heads(Net& net, int64_t width, double kept_width, ValueId& slice) {
+  Builder& b = net.builder;
+  const ValueId rows = b.op("slice_by_index", {{"x", net.input({2, 2, 9, width})},
+                                               {"begin", b.integers({1, 0, 0, 0})},
+                                               {"end", b.integers({2, 2, 7, kept_width})}});
+  slice = rows;
+  const ValueId spread = b.op("expand_dims", {{"x", rows}, {"axes", b.integers({2})}});
+  const ValueId repeated = b.op("tile", {{"x", spread}, {"reps", b.integers({1, 1, 3, 1, 1})}});
+  return b.op("reshape", {{"x", repeated}, {"shape", b.integers({1, 6, 7, kept_width})}});
+}
+
+TEST(AttendInPlace, CopiesNeitherSlicesNorRepeats) {
+  for (const int64_t queries : {1, 5}) {
+    for (const int64_t width : {20, 23}) {  // The rows of the wider cache do not adjoin.
+      Net net;
+      ValueId measured = 0;
+      ValueId read_again = 0;
+      const ValueId y = net.builder.op("scaled_dot_product_attention", {{"query", net.input({1, 6, queries, 20})},
+                                                                        {"key", cached_heads(net, width, 20, measured)},
+                                                                        {"value", cached_heads(net, 8, 8, read_again)},
+                                                                        {"attn_mask", net.input({1, 1, queries, 7})}});
+      net.finish({y, net.op("shape", measured), read_again});
+      std::vector<std::string> deferred;
+      net.after([&](Rewrite& rewrite) {
+        attend_in_place(rewrite);
+        deferred.clear();
+        for (const Operation& op : rewrite.operations()) {
+          if (op.def->nature == Nature::kControl) deferred.push_back(op.type);
+        }
+      });
+      EXPECT_THAT(deferred, ElementsAre("slice_by_index", "tile", "tile"));
+    }
+  }
+}
+
+TEST(ShareSizeArithmetic, MeasuresSlicesWithEqualBoundsOnce) {
+  Net net;
+  Builder& b = net.builder;
+  std::vector<ValueId> sizes;
+  for (const auto& [rows, end] : {std::pair{9, 5.0}, {9, 5.0}, {9, 6.0}, {4, 5.0}}) {
+    const ValueId slice = b.op("slice_by_index", {{"x", net.op("exp", net.input({1, 1, rows, 2}))},
+                                                  {"begin", b.integers({0, 0, 0, 0})},
+                                                  {"end", b.integers({1, 1, end, 2})}});
+    sizes.push_back(net.op("identity", net.op("add", net.op("shape", slice), b.integer(1))));
+  }
+  net.finish(sizes, [](Function& function) {
+    for (const Operation& op : function.body.operations) {
+      if (op.type == "slice_by_index") (*function.values[op.results[0]].type.shape)[2] = kUnknownSize;
+    }
+  });
+  const std::vector<std::string> types = net.after(share_size_arithmetic);
+  EXPECT_EQ(std::ranges::count(types, "shape"), 3);
+  EXPECT_EQ(std::ranges::count(types, "add"), 3);
 }
 
 TEST(Passes, HideNoOpFromAnObserver) {

@@ -1,82 +1,133 @@
-#include <gmock/gmock.h>
-
-#include <deque>
-#include <utility>
-
-#include "runtime/ops/builder.h"
-#include "runtime/ops/call.h"
-#include "runtime/ops/check.h"
-#include "runtime/session/session.h"
+#include "runtime/exec/observer.h"
+#include "tests/support/text_program.h"
 
 namespace milrun::testing {
 namespace {
 
 using ::testing::ElementsAre;
 
-// Writes the input to the first three elements of a state, one by one. The result of the `kept` write is an output.
-std::shared_ptr<const Plan> three_writes(int kept) {
-  Builder builder;
-  const ValueId x = builder.input("x", kFp16, {1});
-  const ValueId cache = builder.input("cache", kFp16, {4});
-  ValueId contents = cache;
-  std::vector<ValueId> versions;
-  for (const double i : {0, 1, 2}) {
-    contents = builder.op(
-        "slice_update",
-        {{"x", contents}, {"update", x}, {"begin", builder.integers({i})}, {"end", builder.integers({i + 1})}});
-    versions.push_back(contents);
+// Each writes x into `old` at `place`, and calls the result `new`. The layer's number takes the place of #.
+constexpr std::string_view kBySlice = R"(
+  tensor<fp16, [2, 3]> new# = slice_update(x = old#, update = x, begin = place#, end = place#,
+                                           squeeze_mask = tensor<bool, [2]>([true, true]));)";
+constexpr std::string_view kAtFp32 = R"(
+  tensor<fp32, [2, 3]> wide# = cast(x = old#, dtype = string("fp32"));
+  fp32 update# = cast(x = x, dtype = string("fp32"));
+  fp32 uneven# = add(x = update#, y = fp32(1e-5));
+  tensor<fp32, [2, 3]> updated# = slice_update(x = wide#, update = uneven#, begin = place#, end = place#,
+                                               squeeze_mask = tensor<bool, [2]>([true, true]));
+  tensor<fp16, [2, 3]> new# = cast(x = updated#, dtype = string("fp16"));)";
+constexpr std::string_view kByScatter = R"(
+  tensor<int32, [1, 2]> places# = expand_dims(x = place#, axes = tensor<int32, [1]>([0]));
+  tensor<fp16, [1]> updates# = expand_dims(x = x, axes = tensor<int32, [1]>([0]));
+  tensor<fp16, [2, 3]> new# = scatter_nd(data = old#, indices = places#, updates = updates#, mode = string("update"));)";
+
+// Two layers that each write their row of one state, and then add that row up. It fails at the end unless `ok` is 0.
+std::string two_layers(std::string_view write, std::string_view outputs = "sum0, sum1, checked") {
+  std::string text = "(fp16 x, int32 at, int32 ok, state<tensor<fp16, [2, 3]>> cache) {";
+  for (const char row : {'0', '1'}) {
+    std::string layer = str(R"(
+      tensor<int32, [2]> place# = stack(values = (int32(#), at), axis = int32(0));
+      tensor<fp16, [2, 3]> old# = read_state(input = cache);)",
+                            write, R"(
+      write_state(input = cache, data = new#);
+      tensor<fp16, [2, 3]> now# = read_state(input = cache);
+      tensor<fp16, [1, 3]> row# = slice_by_size(x = now#, begin = tensor<int32, [2]>([#, 0]),
+                                                size = tensor<int32, [2]>([1, 3]));
+      fp16 sum# = reduce_sum(x = row#);)");
+    std::ranges::replace(layer, '#', row);
+    text += layer;
   }
-  Program program = std::move(builder).finish({versions[kept]});
-  Function& function = program.functions[0];
-  const Type tensor = function[cache].type;
-  function.values[cache].type.kind = Type::Kind::kState;
-  function.interface.states = {function.interface.inputs[1]};
-  function.interface.inputs.pop_back();
-  for (Operation& update : std::exchange(function.body.operations, {})) {
-    update.arguments[0].value = function.add_value({"read", tensor});
-    function.body.operations.insert(
-        function.body.operations.end(),
-        {{.type = "read_state",
-          .opset = kIos18,
-          .arguments = {{"input", cache}},
-          .results = {update.arguments[0].value}},
-         update,
-         {.type = "write_state", .opset = kIos18, .arguments = {{"input", cache}, {"data", update.results[0]}}}});
-  }
-  check(function);
-  return std::make_shared<const Plan>(std::make_shared<const Program>(std::move(program)));
+  return str(text, R"(
+    fp16 checked = gather(x = tensor<fp16, [1]>([1]), indices = ok, validate_indices = bool(true));
+  } -> ()",
+             outputs, ")");
 }
 
-Features input(double value) { return {{"x", Tensor::full(kFp16, {1}, value)}}; }
+Features writing(double x, double at, double ok = 0) { return {{"x", f16({x})}, {"at", i32({at})}, {"ok", i32({ok})}}; }
 
-TEST(UpdateStateInPlace, ChangesNeitherAnEarlierStateNorAValueThatIsStillNeeded) {
-  Session session(three_writes(/*kept=*/0));
-  session.run(input(1));
-  const State earlier = session.state();
-  const Features outputs = session.run(input(2));
-  EXPECT_THAT(outputs[0].tensor().to_vector(), ElementsAre(2, 1, 1, 0));
-  EXPECT_THAT(earlier.at("cache").to_vector(), ElementsAre(1, 1, 1, 0));
-  EXPECT_THAT(session.state().at("cache").to_vector(), ElementsAre(2, 2, 2, 0));
+// Keeps what the ops of one type give.
+struct Keeping : Observer {
+  explicit Keeping(std::string_view kept_type) : type(kept_type) {}
+  bool watches(const Operation& op) const override { return op.type == type; }
+  void after(Call& call) override { kept.push_back(std::get<Tensor>(call.results()[0])); }
+
+  std::string_view type;
+  std::vector<Tensor> kept;
+};
+
+class StateInPlace : public ::testing::TestWithParam<std::string_view> {
+ protected:
+  StateInPlace() { session.run(writing(1, 0)); }
+  const Tensor& cache() { return session.state().at("cache"); }
+
+  Session session = session_of(two_layers(GetParam()));
+};
+INSTANTIATE_TEST_SUITE_P(Patterns, StateInPlace, ::testing::Values(kBySlice, kAtFp32, kByScatter),
+                         [](const auto& pattern) { return str(pattern.index); });
+
+TEST_P(StateInPlace, NeedsNoSecondBuffer) {
+  const std::weak_ptr<const void> memory = cache().storage();
+  Keeping sums("reduce_sum");
+  session.run(writing(2, 1));
+  EXPECT_THAT(values_of(session.run(writing(4, 2), &sums), 1), ElementsAre(7));
+  EXPECT_THAT(cache().to_vector(), ElementsAre(1, 2, 4, 1, 2, 4));
+  EXPECT_EQ(sums.kept.size(), 2);
+  EXPECT_FALSE(memory.expired());
 }
 
-TEST(UpdateStateInPlace, CopiesTheStateOnlyOnce) {
-  // An observer would hold on to the state, so this listens in on the rewritten ops instead.
-  const auto plan = three_writes(/*kept=*/2);
-  Function function = plan->optimized().function();
-  std::vector<const void*> buffers;
-  std::deque<OpDef> spies;
-  for (Operation& op : function.body.operations) {
-    if (op.type != "slice_update") continue;
-    ASSERT_TRUE(op.def->execute);
-    spies.emplace_back(*op.def).execute = [&buffers, update = op.def->execute](Call& c) {
-      update(c);
-      buffers.push_back(std::get<Tensor>(c.results()[0]).data());
-    };
-    op.def = &spies.back();
-  }
-  const auto spied = std::make_shared<const Program>(Program{{function}});
-  Session(std::make_shared<const Plan>(spied, PlanOptions{.kernels = KernelSet::kReference})).run(input(1));
-  EXPECT_THAT(buffers, ElementsAre(buffers.at(0), buffers.at(0), buffers.at(0)));
+TEST_P(StateInPlace, LeavesACopyAlone) {
+  State copy = session.state();
+  session.run(writing(2, 1));
+  EXPECT_THAT(copy.at("cache").to_vector(), ElementsAre(1, 0, 0, 1, 0, 0));
+  session.run(writing(3, 2), copy);
+  EXPECT_THAT(cache().to_vector(), ElementsAre(1, 2, 0, 1, 2, 0));
+}
+
+TEST_P(StateInPlace, IsTakenBackWhenARunFails) {
+  EXPECT_THAT([&] { session.run(writing(2, 0, /*ok=*/1)); }, Refuses("gather 'checked'"));
+  EXPECT_THAT(cache().to_vector(), ElementsAre(1, 0, 0, 1, 0, 0));
+}
+
+TEST_P(StateInPlace, LeavesWhatAnObserverKeptAlone) {
+  Keeping rows("slice_by_size");
+  EXPECT_THAT([&] { session.run(writing(2, 1, /*ok=*/1), &rows); }, Refuses("gather 'checked'"));
+  session.run(writing(3, 2), &rows);
+  session.run(writing(5, 0));
+  EXPECT_THAT(rows.kept.at(0).to_vector(), ElementsAre(1, 2, 0));
+  EXPECT_THAT(rows.kept.at(3).to_vector(), ElementsAre(1, 0, 3));
+  EXPECT_THAT(cache().to_vector(), ElementsAre(5, 0, 3, 5, 0, 3));
+}
+
+TEST_P(StateInPlace, LeavesAPausedRunAlone) {
+  Keeping nothing("");
+  const size_t end = session.plan().function().body.operations.size();
+  PausedRun run = session.start(writing(2, 1), session.state());
+  session.advance(run, end / 2, nothing);
+  const PausedRun checkpoint = run;
+  session.advance(run, end, nothing);
+  EXPECT_THAT(std::get<Tensor>(checkpoint.states.begin()->second).to_vector(), ElementsAre(1, 2, 0, 1, 0, 0));
+  EXPECT_THAT(cache().to_vector(), ElementsAre(1, 0, 0, 1, 0, 0));
+}
+
+TEST_P(StateInPlace, LeavesOutputsAlone) {
+  Session giving = session_of(two_layers(GetParam(), "old1, now1"));
+  giving.run(writing(1, 0));
+  const Features outputs = giving.run(writing(2, 1));
+  giving.run(writing(3, 2));
+  EXPECT_THAT(values_of(outputs, 0), ElementsAre(1, 2, 0, 1, 0, 0));
+  EXPECT_THAT(values_of(outputs, 1), ElementsAre(1, 2, 0, 1, 2, 0));
+}
+
+TEST(StateReadBeforeItIsWritten, HasItsOldElements) {
+  Session session = session_of(R"((tensor<fp16, [1]> x, state<tensor<fp16, [2]>> cache) {
+    tensor<fp16, [2]> old = read_state(input = cache);
+    tensor<fp16, [2]> new = slice_update(x = old, update = x, begin = tensor<int32, [1]>([0]), end = tensor<int32, [1]>([1]));
+    tensor<fp16, [2]> still = read_state(input = cache);
+    fp16 sum = reduce_sum(x = still);
+    write_state(input = cache, data = new);
+  } -> (sum))");
+  for (const double x : {1, 2, 3}) EXPECT_THAT(values_of(session.run({{"x", f16({x})}})), ElementsAre(x - 1));
 }
 
 }  // namespace
