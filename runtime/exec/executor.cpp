@@ -26,6 +26,24 @@ Tensor converted_constant(const Tensor& constant, DType dtype) {
   return converted;
 }
 
+// Small ones would cost more to map again than they take.
+void release_large_constants(const Function& function, const Operation& op) {
+  constexpr size_t kLeastBytes = 4 << 20;
+  for (const Argument& argument : op.arguments) {
+    const Tensor& constant = function[argument.value].constant;
+    if (constant.size_bytes() >= kLeastBytes) release_mapped_pages(constant);
+  }
+}
+
+void fetch(const void* data, size_t size_bytes) {
+  for (size_t offset = 0; offset < size_bytes; offset += 64) __builtin_prefetch(tuned::skip_bytes(data, offset));
+}
+
+template <class T>
+void fetch(std::span<T> items) {
+  fetch(items.data(), items.size_bytes());
+}
+
 bool is_replaced(const Datum& original, const Datum& seen) {
   const auto* before = std::get_if<Tensor>(&original);
   const auto* after = std::get_if<Tensor>(&seen);
@@ -37,7 +55,11 @@ bool is_replaced(const Datum& original, const Datum& seen) {
 Executor::Executor(const Schedule& schedule, uint64_t seed, bool runs_once)
     : Executor(schedule, std::make_shared<Resources>(seed, runs_once)) {}
 
-Executor::Executor(const Schedule& schedule, const Executor& sibling) : Executor(schedule, sibling.resources_) {}
+Executor::Executor(const Schedule& schedule, const Executor& sibling, std::vector<bool> watched)
+    : Executor(schedule, sibling.resources_) {
+  watched_ = std::move(watched);
+  watched_->resize(function_.operation_count);
+}
 
 Executor::Executor(const Schedule& schedule, std::shared_ptr<Resources> resources)
     : schedule_(schedule),
@@ -46,22 +68,28 @@ Executor::Executor(const Schedule& schedule, std::shared_ptr<Resources> resource
       slots_(function_.values.size()),
       steps_(function_.operation_count) {}
 
-std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer) {
+std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer, StateJournal& journal) try {
   const Block& body = function_.body;
   observer_ = observer;
+  journal_ = &journal;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (function_[body.inputs[i]].type.kind == Type::Kind::kState) states_[body.inputs[i]] = inputs[i];
   }
-  std::vector<Datum> outputs = run_block(body, inputs);
+  std::vector<Datum> outputs = run_block(body, std::exchange(inputs, std::vector<Datum>(inputs.size())));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (auto written = states_.extract(body.inputs[i])) inputs[i] = std::move(written.mapped());
   }
   return outputs;
+} catch (...) {
+  std::ranges::fill(slots_, Datum());
+  states_.clear();
+  throw;
 }
 
 void Executor::advance(PausedRun& run, size_t until, Observer& observer) {
   const Block& body = function_.body;
   observer_ = &observer;
+  journal_ = nullptr;
   std::ranges::fill(slots_, Datum());  // A run that failed may have left some behind.
   for (auto& [id, value] : std::exchange(run.values, {})) slots_[id] = std::move(value);
   states_ = std::move(run.states);
@@ -86,6 +114,14 @@ std::vector<Datum> Executor::evaluate(const Operation& op, std::span<const Call:
   return results;
 }
 
+std::vector<Datum> Executor::expand(const Operation& weight) {
+  Step step;
+  run_operation(weight, step, /*is_observed=*/false);
+  std::vector<Datum> results;
+  for (const ValueId id : weight.results) results.push_back(std::exchange(slots_[id], {}));
+  return results;
+}
+
 Random& Executor::random(const Operation& op) {
   return resources_->random.try_emplace(op.index, derive_seed(resources_->seed, op.index)).first->second;
 }
@@ -97,7 +133,10 @@ const Datum& Executor::datum(ValueId id) const {
 
 std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
-  for (const Operation& op : block.operations) run_in_turn(block, op);
+  for (size_t i = 0; i < block.operations.size(); ++i) {
+    fetch_ahead(std::span(block.operations).subspan(i));
+    run_in_turn(block, block.operations[i]);
+  }
   std::vector<Datum> outputs;
   for (const ValueId id : block.outputs) outputs.push_back(datum(id));
   if (&block == &function_.body) {
@@ -107,22 +146,65 @@ std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> in
   return outputs;
 }
 
+// A language model's weights sweep all else out of the caches on every step, and its many small ops would each wait
+// for memory a dozen times. What is known of an op leads to the rest, so it comes in three stages.
+void Executor::fetch_ahead(std::span<const Operation> ops) const {
+  if (ops.size() <= 6) return;
+  fetch(&ops[6], sizeof(Operation));
+
+  const Operation& later = ops[4];
+  fetch(&steps_[later.index], sizeof(Step));
+  fetch(std::span(later.results));
+
+  const Operation& soon = ops[2];
+  const Step& step = steps_[soon.index];
+  fetch(std::span(step.operands));
+  fetch(std::span(step.layouts));
+  fetch(std::span(step.result_shapes));
+  fetch(std::span(step.result_dtypes));
+  fetch(std::span(step.request.bindings));
+  fetch(std::span(step.converted));
+  fetch(step.dead_after);
+  if (!soon.results.empty()) fetch(&slots_[soon.results[0]], sizeof(Datum));
+}
+
 void Executor::run_in_turn(const Block& block, const Operation& op) {
   InterruptCheck::poll();
-  if (!schedule_.is_folded(op)) run_operation(op);
-  for (const ValueId id : schedule_.dead_after(op)) slots_[id] = {};
+  Step& step = steps_[op.index];
+  if (!std::exchange(step.is_scheduled, true)) {
+    step.runs_in_turn = !schedule_.is_folded(op) && !schedule_.is_on_demand(op);
+    step.dead_after = schedule_.dead_after(op);
+  }
+  if (step.runs_in_turn) run_operation(op, step, is_watched(op));
+  for (const ValueId id : step.dead_after) slots_[id] = {};
   if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
 }
 
-void Executor::run_operation(const Operation& op) {
-  Step& step = steps_[op.index];
+bool Executor::is_watched(const Operation& op) const {
+  return observer_ != nullptr && (watched_ ? (*watched_)[op.index] : observer_->watches(op));
+}
+
+void Executor::run_operation(const Operation& op, Step& step, bool is_observed) {
   for (size_t i = step.operands.size(); i < op.arguments.size(); ++i) {
     const ValueId id = op.arguments[i].value;
     step.operands.push_back({.datum = &datum(id), .is_constant = schedule_.may_cache(id)});
+    if (schedule_.on_demand(id) != nullptr) step.weights_on_demand.push_back(id);
   }
-  if (observer_ != nullptr) return run_observed(op, step);
-  Call call(function_, op, step.operands, this);
-  compute(call, step);
+  for (const ValueId id : step.weights_on_demand) {
+    if (std::get<Tensor>(slots_[id]).defined()) continue;
+    const Operation& weight = *schedule_.on_demand(id);
+    run_operation(weight, steps_[weight.index], /*is_observed=*/false);
+    release_large_constants(function_, weight);
+  }
+  if (is_observed) {
+    run_observed(op, step);
+  } else {
+    Call call(function_, op, step.operands, this);
+    compute(call, step);
+  }
+  for (const ValueId id : step.weights_on_demand) {
+    for (const ValueId result : schedule_.on_demand(id)->results) slots_[result] = {};
+  }
 }
 
 void Executor::forget_kernels(const Operation& op) {
@@ -169,6 +251,7 @@ void Executor::compute(Call& call, Step& step) try {
   }
   const auto unchanged = [&](const Layout& layout) {
     const auto& tensor = std::get<Tensor>(*call.operands()[layout.argument].datum);
+    if (layout.elements.defined()) return identical(tensor, layout.elements);
     return tensor.dtype() == layout.dtype && tensor.shape() == layout.shape;
   };
   if (!step.reusable || !std::ranges::all_of(step.layouts, unchanged)) prepare(call, step);
@@ -210,6 +293,11 @@ void Executor::prepare(Call& call, Step& step) {
     step.kernel = [](const Operands&) {};
   }
   step.request = call.take_request();
+  step.result_dtypes.clear();
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    step.result_dtypes.push_back({step.request.written_dtype.value_or(working_dtype(call.result_dtype(i))),
+                                  step.request.kernel_rounds ? std::nullopt : rounding_after_kernel(call, i)});
+  }
   step.converted.assign(step.request.bindings.size(), Tensor());
   for (size_t i = 0; step.kernel && i < step.converted.size(); ++i) {
     const Call::Binding& binding = step.request.bindings[i];
@@ -221,13 +309,18 @@ void Executor::prepare(Call& call, Step& step) {
                                           [&] { return converted_constant(constant, binding.dtype); });
   }
 
+  // Bounds and sizes are often computed, and seldom change.
+  constexpr int64_t kMostCompared = Shape::kMaxRank;
+  bool is_comparable = true;
   step.layouts.clear();
   for (size_t i = 0; i < op.arguments.size(); ++i) {
     if (call.operands()[i].is_constant) continue;
     const auto& tensor = std::get<Tensor>(*call.operands()[i].datum);
-    step.layouts.push_back({i, tensor.dtype(), tensor.shape()});
+    const bool was_read = std::ranges::count(call.computed_values_read(), i) > 0;
+    is_comparable &= !was_read || tensor.count() <= kMostCompared;
+    step.layouts.push_back({i, tensor.dtype(), tensor.shape(), was_read && is_comparable ? tensor.clone() : Tensor()});
   }
-  step.reusable = !call.read_computed_value();
+  step.reusable = is_comparable;
 }
 
 // What is left to do after a tuned kernel, which computes in the working dtype and writes a bool as 0 or 1.
@@ -266,6 +359,32 @@ void Executor::take_views(const Operation& op, const Step& step, const Tensor& w
   temporaries_.clear();
 }
 
+// The argument into which the op may write its result, since nothing can read the old elements again.
+const Tensor* Executor::overwritable(const Operation& op, const Step& step) const {
+  const Call::Binding& binding = step.request.bindings[step.request.overwritten.index];
+  const ValueId id = op.arguments[binding.argument].value;
+  const ValueId state = *schedule_.state_replaced_by(op);
+  const StateMemory* memory = StateMemory::of(slots_[id]);
+  if (memory == nullptr || std::ranges::count(schedule_.dead_after(op), id) == 0) return nullptr;
+  const auto& x = std::get<Tensor>(slots_[id]);
+  if (x.dtype() != binding.dtype || std::ranges::count(op.arguments, id, &Argument::value) > 1) return nullptr;
+  const int known_holders = 1 + int{StateMemory::of(states_.at(state)) == memory} +
+                            int{StateMemory::of(slots_[state]) == memory} +
+                            int{journal_ != nullptr && journal_->is_lent(x)};
+  return x.storage().use_count() == known_holders ? &x : nullptr;
+}
+
+Tensor Executor::memory_for_result(const Operation& op, const Step& step, int result) {
+  const bool updates_state = step.request.overwritten && schedule_.state_replaced_by(op) && !is_watched(op);
+  if (const Tensor* x = updates_state ? overwritable(op, step) : nullptr) {
+    if (journal_ != nullptr) journal_->record(*x, step.request.backup, {input_pointers_.data(), nullptr, nullptr});
+    return *x;
+  }
+  Tensor fresh = resources_->pool.take(step.result_dtypes[result].held, step.result_shapes[result]);
+  if (updates_state) fresh = StateMemory::adopt(fresh);
+  return fresh;
+}
+
 void Executor::run_tuned(const Call& call, const Step& step) {
   const Operation& op = call.op();
   input_pointers_.clear();
@@ -282,8 +401,7 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   }
   output_pointers_.clear();
   for (int i = 0; i < std::ssize(op.results); ++i) {
-    const DType held = step.request.writes_fp16 ? kFp16 : working_dtype(call.result_dtype(i));
-    Tensor result = resources_->pool.take(held, step.result_shapes[i]);
+    Tensor result = memory_for_result(op, step, i);
     output_pointers_.push_back(result.mutable_data());
     slots_[op.results[i]] = std::move(result);
   }
@@ -293,8 +411,8 @@ void Executor::run_tuned(const Call& call, const Step& step) {
   step.kernel(Operands(input_pointers_.data(), output_pointers_.data(), scratch.get()));
 
   temporaries_.clear();
-  for (int i = 0; i < std::ssize(op.results) && !step.request.kernel_rounds; ++i) {
-    if (const std::optional<DType> target = rounding_after_kernel(call, i)) {
+  for (int i = 0; i < std::ssize(op.results); ++i) {
+    if (const std::optional<DType> target = step.result_dtypes[i].rounding) {
       auto& result = std::get<Tensor>(slots_[op.results[i]]);
       tuned::round_in_place(result.mutable_data(), result.dtype(), *target, result.count());
     }

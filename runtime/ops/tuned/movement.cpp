@@ -9,6 +9,8 @@
 #include "kernels/tuned/pad.h"
 #include "kernels/tuned/sequence.h"
 #include "kernels/tuned/threads.h"
+#include "runtime/ops/coded_weights.h"
+#include "runtime/ops/tuned/deferred_copy.h"
 #include "runtime/ops/tuned/factories.h"
 
 namespace milrun {
@@ -68,6 +70,13 @@ void validate(const Indexing& indexing, const Shape& shape, const int32_t* indic
 
 }  // namespace
 
+Tensor DeferredCopy::copied() const {
+  Tensor copy(source.dtype(), view.shape);
+  ViewCopy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, byte_size(source.dtype(), 1))(
+      source.data(), copy.mutable_data());
+  return copy;
+}
+
 Kernel tuned_strided_read(Call& c, const StridedView& view) {
   const ViewCopy copy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, element_bytes(c));
   const Slot x = c.bind("x");
@@ -79,8 +88,15 @@ Kernel tuned_slice_update(Call& c) {
   const StridedView view = resolve_slice(c).source;
   const ViewCopy copy(view.shape, {view.shape.strides()}, {view.strides, view.offset}, element_bytes(c));
   const int64_t size_bytes = c.shape("x").count() * element_bytes(c);
-  return [copy, size_bytes, x = c.bind("x"), update = c.bind("update")](const Operands& io) {
-    tuned::copy_bytes(io.in(x), io.out(), size_bytes);
+  const Slot x = c.bind("x");
+  c.allow_overwriting(x, [copy, view, x, dtype = c.result_working_dtype()](const Operands& io) -> Undo {
+    Tensor old(dtype, view.shape);
+    ViewCopy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, byte_size(dtype, 1))(io.in(x),
+                                                                                                   old.mutable_data());
+    return [copy, old](void* memory) { copy(old.data(), memory); };
+  });
+  return [copy, size_bytes, x, update = c.bind("update")](const Operands& io) {
+    if (io.in(x) != io.out()) tuned::copy_bytes(io.in(x), io.out(), size_bytes);
     copy(io.in(update), io.out());
   };
 }
@@ -113,6 +129,10 @@ Kernel tuned_pad(Call& c) {
   return [pad, x = c.bind("x")](const Operands& io) { pad(io.in(x), io.out()); };
 }
 
+Kernel tuned_shape(Call& c) {
+  return [shape = c.shape("x")](const Operands& io) { std::ranges::copy(shape, io.out<int32_t>()); };
+}
+
 Kernel tuned_fill(Call& c) {
   if (c.shape("value").count() != 1) return {};
   const ViewCopy fill({c.result_shape().count()}, {{0}}, {{1}}, element_bytes(c));
@@ -140,14 +160,35 @@ Kernel tuned_gather(Call& c) {
   };
 }
 
+Kernel tuned_coded_gather(Call& c, const std::shared_ptr<const CodedWeight>& x) {
+  return [x, indexing = resolve_gather(c).indexing, indices = c.bind("indices"),
+          shape = c.shape("indices")](const Operands& io) {
+    validate(indexing, shape, io.in<int32_t>(indices));
+    tuned::gather_rows(indexing, x->matrix, io.in<int32_t>(indices), io.out<float>());
+  };
+}
+
 Kernel tuned_scatter(Call& c) {
   const DType dtype = c.result_working_dtype();
   const ScatterMode mode = scatter_mode(c);
   const int64_t size_bytes = c.result_shape().count() * element_bytes(c);
   if (size_bytes == 0 || c.shape("updates").count() == 0 || (dtype == kInt32 && mode == ScatterMode::kDiv)) return {};
-  if (mode == ScatterMode::kUpdate || mode == ScatterMode::kMax || mode == ScatterMode::kMin) c.take_rounding();
-  return [=, indexing = resolve_scatter(c).indexing, data = c.bind("data"), indices = c.bind("indices"),
-          updates = c.bind("updates"), shape = c.shape("indices")](const Operands& io) {
+  const Picking picking = resolve_scatter(c);
+  const Slot data = c.bind("data");
+  const Slot indices = c.bind("indices");
+  const Shape shape = c.shape("indices");
+  if (mode == ScatterMode::kUpdate || mode == ScatterMode::kMax || mode == ScatterMode::kMin) {
+    c.take_rounding();
+    c.allow_overwriting(data, [=](const Operands& io) -> Undo {
+      Tensor old(dtype, picking.picked_shape);
+      tuned::gather(picking.indexing, io.in(data), dtype, io.in<int32_t>(indices), old.mutable_data(), dtype);
+      const std::vector<int32_t> places(io.in<int32_t>(indices), io.in<int32_t>(indices) + shape.count());
+      return [=](void* memory) {
+        tuned::scatter(picking.indexing, ScatterMode::kUpdate, dtype, memory, places.data(), old.data(), memory);
+      };
+    });
+  }
+  return [=, indexing = picking.indexing, updates = c.bind("updates")](const Operands& io) {
     validate(indexing, shape, io.in<int32_t>(indices));
     tuned::scatter(indexing, mode, dtype, io.in(data), io.in<int32_t>(indices), io.in(updates), io.out());
   };
