@@ -20,6 +20,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PNG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(xtensor CONFIG REQUIRED)
+find_library(exif_library exif REQUIRED)
 
 # The library: everything but libtorch and the command line.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp kernels/*.cpp runtime/*.cpp golden/*.cpp)
@@ -39,7 +40,8 @@ include(cmake/pages.cmake)
 target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(milrun PRIVATE Eigen3::Eigen hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
-                                     libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite xtensor ${CMAKE_DL_LIBS})
+                                     libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite xtensor
+                                     ${exif_library} ${CMAKE_DL_LIBS})
 # Results must not depend on the number of threads.
 target_compile_definitions(milrun PRIVATE EIGEN_DONT_PARALLELIZE)
 if(MILRUN_SANITIZE)

@@ -22,6 +22,7 @@ dependencies:
   - nlohmann_json
   - libzip
   - zlib
+  - libexif
   - libpng
   - libjpeg-turbo
   - nanobind

@@ -19,6 +19,7 @@ constexpr Command kCommands[] = {
     {"inspect", "Show a model's inputs, outputs, ops and program", add_inspect},
     {"parity", "Say whether a model computes what its source does and, if not, why and where", add_parity},
     {"test", "Run every case folder under the given folders", add_test},
+    {"merge", "Make one report of the JSON reports of all shards", add_merge},
     {"reduce", "Cut a failing model down to a small case folder", add_reduce},
     {"bench", "Time a model", add_bench},
     {"ops", "List the ops, their dtypes, and what milrun does where MIL is silent", add_ops},

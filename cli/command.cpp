@@ -4,10 +4,11 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "golden/suite/cases.h"
+#include "golden/experiment/package_source.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/files.h"
+#include "runtime/io/model.h"
 
 namespace milrun::cli {
 namespace {
@@ -85,6 +86,22 @@ void add_verdict_flags(CLI::App& command, golden::Criteria& criteria) {
                 "A fixed relative tolerance; whichever of the two is not given is 0");
 }
 
+void add_shard_flag(CLI::App& command, golden::Shard& shard) {
+  const auto set = [&shard](const std::vector<size_t>& numbers) { shard = {numbers[0], numbers[1]}; };
+  command
+      .add_option_function<std::vector<size_t>>("--shard", set,
+                                                "Take only the I-th of N parts, counting from 1 or from 0")
+      ->delimiter('/')
+      ->expected(2)
+      ->allow_extra_args(false)
+      ->type_name("I/N");
+}
+
+void add_fit_flag(CLI::App& command, Fit& fit) {
+  add_choice(command, "--fit", fit, {Fit::kCrop, Fit::kStretch, Fit::kPad},
+             "How a picture of another size in --data is fitted");
+}
+
 void ModelFlags::add_to(CLI::App& command) {
   command.add_option("MODEL", model, "The Core ML model")->required();
   command
@@ -126,6 +143,7 @@ std::vector<std::filesystem::path> SourceFlags::files(size_t steps) const {
   for (size_t step = 1; expected.size() == 1 && step < steps; ++step)
     all.push_back(golden::step_path(expected[0], step));
   all.push_back(torch);
+  all.push_back(reference);
   return all;
 }
 
@@ -134,12 +152,15 @@ void SourceFlags::add_to(CLI::App& command, golden::TorchModule& module) {
   CLI::Option* script =
       command.add_option("--torch", torch, "The TorchScript source. It is code: use only one that you trust");
   script->type_name("SOURCE.pt");
+  CLI::Option* other = command.add_option(
+      "--reference", reference, "Another Core ML model as the source or, with the Python package, an .onnx file");
+  other->type_name("MODEL")->excludes(script);
   command
       .add_option("--expected", expected,
                   "Saved outputs in place of a source; step N is read from OUT.N.npz, or repeat the flag")
       ->allow_extra_args(false)
       ->type_name("OUT.npz")
-      ->excludes(script);
+      ->excludes(script, other);
   add_torch_library_flag(command, module, libraries);
 }
 
@@ -148,6 +169,8 @@ std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, golden::Par
     options.use(*torch_module);
     return torch_module->load_torchscript(torch);
   }
+  if (reference.extension() == ".onnx") return torch_module->load_onnx(reference);
+  if (!reference.empty()) return std::make_unique<golden::PackageSource>(load_model(reference), options.run);
   if (expected.empty()) return nullptr;
   require(steps > 0, "--expected needs the inputs that it goes with: add --inputs");
   require(expected.size() == 1 || expected.size() == steps, "there are inputs for ", steps, " steps, but ",

@@ -19,6 +19,7 @@ Action add_run(CLI::App& command, golden::TorchModule& torch);
 Action add_inspect(CLI::App& command, golden::TorchModule& torch);
 Action add_parity(CLI::App& command, golden::TorchModule& torch);
 Action add_test(CLI::App& command, golden::TorchModule& torch);
+Action add_merge(CLI::App& command, golden::TorchModule& torch);
 Action add_reduce(CLI::App& command, golden::TorchModule& torch);
 Action add_bench(CLI::App& command, golden::TorchModule& torch);
 Action add_ops(CLI::App& command, golden::TorchModule& torch);
@@ -31,6 +32,9 @@ void add_shared_flags(CLI::App& command, RunOptions& options);
 void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::vector<std::filesystem::path>& loaded);
 // --budget, --atol and --rtol.
 void add_verdict_flags(CLI::App& command, golden::Criteria& criteria);
+
+void add_shard_flag(CLI::App& command, golden::Shard& shard);
+void add_fit_flag(CLI::App& command, Fit& fit);
 
 // The model with --inputs and --input.
 struct ModelFlags {
@@ -46,18 +50,19 @@ struct ModelFlags {
   std::vector<std::string> single_inputs;
 };
 
-// --torch and --expected.
+// --torch, --reference and --expected.
 struct SourceFlags {
   void add_to(CLI::App& command, golden::TorchModule& module);
-  // Null if neither was given.
+  // Null if none was given.
   std::unique_ptr<golden::SourceModel> open(size_t steps, golden::ParityOptions& options) const;
-  std::string name() const { return torch.empty() ? expected.empty() ? "" : expected[0].string() : torch.string(); }
+  std::string name() const { return (!expected.empty() ? expected[0] : torch.empty() ? reference : torch).string(); }
 
   // All that `open` reads for so many steps.
   std::vector<std::filesystem::path> files(size_t steps) const;
 
   golden::TorchModule* torch_module = nullptr;
   std::filesystem::path torch;
+  std::filesystem::path reference;
   std::vector<std::filesystem::path> libraries;
   std::vector<std::filesystem::path> expected;
 };

@@ -1,11 +1,11 @@
 #include <iostream>
 
 #include "cli/command.h"
+#include "cli/interrupt.h"
 #include "cli/progress.h"
 #include "golden/report/quoting.h"
 #include "golden/report/rules.h"
 #include "golden/report/wording.h"
-#include "golden/suite/cases.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/model.h"
 
@@ -21,6 +21,9 @@ struct ParityFlags {
   ReportFlags reports;
   golden::ParityOptions options;
   fs::path failing_inputs;
+  fs::path data;
+  golden::Shard shard{1, 0};
+  std::vector<std::string> requirements;
 };
 
 std::string path_word(const fs::path& path) {
@@ -33,10 +36,15 @@ std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>&
   const RunOptions defaults;
   std::string command = "milrun parity " + path_word(flags.model.model);
   if (!flags.source.torch.empty()) command += " --torch " + path_word(flags.source.torch);
+  if (!flags.source.reference.empty()) command += " --reference " + path_word(flags.source.reference);
   for (const fs::path& library : flags.source.libraries) command += " --torch-library " + path_word(library);
   for (const fs::path& expected : flags.source.expected) command += " --expected " + path_word(expected);
   for (const fs::path& archive : archives) command += " --inputs " + path_word(archive);
-  for (const std::string& input : flags.model.single_inputs) command += " --input " + quote_for_shell(input);
+  if (archives.empty() && !flags.data.empty())
+    command += str(" --data ", path_word(flags.data), " --fit ", name_of(flags.options.data_options.fit));
+  for (const std::string& input : flags.data.empty() ? flags.model.single_inputs : std::vector<std::string>())
+    command += " --input " + quote_for_shell(input);
+  for (const std::string& requirement : flags.requirements) command += " --require " + quote_for_shell(requirement);
   if (flags.options.check_ops) command += " --ops";
   if (flags.options.strict) command += " --strict";
   if (!options.plan.function.empty()) command += " --function " + quote_for_shell(options.plan.function);
@@ -51,14 +59,36 @@ std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>&
   return command;
 }
 
-// Inputs that were drawn are saved, so that the failure can be repeated. If they cannot be, the seed repeats it.
-void add_rerun(const ParityFlags& flags, bool were_drawn, golden::Report& report) {
-  std::vector<fs::path> archives = flags.model.archives;
-  const fs::path model_name = (fs::absolute(flags.model.model) / "").lexically_normal().parent_path().stem();
-  const fs::path first =
-      flags.failing_inputs.empty() ? fs::path(model_name.string() + ".failing.npz") : flags.failing_inputs;
+bool holds_other_inputs(const fs::path& first, const golden::Steps& inputs) try {
+  const auto is_same = [](const NamedDatum& a, const NamedDatum& b) {
+    return a.name == b.name && identical(a.tensor(), b.tensor());
+  };
+  for (size_t step = 0; step < inputs.size(); ++step) {
+    const fs::path file = golden::step_path(first, step);
+    if (fs::exists(file) && !std::ranges::equal(read_npz(file), inputs[step], is_same)) return true;
+  }
+  return false;
+} catch (const Error&) {
+  return true;
+}
+
+// Many models are named `model`, and an earlier report's command must still find its inputs.
+fs::path free_name_for(const fs::path& model, const golden::Steps& inputs) {
+  const std::string stem = (fs::absolute(model) / "").lexically_normal().parent_path().stem();
+  for (int count = 1;; ++count) {
+    fs::path first = str(stem, count > 1 ? str("-", count) : "", ".failing.npz");
+    if (!holds_other_inputs(first, inputs)) return first;
+  }
+}
+
+// Inputs that were drawn or came from the data are saved. If they cannot be, the seed or the data repeats the failure.
+void add_rerun(const ParityFlags& flags, bool saves_inputs, golden::Report& report) {
+  std::vector<fs::path> archives = saves_inputs ? std::vector<fs::path>() : flags.model.archives;
   try {
-    for (size_t step = 0; were_drawn && step < report.inputs.size(); ++step) {
+    const fs::path first = flags.failing_inputs.empty() && saves_inputs
+                               ? free_name_for(flags.model.model, report.inputs)
+                               : flags.failing_inputs;
+    for (size_t step = 0; saves_inputs && step < report.inputs.size(); ++step) {
       write_npz(archives.emplace_back(golden::step_path(first, step)), report.inputs[step]);
     }
   } catch (const Error& error) {
@@ -68,32 +98,59 @@ void add_rerun(const ParityFlags& flags, bool were_drawn, golden::Report& report
   report.rerun = rerun_command(flags, archives);
 }
 
-golden::Report judge_model(const ParityFlags& flags) {
+void name_parts(const ParityFlags& flags, golden::Report& report) {
+  report.model = flags.model.model.string();
+  report.function = flags.options.run.plan.function;
+  report.source = flags.source.name();
+  if (report.measures.data && flags.shard.count > 0) report.measures.data->shard = flags.shard;
+}
+
+// `printed` gets the start of the report, which is shown as soon as the verdict is known.
+golden::Report judge_model(const ParityFlags& flags, std::string& printed) {
   Progress progress;
+  std::optional<GentleInterrupt> interrupt;
   golden::ParityOptions options = flags.options;
   options.list_ops = !flags.reports.html.empty();
-  options.progress = [&](golden::Work work) { progress.show(describe(work)); };
+  options.show = [&](const std::string& line) { progress.show(line); };
+  options.on_verdict = [&](golden::Report report) {
+    interrupt.reset();
+    progress.clear();
+    name_parts(flags, report);
+    std::cout << (printed = headline_text(report)) << std::flush;
+  };
+  for (const std::string& requirement : flags.requirements)
+    options.judge.criteria.requirements.push_back(golden::parse_requirement(requirement));
   const std::shared_ptr<const Program> program = load_model(flags.model.model);
-  const golden::Steps inputs = flags.model.read_steps(program->function(options.run.plan.function));
+  const Function& function = program->function(options.run.plan.function);
+  const golden::Steps inputs = flags.model.read_steps(function);
   const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), options);
   if (options.check_ops) options.use(*flags.source.torch_module);
+  std::optional<golden::DataFolder> data;
+  if (!flags.data.empty()) {
+    options.data = &data.emplace(function, flags.data, flags.shard.count > 0 ? flags.shard : golden::Shard());
+    options.data_options.is_interrupt = GentleInterrupt::threw;
+    interrupt.emplace();
+  }
 
   golden::Report report = golden::check_parity(program, source.get(), inputs, options);
-  if (report.verdict == golden::Verdict::kFail) add_rerun(flags, inputs.empty(), report);
+  if (report.verdict == golden::Verdict::kFail) add_rerun(flags, inputs.empty() || data, report);
   return report;
 }
 
 int check_model(const ParityFlags& flags) {
-  flags.model.protect_from({flags.reports.json, flags.reports.junit, flags.reports.html, flags.failing_inputs},
-                           flags.source.files(flags.model.archives.size()));
-  golden::Report report = golden::report_or_error([&] { return judge_model(flags); });
-  report.model = flags.model.model.string();
-  report.source = flags.source.name();
-  if (report.verdict != golden::Verdict::kError) std::cout << to_text(report) << std::flush;
+  std::vector<fs::path> read = flags.source.files(flags.model.archives.size());
+  read.push_back(flags.data);
+  flags.model.protect_from({flags.reports.json, flags.reports.junit, flags.reports.html, flags.failing_inputs}, read);
+  const auto start = std::chrono::steady_clock::now();
+  std::string printed;
+  golden::Report report = golden::report_or_error([&] { return judge_model(flags, printed); });
+  name_parts(flags, report);
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const bool has_report = report.verdict != golden::Verdict::kError || report.measures.is_partial;
+  if (has_report) std::cout << to_text(report).substr(printed.size()) << std::flush;
   flags.reports.write(report);
   const std::optional<golden::Finding>& mistake = report.diagnosis.mistake;
-  require(report.verdict != golden::Verdict::kError, sentence(report.summary),
-          mistake ? "\n" + sentence(*mistake) : "");
+  require(has_report, sentence(report.summary), mistake ? "\n" + sentence(*mistake) : "");
   return static_cast<int>(report.verdict);
 }
 
@@ -106,8 +163,23 @@ Action add_parity(CLI::App& command, golden::TorchModule& torch) {
   command.add_flag("--ops", flags->options.check_ops, "Check each op's kernel against libtorch; this needs no source");
   command
       .add_option("--failing-inputs", flags->failing_inputs,
-                  "Where to save drawn inputs that fail (default: MODEL.failing.npz, here)")
+                  "Where to save the drawn inputs or the sample that fails (default: MODEL.failing.npz, here)")
       ->type_name("FILE");
+  CLI::Option* data = command.add_option("--data", flags->data, "A folder of samples: .npz or .npy files, or pictures");
+  data->type_name("DIR")->excludes("--expected");
+  add_fit_flag(command, flags->options.data_options.fit);
+  add_shard_flag(command, flags->shard);
+  command.get_option("--shard")->needs(data);
+  command
+      .add_option("--require", flags->requirements,
+                  "A floor for psnr, cosine or top1, or a ceiling for kl, in place of the budget")
+      ->allow_extra_args(false)
+      ->type_name("[OUTPUT:]METRIC=LIMIT");
+  command
+      .add_option("--time-limit", flags->options.time_limit,
+                  "Seconds for locating and curing, which follow the verdict")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
   command.add_flag("--strict", flags->options.strict, "Fail on a warning");
   add_verdict_flags(command, flags->options.judge.criteria);
   flags->reports.add_to(command);

@@ -15,23 +15,13 @@ namespace fs = std::filesystem;
 
 struct TestFlags {
   std::vector<fs::path> folders;
-  std::vector<size_t> shard;
+  golden::Shard shard;
   std::vector<fs::path> torch_libraries;
   bool verbose = false;
   golden::SuiteOptions suite;
   ReportFlags reports;
   golden::ParityOptions options;
 };
-
-// Deals the cases out in turn, so that neighbours, which tend to cost the same, spread evenly.
-std::vector<fs::path> shard_of(const std::vector<fs::path>& cases, size_t shard, size_t shards) {
-  require(shards > 0 && shard <= shards, "--shard I/N wants I from 1 to N, not ", shard, "/", shards);
-  std::vector<fs::path> chosen;
-  // Some CI systems count from 0. Taking 0 for N covers every case once either way.
-  for (size_t i = (shard + shards - 1) % shards; i < cases.size(); i += shards) chosen.push_back(cases[i]);
-  require(!chosen.empty(), "shard ", shard, "/", shards, " is empty: there are only ", cases.size(), " cases");
-  return chosen;
-}
 
 std::string describe(const golden::CaseResult& result, bool verbose) {
   if (!result.passed) return str("FAILED ", result.name, ": ", result.problem, "\n", result.text, "\n");
@@ -60,7 +50,7 @@ void protect_cases(const std::vector<fs::path>& cases, const ReportFlags& report
 int run_cases(TestFlags flags, golden::TorchModule& torch) {
   std::vector<fs::path> cases = golden::find_cases(flags.folders);
   protect_cases(cases, flags.reports);
-  if (!flags.shard.empty()) cases = shard_of(cases, flags.shard[0], flags.shard[1]);
+  cases = flags.shard.take(cases, "cases");
   if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.run.session.threads == 0)
     flags.options.run.session.threads = 1;
 
@@ -89,11 +79,7 @@ Action add_test(CLI::App& command, golden::TorchModule& torch) {
   command.add_option("DIR", flags->folders, "Folders to search for cases")->required();
   command.add_option("--jobs", flags->suite.jobs, "Cases to run at once (default: one per core)")
       ->check(CLI::Range(1, 1024));
-  command.add_option("--shard", flags->shard, "Run only the I-th of N parts, counting from 1 or from 0")
-      ->delimiter('/')
-      ->expected(2)
-      ->allow_extra_args(false)
-      ->type_name("I/N");
+  add_shard_flag(command, flags->shard);
   command.add_option("--timeout", flags->suite.timeout_seconds, "Seconds after which one case fails")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();

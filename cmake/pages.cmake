@@ -14,5 +14,5 @@ function(embed_page name)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/golden/report/page/${name}.inc CONTENT "R\"page(${page})page\"\n" @ONLY)
 endfunction()
 
-embed_page(report elements.js table.js network.js depth_chart.js graph.js outputs.js report.js)
+embed_page(report elements.js table.js network.js depth_chart.js graph.js outputs.js samples.js report.js)
 embed_page(suite elements.js table.js suite.js)

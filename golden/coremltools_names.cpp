@@ -26,10 +26,20 @@ bool is_named_after(const std::string& mil_name, const std::string& source_name)
   return mil_name == source_name || mil_name == source_name + "_cast_fp16";
 }
 
+std::string module_of_weight(std::string name) {
+  if (const size_t dot = name.rfind('.'); dot != std::string::npos) return name.substr(0, dot);
+  const size_t end = name.rfind("_weight");
+  return end == std::string::npos ? "" : name.substr(0, end);
+}
+
 bool is_inserted_cast(const Function& function, const Operation& op) {
   if (op.def->role != Role::kCast) return false;
   const Value& result = function[op.results[0]];
   return is_float(result.type.dtype) || result.name.ends_with("int16");
+}
+
+bool is_rewritten_after_selector(const Operation& op) {
+  return op.def->role == Role::kWriteState || op.type == "identity";
 }
 
 std::vector<const Operation*> preprocessing_ops(const Function& function, const std::string& image) {

@@ -12,8 +12,14 @@ namespace milrun::golden {
 // Whether a MIL value was named after a value of the source.
 bool is_named_after(const std::string& mil_name, const std::string& source_name);
 
+// The module that has a weight of this name, whether that is the source's or what coremltools made of it.
+std::string module_of_weight(std::string name);
+
 // coremltools puts these in around the ops that it moves to fp16, and takes them out around the ones that it keeps.
 bool is_inserted_cast(const Function& function, const Operation& op);
+
+// Passes that follow the one with the selector make, move or rename such ops.
+bool is_rewritten_after_selector(const Operation& op);
 
 // The leading ops that apply an image's scale and bias, in order.
 std::vector<const Operation*> preprocessing_ops(const Function& function, const std::string& image);

@@ -28,6 +28,11 @@ enum class Rule : uint8_t {
   kWrongPreprocessing,
   kCoarsePreprocessing,
   kStrict,
+  kRequirementMissed,
+  kRequirementsMet,
+  kTooLarge,
+  kNoSampleRead,
+  kInterrupted,
   kRefused,
   kLimitReached,
   kSourceRefusesInputs,
@@ -41,6 +46,7 @@ enum class Rule : uint8_t {
   kStateLeftOut,
   // Hints.
   kPreprocessingTrusted,
+  kOutOfTime,
   kMayBeFrozen,
   kOnlyTransposed,
   kQuantizedActivations,
@@ -85,6 +91,8 @@ enum class Rule : uint8_t {
   kFailsOnUnusualInputs,
   kDiagnosisCutShort,
   kInputsNotSaved,
+  kUnreadableSamples,
+  kOneSample,
   kHiddenOverflow,
   kInputOverflows,
   kCannotTell,
@@ -116,6 +124,7 @@ struct Finding {
   Facts facts;
   std::string op;               // The output name of the MIL op that it concerns, if there is one.
   std::vector<Finding> causes;  // What it rests on.
+  std::string message;          // Of one that was read from a report: its sentence there.
 
   bool has(std::string_view fact) const;
   // Throws for a fact that is absent or of another type.

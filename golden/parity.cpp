@@ -5,9 +5,11 @@
 #include "golden/lint/edges.h"
 #include "golden/locate/culprit.h"
 #include "golden/locate/mistakes.h"
+#include "golden/remedy/cure.h"
 #include "golden/remedy/remedy.h"
+#include "golden/report/progress_text.h"
 #include "golden/selfcheck/op_check.h"
-#include "golden/verdict/trials.h"
+#include "kernels/tuned/threads.h"
 
 namespace milrun::golden {
 namespace {
@@ -61,9 +63,8 @@ void check_kernels_only(Experiment& experiment, const Steps& inputs, OpOracle& o
   report.summary = {Rule::kKernelsAgree, {{"kernels", std::string(name_of(experiment.options().plan.kernels))}}};
 }
 
-void diagnose(Experiment& experiment, const Judgement& judgement, const ParityOptions& options, Diagnosis& diagnosis) {
+void locate(Experiment& experiment, const Judgement& judgement, const ParityOptions& options, Diagnosis& diagnosis) {
   const bool is_wrong_function = judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape;
-  if (judgement.kind == Kind::kPreprocessing) return;
   if (is_wrong_function && experiment.source() != nullptr &&
       find_mistake(experiment, judgement, options.judge.colour_maps, diagnosis))
     return;
@@ -75,44 +76,98 @@ void diagnose(Experiment& experiment, const Judgement& judgement, const ParityOp
   if (judgement.targets.empty()) return;
   const Traces traces(experiment, judgement);
   diagnosis.ops = traces.list_ops();
-  switch (judgement.kind) {
-    case Kind::kShape:
-    case Kind::kLogic:
-      return find_culprit(traces, diagnosis);
-    case Kind::kOverflow:
-    case Kind::kPrecision:
-      return remedy_rounding(traces, judgement, diagnosis);
-    case Kind::kCompression:
-      return remedy_compression(traces, diagnosis);
-    default:
-      return;
+  if (is_wrong_function) {
+    find_culprit(traces, diagnosis);
+  } else if (judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision) {
+    locate_rounding(traces, diagnosis);
+  } else if (judgement.compression) {
+    remedy_compression(traces, diagnosis);
   }
 }
 
-void check_conversion(Experiment& experiment, const Steps& inputs, const ParityOptions& options, Report& report) {
+void diagnose(Experiment& experiment, const Trials& trials, const ParityOptions& options, Report& report) {
+  const Judgement& judgement = trials.decisive;
+  const bool wants_ops =
+      judgement.kind != Kind::kNone || options.list_ops || (experiment.source() == nullptr && !trials.measures.data);
+  const bool wants_cure = may_be_cured(experiment, judgement);
+  if (judgement.kind == Kind::kPreprocessing || (!wants_ops && !wants_cure)) return;
+  std::vector<const Judgement*> samples{&judgement};
+  for (const Judgement& other : trials.others) {
+    if (!other.targets.empty() && other.kind != Kind::kShape) samples.push_back(&other);
+  }
+  experiment.limit_time(options.time_limit);
+  try {
+    const auto obstacle = obstacle_to([&] {
+      if (wants_ops) locate(experiment, judgement, options, report.diagnosis);
+      if (wants_cure && !report.diagnosis.mistake) find_cure(experiment, samples, report.diagnosis);
+    });
+    if (obstacle) report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
+  } catch (const OutOfTime&) {
+    report.diagnosis.hints.push_back({Rule::kOutOfTime, {{"seconds", options.time_limit}}});
+  }
+}
+
+// Requirements are on a set of samples, so those that are given or drawn become one.
+Trials run_trials(Experiment& experiment, const Steps& inputs, const ParityOptions& options, ProgressText& text) {
+  std::shared_ptr<Compression> compression;
   JudgeOptions judging = options.judge;
-  if (options.list_ops) judging.frugal_above_elements = INT64_MAX;
-  const Trials trials = judge_samples(experiment, inputs, judging);
+  judging.kept_compression = &compression;
+  if (options.list_ops && options.data == nullptr) judging.frugal_above_elements = INT64_MAX;
+  if (options.data != nullptr) {
+    DataOptions reading = options.data_options;
+    reading.on_sample = [&](int64_t count) { text.count_samples(count, options.data->size()); };
+    Trials trials = judge_data(experiment, *options.data, inputs, judging, options.metrics, reading);
+    text.end_samples();
+    return trials;
+  }
+  if (judging.criteria.requirements.empty()) return judge_samples(experiment, inputs, judging, options.metrics);
+  std::vector<DataSample> samples;
+  if (!inputs.empty()) samples.push_back({"the inputs", inputs});
+  for (Sample& sample : inputs.empty() ? draw_samples(experiment.function(), experiment.source(), experiment.seed())
+                                       : std::vector<Sample>()) {
+    if (sample.is_typical) samples.push_back({sample.description, std::move(sample.inputs)});
+  }
+  ListedData listed(std::move(samples));
+  return judge_data(experiment, listed, {}, judging, options.metrics, {});
+}
+
+void apply_strictness(const ParityOptions& options, Report& report) {
+  if (!options.strict || report.verdict != Verdict::kPass || report.warnings.empty()) return;
+  report.verdict = Verdict::kFail;
+  report.kind = Kind::kWarning;
+  report.summary = {
+      .rule = Rule::kStrict, .facts = {{"warnings", std::ssize(report.warnings)}}, .causes = {report.warnings[0]}};
+}
+
+void check_conversion(Experiment& experiment, const Steps& inputs, const ParityOptions& options, ProgressText& text,
+                      Report& report) {
+  const Trials trials = run_trials(experiment, inputs, options, text);
   const Judgement& judgement = trials.decisive;
   const bool fails = judgement.kind != Kind::kNone;
-  report.verdict = fails ? Verdict::kFail : Verdict::kPass;
+  const bool is_partial = trials.measures.is_partial;
+  report.verdict = fails ? Verdict::kFail : is_partial ? Verdict::kError : Verdict::kPass;
   report.kind = judgement.kind;
-  report.summary = judgement.summary;
+  report.summary = report.verdict == Verdict::kError ? Finding{Rule::kInterrupted} : judgement.summary;
   report.diagnosis.hints = judgement.hints;
-  if (experiment.source() != nullptr) report.warnings = capture_warnings(experiment, judgement);
+  if (experiment.source() != nullptr && !is_partial) report.warnings = capture_warnings(experiment, judgement);
   add_warnings(report.warnings, edge_warnings(experiment.function()));
   add_warnings(report.warnings, trials.warnings);
+  if (report.verdict == Verdict::kPass && judgement.compression && trials.measures.samples == 1)
+    report.warnings.push_back({Rule::kOneSample});
   report.trials = trials.count;
   report.inputs = judgement.inputs;
   report.outputs = judgement.outputs;
+  report.measures = trials.measures;
+  if (is_partial) return;
 
   if (options.oracle != nullptr && (fails || options.check_ops) && judgement.stuck_at == nullptr) {
     const Precision decisive = judgement.kind == Kind::kLogic ? Precision::kFp64 : experiment.precision_on_trial();
     if (!kernels_are_right(experiment, *options.oracle, decisive, report)) return;
   }
-  if (!fails && experiment.source() != nullptr && !options.list_ops) return;
-  if (const auto obstacle = obstacle_to([&] { diagnose(experiment, judgement, options, report.diagnosis); }))
-    report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
+  apply_strictness(options, report);
+  text.tell_verdict(report);
+  if (options.on_verdict) options.on_verdict(report);
+  diagnose(experiment, trials, options, report);
 }
 
 }  // namespace
@@ -132,12 +187,17 @@ Report check_parity(const std::shared_ptr<const Program>& program, SourceModel* 
                     const ParityOptions& options) {
   Report result = report_or_error([&] {
     if (options.check_ops) require_oracle(options.oracle);
-    Experiment experiment(program, source, options.run, options.progress);
+    const tuned::ThreadLimit threads(options.run.session.threads);
+    ProgressText text(options.show);
+    Experiment experiment(program, source, options.run, [&](Work work) {
+      if (options.progress) options.progress(work);
+      text.tell_work(work);
+    });
     Report report{.source = source != nullptr ? "source" : "", .criteria = options.judge.criteria};
     if (source == nullptr && options.check_ops) {
       check_kernels_only(experiment, inputs, *options.oracle, report);
     } else {
-      check_conversion(experiment, inputs, options, report);
+      check_conversion(experiment, inputs, options, text, report);
     }
     return report;
   });
@@ -145,12 +205,6 @@ Report check_parity(const std::shared_ptr<const Program>& program, SourceModel* 
     obstacle_to([&] {
       result.diagnosis.mistake = misnamed_inputs(program->function(options.run.plan.function), source->clues());
     });
-  if (options.strict && result.verdict == Verdict::kPass && !result.warnings.empty()) {
-    result.verdict = Verdict::kFail;
-    result.kind = Kind::kWarning;
-    result.summary = {
-        .rule = Rule::kStrict, .facts = {{"warnings", std::ssize(result.warnings)}}, .causes = {result.warnings[0]}};
-  }
   return result;
 }
 

@@ -1,5 +1,7 @@
 #include "golden/reduce.h"
 
+#include <cmath>
+
 #include "golden/locate/reduction.h"
 #include "golden/report/rules.h"
 
@@ -31,7 +33,9 @@ Steps whole_expected(Experiment& experiment, const Judgement& judgement) {
 
 Reduction reduce(const std::shared_ptr<const Program>& program, SourceModel* source, const Steps& inputs,
                  const ParityOptions& options) {
-  Reduction result{.original = check_parity(program, source, inputs, options)};
+  ParityOptions unhurried = options;
+  unhurried.time_limit = INFINITY;
+  Reduction result{.original = check_parity(program, source, inputs, unhurried)};
   if (result.original.verdict != Verdict::kFail) return result;
   Experiment experiment(program, source, options.run, options.progress);
   const Judgement judgement = judge(experiment, result.original.inputs, options.judge);

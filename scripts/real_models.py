@@ -5,7 +5,6 @@ It needs transformers, timm and scikit-learn. Results are kept by model, so a ru
 
 import argparse
 import json
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -195,11 +194,8 @@ def trace(subject: Subject) -> Any:
 def advice_cures(subject: Subject, report: milrun.Report) -> bool:
     """Converts again as the report advises, which confirms its cause. One fault may hide the next."""
     selectors: list[Callable[[Any], bool]] = []
-    while not report and len(selectors) < MOST_RECONVERSIONS:
-        advice = re.search(r"compute_precision=(ct\.transform.*)", str(report))
-        if advice is None:
-            return False
-        selectors.append(eval(advice[1], {"ct": ct}).op_selector)
+    while report.op_selector and len(selectors) < MOST_RECONVERSIONS:
+        selectors.append(eval(report.op_selector.partition("=")[2], {"ct": ct}).op_selector)
         precision = ct.transform.FP16ComputePrecision(lambda op: all(selects(op) for selects in selectors))
         converted = convert(subject, trace(subject), "fp16", compute_precision=precision)
         report = milrun.parity(converted, subject.module, subject.steps)
@@ -212,8 +208,12 @@ def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) 
     start = time.perf_counter()
     converted = convert(subject, traced, variant)
     converted_at = time.perf_counter()
-    report = milrun.parity(converted, subject.module, subject.steps, threads=flags.threads)
-    seconds = {"convert_seconds": converted_at - start, "verdict_seconds": time.perf_counter() - converted_at}
+    report = milrun.parity(converted, subject.module, subject.steps, threads=flags.threads, time_limit=0)
+    judged_at = time.perf_counter()
+    seconds = {"convert_seconds": converted_at - start, "verdict_seconds": judged_at - converted_at}
+    if report.hints:
+        report = milrun.parity(converted, subject.module, subject.steps, threads=flags.threads)
+        seconds["explained_seconds"] = time.perf_counter() - judged_at
     print(f"{name} at {variant}\n{report}", file=sys.stderr, flush=True)
     if flags.keep:
         converted.save(str(flags.output / f"{Path(name).name}-{variant}.mlpackage"))
@@ -225,7 +225,10 @@ def table_row(result: dict[str, Any]) -> str:
     report = result["report"]
     verdict = " ".join(filter(None, (report["verdict"], report["kind"], result["cured"] and "(cured)")))
     error = max((float(output["error"] or 0) for output in report["outputs"]), default=float("nan"))
-    times = (f"{result[key]:.1f}" for key in ("convert_seconds", "verdict_seconds"))
+    times = (
+        f"{result[key]:.1f}" if key in result else ""
+        for key in ("convert_seconds", "verdict_seconds", "explained_seconds")
+    )
     return "| " + " | ".join((result["model"], result["variant"], verdict, f"{error:.1e}", *times)) + " |"
 
 
@@ -261,7 +264,9 @@ def main() -> int:
                 subject = subject or prepare(name, flags)
                 file.write_text(json.dumps(judge(name, variant, subject, flags), indent=1))
             results.append(json.loads(file.read_text()))
-    print("| Model | Precision | Verdict | Error | Conversion, s | Verdict, s |\n|---|---|---|---|---|---|")
+    print(
+        "| Model | Precision | Verdict | Error | Conversion, s | Verdict, s | With its cause, s |\n" + "|---" * 7 + "|"
+    )
     print("\n".join(map(table_row, results)))
     return 0 if results and all([is_as_it_should_be(result) for result in results]) else 1
 

@@ -4,12 +4,20 @@
 #include <malloc.h>
 #endif
 
+#include <cmath>
 #include <utility>
 
 #include "base/interrupt.h"
 #include "golden/verdict/policy.h"
 
 namespace milrun::golden {
+namespace {
+
+Steps refusing(const std::function<Steps()>& run_source) try { return run_source(); } catch (const Error& error) {
+  throw SourceRefusal(error.what());
+}
+
+}  // namespace
 
 Experiment::Experiment(std::shared_ptr<const Program> program, SourceModel* source, RunOptions options,
                        Progress progress)
@@ -23,6 +31,7 @@ Experiment::Experiment(std::shared_ptr<const Program> program, SourceModel* sour
   for_each_operation(function().body, [&](const Operation& op) {
     for (const ValueId id : op.results) producers_[id] = &op;
   });
+  has_weights_ = has_ops(Nature::kWeight);
 }
 
 bool Experiment::has_ops(Nature nature) const {
@@ -34,33 +43,44 @@ bool Experiment::is_constant(ValueId id) const {
   return producers_[id] != nullptr ? producers_[id]->def->nature == Nature::kWeight : function()[id].constant.defined();
 }
 
-Session& Experiment::session(Precision precision) {
-  const auto slot = static_cast<size_t>(precision);
-  if (!plans_[slot]) {
-    PlanOptions plan = options_.plan;
-    plan.precision = precision;
-    plans_[slot] = std::make_shared<const Plan>(program_, plan);
-  }
-  if (!sessions_[slot]) sessions_[slot].emplace(plans_[slot], options_.session);
-  return *sessions_[slot];
+Experiment::Form Experiment::form_for(Precision precision, bool is_observed) const {
+  return {precision, has_weights_ && !is_observed && precision != Precision::kFp64};
 }
 
-const Tensor* Experiment::constant(ValueId id) {
-  const Datum* datum = session(Precision::kFp64).plan().constant(id);
-  return datum != nullptr ? &std::get<Tensor>(*datum) : nullptr;
+Session& Experiment::session(Form form) {
+  Runner& runner = runners_[form];
+  if (!runner.plan) {
+    PlanOptions plan = options_.plan;
+    plan.precision = form.precision;
+    plan.weights = form.is_compressed ? PlanOptions::Weights::kCompressed : PlanOptions::Weights::kOnDemand;
+    runner.plan = std::make_shared<const Plan>(program_, plan);
+  }
+  if (!runner.session) runner.session.emplace(runner.plan, options_.session);
+  return *runner.session;
+}
+
+Tensor Experiment::constant(ValueId id) {
+  return session(form_for(Precision::kFp64, /*is_observed=*/true)).plan().elements(id, options_.session.threads);
+}
+
+void Experiment::limit_time(double seconds) {
+  constexpr double kLongest = 1e9;  // The clock's ticks must not overflow.
+  deadline_ =
+      std::chrono::steady_clock::now() + std::chrono::microseconds(std::llround(1e6 * std::min(seconds, kLongest)));
 }
 
 void Experiment::announce(Work work) const {
   InterruptCheck::poll();
+  if (deadline_ && std::chrono::steady_clock::now() >= *deadline_) throw OutOfTime();
   if (progress_) progress_(work);
 }
 
-void Experiment::make_room(std::optional<Precision> spared) {
-  for (size_t slot = 0; slot < sessions_.size(); ++slot) {
-    if (spared == static_cast<Precision>(slot) || !sessions_[slot]) continue;
-    if (plans_[slot]->shared_bytes() + sessions_[slot]->buffer_bytes() <= policy::kMostIdleBytes) continue;
-    sessions_[slot].reset();
-    plans_[slot]->forget_shared();
+void Experiment::make_room(std::optional<Form> spared) {
+  for (auto& [form, runner] : runners_) {
+    if (spared == form || !runner.session) continue;
+    if (runner.plan->shared_bytes() + runner.session->buffer_bytes() <= policy::kMostIdleBytes) continue;
+    runner.session.reset();
+    runner.plan->forget_shared();
 #ifdef __GLIBC__
     malloc_trim(0);  // What comes next has other sizes, and would be added to the holes that these leave.
 #endif
@@ -70,21 +90,24 @@ void Experiment::make_room(std::optional<Precision> spared) {
 Steps Experiment::run(Work work, Precision precision, const Steps& inputs, Observers observers) {
   if (!observers.empty() || has_ops(Nature::kRandom)) return finish(work, {precision, inputs}, std::move(observers));
   announce(work);
-  make_room(precision);
+  const Form form = form_for(precision, /*is_observed=*/false);
+  make_room(form);
   State state;
   Steps outputs;
-  for (const Features& step : inputs) outputs.push_back(session(precision).run(step, state));
+  for (const Features& step : inputs) outputs.push_back(session(form).run(step, state));
   return outputs;
 }
 
 void Experiment::advance(Work work, Checkpoint& run, Position until, Observers observers) {
   announce(work);
-  make_room(run.precision_);
-  Session& runner = session(run.precision_);
+  const Form form = form_for(run.precision_, /*is_observed=*/true);
+  make_room(form);
+  Session& runner = session(form);
   const size_t end = function_.body.operations.size();
   while (run.position() < until && run.outputs_.size() < run.inputs_->size() && !observers.has_seen_enough()) {
     const int step = run.position().step;
     if (!std::exchange(run.is_within_step_, true)) {
+      if (step > 0) announce(work);
       observers.begin_step(step, (*run.inputs_)[step]);
       PausedRun next = runner.start((*run.inputs_)[step], run.state_);
       next.random = std::move(run.run_.random);
@@ -115,11 +138,12 @@ void Experiment::run_every_op(Work work, Precision precision, const Steps& input
 
 Steps Experiment::run_source(const Steps& inputs) {
   announce(Work::kRunSource);
-  try {
-    return source_->run(inputs);
-  } catch (const Error& error) {
-    throw SourceRefusal(error.what());
-  }
+  return refusing([&] { return source_->run(inputs); });
+}
+
+Steps Experiment::run_source_again(const Steps& inputs) {
+  announce(Work::kRunSource);
+  return refusing([&] { return source_->run_again(inputs); });
 }
 
 std::optional<Steps> Experiment::run_source_at_fp64(const Steps& inputs) {

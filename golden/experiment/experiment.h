@@ -1,8 +1,9 @@
 #pragma once
 
-#include <array>
+#include <chrono>
 #include <compare>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -31,6 +32,7 @@ enum class Work : uint8_t {
   kConfirmCulprit,
   kFindRepair,
   kFindCure,
+  kMeasureCosts,
 };
 
 // Called before each run. An exception thrown here cancels the work.
@@ -40,6 +42,9 @@ using Progress = std::function<void(Work)>;
 struct SourceRefusal : Error {
   using Error::Error;
 };
+
+// Thrown once the time limit has passed. Like any limit it is no `Error`, so no search takes it for evidence.
+struct OutOfTime : std::exception {};
 
 // The place before an op of the function's own block, in one step of a sample.
 struct Position {
@@ -87,8 +92,11 @@ class Experiment {
   bool has_ops(Nature nature) const;
   // A stored constant or a decompressed weight.
   bool is_constant(ValueId id) const;
-  // The elements of such a value; null for any other.
-  const Tensor* constant(ValueId id);
+  // The elements of such a value, which are not kept; not `defined` for any other.
+  Tensor constant(ValueId id);
+
+  // From now on, a run that would begin after so many seconds throws `OutOfTime`.
+  void limit_time(double seconds);
 
   Steps run(Work work, Precision precision, const Steps& inputs, Observers observers = {});
   // Goes on to `until`, or until an observer has seen enough.
@@ -100,6 +108,8 @@ class Experiment {
   // Null if there is none. It is for questions that need no run.
   SourceModel* source() const { return source_; }
   Steps run_source(const Steps& inputs);
+  // For one sample of many.
+  Steps run_source_again(const Steps& inputs);
   std::optional<Steps> run_source_at_fp64(const Steps& inputs);
   bool trace_source(const Steps& inputs, bool at_fp64, SourceListener& listener);
   std::optional<Steps> run_source_in_training_mode(const Steps& inputs);
@@ -110,10 +120,22 @@ class Experiment {
   Experiment on_part(std::shared_ptr<const Program> part) const;
 
  private:
-  Session& session(Precision precision);
+  // A run that nobody observes reads compressed weights as they are.
+  struct Form {
+    Precision precision;
+    bool is_compressed;
+    auto operator<=>(const Form&) const = default;
+  };
+  struct Runner {
+    std::shared_ptr<const Plan> plan;
+    std::optional<Session> session;
+  };
+
+  Form form_for(Precision precision, bool is_observed) const;
+  Session& session(Form form);
   void announce(Work work) const;
   // Lets go of large packed weights and buffers, as before a costly run of something else.
-  void make_room(std::optional<Precision> spared = {});
+  void make_room(std::optional<Form> spared = {});
 
   std::shared_ptr<const Program> program_;
   const Function& function_;
@@ -121,8 +143,9 @@ class Experiment {
   RunOptions options_;
   Progress progress_;
   std::vector<const Operation*> producers_;
-  std::array<std::shared_ptr<const Plan>, 3> plans_;
-  std::array<std::optional<Session>, 3> sessions_;
+  bool has_weights_ = false;
+  std::map<Form, Runner> runners_;
+  std::optional<std::chrono::steady_clock::time_point> deadline_;
 };
 
 }  // namespace milrun::golden

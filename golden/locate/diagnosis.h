@@ -28,6 +28,17 @@ struct OpReport {
   }
 };
 
+// What the outputs lose if one weight or activation alone is compressed.
+struct Cost {
+  std::string op;      // The first that reads the weight, or the `quantize`.
+  std::string weight;  // The source's name for it; empty for an activation.
+  std::string module;
+  int64_t bytes = 0;  // Of the weight, as stored.
+  double error = 0;   // The root mean square, as a share of an output's peak.
+  std::optional<double> kl;
+  std::optional<double> clipped;
+};
+
 // Where a failure arises, and what to do about it. Each part is empty where there is none or it is unknown.
 struct Diagnosis {
   std::optional<Finding> mistake;  // The user's own, which leaves no op to blame.
@@ -38,6 +49,7 @@ struct Diagnosis {
   Names mil_ops;  // Those that stand for `source_op`.
   std::vector<Finding> hints;
   std::optional<Finding> cure;
+  std::vector<Cost> costs;    // The largest first.
   std::vector<OpReport> ops;  // For a failure, an audit, or on request.
 };
 

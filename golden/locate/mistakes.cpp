@@ -127,13 +127,9 @@ class MistakeSearch {
     const Names unread = unread_inputs(function_);
     int tries = 0;
     for (const Sample& sample : draw_samples(function_, experiment_.source(), ~experiment_.seed())) {
-      const bool is_other_shape = !std::ranges::equal(
-          sample.inputs[0], function_.interface.inputs, [](const NamedDatum& input, const Feature& feature) {
-            return !feature.shape || input.tensor().shape() == *feature.shape;
-          });
-      if (is_other_shape) continue;
+      if (!has_default_shapes(function_, sample.inputs)) continue;
       if (++tries > policy::kMostRetraces) break;
-      const Features example = inputs_for_source(function_, {sample.inputs[0]}, maps_)[0];
+      const Features example = inputs_for_source(experiment_, {sample.inputs[0]}, maps_)[0];
       const std::optional<Retrace> retrace = experiment_.run_source_as_traced_with(example, judgement_.source_inputs);
       if (!retrace) break;
       if (!retrace->outputs || !gives_the_sources(*retrace->outputs)) {

@@ -43,7 +43,12 @@ class TopLevel : public Observer {
 ProgramTrace::ProgramTrace(Experiment& experiment, const Judgement& judgement)
     : experiment_(experiment), judgement_(judgement), latest_(Precision::kFp64, judgement.inputs) {
   record();
-  measure_noise();
+  if (!is_rough()) {
+    measure_noise();
+    return;
+  }
+  for (Node& node : nodes_)
+    node.noise.assign(node.exact.sums.size(), policy::kRoughNoiseShare * largest_finite_magnitude(node.exact.sums));
 }
 
 int ProgramTrace::find(int step, ValueId id) const {
@@ -130,7 +135,10 @@ void ProgramTrace::resume(Work work, Checkpoint from, const Visit& visit, Observ
     }
   };
   TopLevel visitor(function(), from.position().step, on_input, on_op);
-  Observer* undoing = from.precision() == Precision::kFp64 ? judgement_.compression.get() : nullptr;
+  // Where compression is what fails, the run on trial keeps it. Elsewhere it would only blur what rounding does.
+  const bool keeps_compression =
+      from.precision() != Precision::kFp64 && judgement_.kind != Kind::kOverflow && judgement_.kind != Kind::kPrecision;
+  Observer* undoing = keeps_compression ? nullptr : judgement_.compression.get();
   experiment_.finish(work, std::move(from), {&inputs, undoing, &extra, &visitor});
 }
 

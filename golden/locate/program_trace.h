@@ -30,6 +30,10 @@ class ProgramTrace {
   Experiment& experiment() const { return experiment_; }
   const Function& function() const { return experiment_.function(); }
   const Judgement& judgement() const { return judgement_; }
+  // Where the function is right, twins only name modules, so a large program does without noise runs.
+  bool is_rough() const {
+    return judgement_.is_large && judgement_.kind != Kind::kLogic && judgement_.kind != Kind::kShape;
+  }
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int node) const { return nodes_[node]; }
   const std::string& name(int node) const { return function()[nodes_[node].id].name; }

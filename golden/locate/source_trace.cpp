@@ -59,7 +59,7 @@ SourceTrace::SourceTrace(const ProgramTrace& program, bool by_shape) : program_(
                     relative_gap(nodes_[node_of(target)].sketch, Sketch(target.expected)) < policy::kMostGapAtFp64;
            });
   };
-  at_fp64_ = record(true);
+  at_fp64_ = !program.is_rough() && record(true);
   has_inside_ = at_fp64_ || record(false);
   if (!has_inside_) {
     nodes_.clear();

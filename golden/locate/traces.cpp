@@ -45,7 +45,8 @@ std::vector<OpReport> Traces::list_ops() const {
     row.result.shape = traced.exact.shape;
     row.peak = traced.exact.peak;
     row.error = damage.error(node);
-    row.noise = times_over(largest_finite_magnitude(traced.noise), largest_finite_magnitude(traced.exact.sums));
+    if (!program.is_rough())
+      row.noise = times_over(largest_finite_magnitude(traced.noise), largest_finite_magnitude(traced.exact.sums));
     if (!source) continue;
     if (const SourceOp* op = source->op_behind(node)) row.module = op->module;
     if (source->twin_of(node) >= 0)

@@ -1,111 +1,284 @@
 #include "golden/remedy/cure.h"
 
 #include <bit>
+#include <cmath>
+#include <numeric>
 #include <set>
 
-#include "golden/coremltools_names.h"
+#include "golden/remedy/op_patterns.h"
 
 namespace milrun::golden {
 namespace {
 
-using Ops = std::vector<const Operation*>;
+// By position among the patterns.
+using Choice = std::vector<bool>;
 
-// In a run at fp32, rounds the arguments and results of every op but some, as a conversion with an `op_selector` would.
-class MixedPrecision : public Observer {
+bool reads_infinite_constant(const Function& function, const Operation& op) {
+  return !op.def->multiply_adds && std::ranges::any_of(op.arguments, [&](const Argument& argument) {
+    return is_infinite_fp16(function[argument.value].constant);
+  });
+}
+
+// `layers.3.norm` and `layers.4.norm` are `layers.*.norm`.
+std::string like_modules(const std::string& module) {
+  std::istringstream parts(module);
+  Names words;
+  for (std::string word; std::getline(parts, word, '.');)
+    words.push_back(word.find_first_not_of("0123456789") == std::string::npos ? "*" : word);
+  return join(words, ".");
+}
+
+class CureSearch {
  public:
-  MixedPrecision(const Experiment& experiment, const Ops& kept)
-      : experiment_(experiment), function_(experiment.function()), kept_(kept.begin(), kept.end()) {}
+  CureSearch(Experiment& experiment, std::span<const Judgement* const> samples, Diagnosis& diagnosis)
+      : experiment_(experiment),
+        function_(experiment.function()),
+        samples_(samples.first(std::min(samples.size(), policy::kMostCureSamples))),
+        diagnosis_(diagnosis),
+        patterns_(fp16_patterns(experiment)),
+        profile_(function_),
+        undoing_(samples[0]->compression.get()),
+        goal_(samples[0]->criteria),
+        checkpoint_(Precision::kFp32, samples[0]->inputs) {}
 
-  void before(const Operation& op, std::span<Datum> arguments) override {
-    for (size_t i = 0; i < arguments.size(); ++i) round(op, op.arguments[i].value, arguments[i]);
-  }
-  void after(Call& call) override {
-    for (size_t i = 0; i < call.results().size(); ++i) round(call.op(), call.op().results[i], call.results()[i]);
+  void search() {
+    if (patterns_.empty()) return;
+    const Choice all(patterns_.size(), true);
+    if (!set_goal(all)) {
+      if (samples_[0]->kind != Kind::kLogic) diagnosis_.hints.push_back({Rule::kConstantsNeedFp32});
+      return;
+    }
+    if (needs_fp32_outputs_) diagnosis_.hints.push_back({Rule::kNeedsFp32Outputs});
+    adopt(all);
+    needed_ = needed_for_range();
+    if (std::ranges::count(needed_, true) > 0 && try_to_adopt(needed_)) return;
+
+    // Products are what costs speed, so all else is kept while those are chosen.
+    std::vector<size_t> products;
+    std::vector<size_t> others;
+    for (const size_t p : by_promise()) (patterns_[p].is_of_products() ? products : others).push_back(p);
+    if (!try_to_adopt(without(products))) {
+      goal_.budget = std::max(goal_.budget, policy::kCostlyCureShareOfBudget * samples_[0]->criteria.budget);
+      if (!try_to_adopt(without(products))) drop_runs_of(products);
+    }
+    runs_ = 0;
+    keep_fewest_of(others);
   }
 
  private:
-  void round(const Operation& op, ValueId id, Datum& datum) const {
-    auto* tensor = std::get_if<Tensor>(&datum);
-    if (tensor == nullptr || function_[id].type.dtype != kFp16 || experiment_.is_constant(id)) return;
-    if (!kept_.contains(&op) && !is_inserted_cast(function_, op)) *tensor = tensor->rounded_to(kFp16);
+  OpSet ops_of(const Choice& choice) const {
+    OpSet kept(function_.operation_count);
+    for (size_t p = 0; p < patterns_.size(); ++p) {
+      for (const Operation* op : patterns_[p].ops) kept[op->index] = kept[op->index] || choice[p];
+    }
+    return kept;
   }
 
-  const Experiment& experiment_;
-  const Function& function_;
-  std::set<const Operation*> kept_;
-};
-
-// The nearest to any suspect come first.
-Ops fp16_ops_around(const Function& function, const Ops& suspects) {
-  Ops ops;
-  for_each_operation(function.body, [&](const Operation& op) {
-    const auto is_fp16 = [&](ValueId id) { return function[id].type.dtype == kFp16; };
-    const bool touches =
-        std::ranges::any_of(op.results, is_fp16) || std::ranges::any_of(op.arguments, is_fp16, &Argument::value);
-    if (touches && !is_inserted_cast(function, op) && op.def->nature != Nature::kWeight) ops.push_back(&op);
-  });
-  std::vector<int> distances(function.operation_count, function.operation_count);
-  for (const Operation* op : ops) {
-    for (const Operation* suspect : suspects)
-      distances[op->index] = std::min(distances[op->index], std::abs(op->index - suspect->index));
+  // A few whole numbers may still differ through near ties.
+  bool meets(const Criteria& goal, const Judgement& sample, const Steps& outputs) const {
+    for (size_t t = 0; t < sample.targets.size(); ++t) {
+      const Target& target = sample.targets[t];
+      Tensor value = target.in(outputs);
+      const DType declared = function_[function_.body.outputs[target.output]].type.dtype;
+      if (!needs_fp32_outputs_ && declared == kFp16) value = value.as(kFp16);
+      const OutputReport output = compare_within_budget(target, value, goal);
+      const int64_t before = sample.outputs[t].ties > 0 ? INT64_MAX : sample.outputs[t].differing;
+      const bool by_ties = (target.is_discrete() || sample.outputs[t].ties > 0) && output.compared > 0 &&
+                           are_few(output.differing, output.compared) && output.differing <= before / 4;
+      if (!output.ok && !by_ties) return false;
+    }
+    return true;
   }
-  std::ranges::stable_sort(ops, {}, [&](const Operation* op) { return distances[op->index]; });
-  return ops;
-}
 
-}  // namespace
-
-std::optional<Cure> find_cure(Experiment& experiment, const Judgement& judgement, const Ops& suspects) {
-  const Function& function = experiment.function();
-  Criteria goal = judgement.criteria;
-  bool fp32_outputs = false;
-  int runs = 0;
-  const auto cures = [&](const Ops& kept) {
-    ++runs;
-    MixedPrecision mixed(experiment, kept);
+  // With every op kept, which also shows how large the values get. False if even that does not cure it.
+  bool set_goal(const Choice& all) {
+    MixedPrecision mixed(experiment_, ops_of(all));
+    std::vector<Steps> outputs;
     try {
-      Steps outputs = experiment.run(Work::kFindCure, Precision::kFp32, judgement.inputs, {&mixed});
-      for (Features& step : outputs) {
-        for (size_t i = 0; i < step.size() && !fp32_outputs; ++i) {
-          if (auto* tensor = std::get_if<Tensor>(&step[i].datum))
-            *tensor = tensor->as(function[function.body.outputs[i]].type.dtype);
-        }
-      }
-      return all_ok(compare_within_budget(judgement.targets, outputs, goal));
+      for (const Judgement* sample : samples_)
+        outputs.push_back(
+            experiment_.run(Work::kFindCure, Precision::kFp32, sample->inputs, {undoing_, &mixed, &profile_}));
     } catch (const Error&) {
       return false;
     }
-  };
-
-  const Ops all = fp16_ops_around(function, suspects);
-  if (!cures(all)) {
-    fp32_outputs = true;
-    if (!cures(all)) return std::nullopt;
+    const auto all_meet = [&](const Criteria& goal) {
+      return std::ranges::equal(
+          samples_, outputs, [&](const Judgement* sample, const Steps& steps) { return meets(goal, *sample, steps); });
+    };
+    needs_fp32_outputs_ = !all_meet(goal_);
+    if (!all_meet(goal_)) return false;
+    // As much room as the stored constants leave.
+    for (const double share : {policy::kCureShareOfBudget, policy::kCostlyCureShareOfBudget}) {
+      Criteria tighter = goal_;
+      tighter.budget *= share;
+      if (!all_meet(tighter)) continue;
+      goal_ = tighter;
+      break;
+    }
+    return true;
   }
-  goal.budget *= policy::kCureShareOfBudget;
-  if (!cures(all)) goal = judgement.criteria;
 
-  Ops kept = all;
-  for (size_t count = suspects.size(); count < all.size(); count *= 2) {
-    const Ops nearest(all.begin(), all.begin() + count);
-    if (!cures(nearest)) continue;
-    kept = nearest;
-    break;
+  // For each op that must be kept whatever the outputs say, the smallest pattern that holds it.
+  Choice needed_for_range() const {
+    Choice needed(patterns_.size());
+    std::vector<size_t> smallest_first(patterns_.size());
+    std::iota(smallest_first.begin(), smallest_first.end(), 0);
+    std::ranges::stable_sort(smallest_first, {}, [&](size_t p) { return patterns_[p].ops.size(); });
+    OpSet is_covered(function_.operation_count);
+    for (const size_t p : smallest_first) {
+      needed[p] = std::ranges::any_of(patterns_[p].ops, [&](const Operation* op) {
+        const bool is_too_large = profile_.peaks[op->index] > policy::kHighestCuredValue;
+        return !is_covered[op->index] &&
+               (is_too_large || (samples_[0]->kind == Kind::kLogic && reads_infinite_constant(function_, *op)));
+      });
+      for (const Operation* op : patterns_[p].ops) is_covered[op->index] = is_covered[op->index] || needed[p];
+    }
+    return needed;
   }
-  // Drops ever smaller runs of neighbours, for as long as what is left still cures.
-  std::ranges::sort(kept, {}, &Operation::index);
-  for (size_t size = std::bit_floor(std::max<size_t>(kept.size(), 2) / 2); size > 0; size /= 2) {
-    for (size_t first = 0; first < kept.size() && kept.size() > size && runs < policy::kMostCureRuns;) {
-      Ops rest = kept;
-      rest.erase(rest.begin() + first, rest.begin() + std::min(first + size, rest.size()));
-      if (cures(rest)) {
-        kept = rest;
-      } else {
-        first += size;
+
+  // The patterns that are not needed anyway, the nearest to the culprit first.
+  std::vector<size_t> by_promise() const {
+    int culprit = 0;
+    for_each_operation(function_.body, [&](const Operation& op) {
+      culprit = function_.label(op) == diagnosis_.culprit ? op.index : culprit;
+    });
+    const auto distance_of = [&](size_t p) {
+      int nearest = function_.operation_count;
+      // An error comes from the ops before the one at which it shows.
+      for (const Operation* op : patterns_[p].ops)
+        nearest = std::min(nearest, op->index <= culprit ? culprit - op->index : 2 * (op->index - culprit));
+      return nearest;
+    };
+    std::vector<size_t> order;
+    for (size_t p = 0; p < patterns_.size(); ++p) {
+      if (!needed_[p]) order.push_back(p);
+    }
+    std::ranges::stable_sort(order, {}, distance_of);
+    return order;
+  }
+
+  Choice without(std::span<const size_t> dropped) const {
+    Choice choice = best_;
+    for (const size_t p : dropped) choice[p] = false;
+    return choice;
+  }
+
+  bool has_runs_left() const {
+    const double work = std::accumulate(profile_.multiply_adds.begin(), profile_.multiply_adds.end(), 0.0);
+    return runs_ < policy::kMostCureRuns && runs_ * work < policy::kMostCureMultiplyAdds;
+  }
+
+  // As few of the leading ones as will do, and then fewer.
+  void keep_fewest_of(std::vector<size_t> order) {
+    for (size_t count = 0; count < order.size() && has_runs_left(); count = std::max<size_t>(1, 2 * count)) {
+      if (!try_to_adopt(without(std::span(order).subspan(count)))) continue;
+      order.resize(count);
+    }
+    drop_runs_of(std::move(order));
+  }
+
+  // Ever shorter runs, in the program's order, so that each try resumes from where the last one did.
+  void drop_runs_of(std::vector<size_t> order) {
+    std::ranges::sort(order);
+    for (size_t size = std::bit_floor(order.size() / 2); size > 0; size /= 2) {
+      for (size_t first = 0; first < order.size() && order.size() > size && has_runs_left();) {
+        const size_t count = std::min(size, order.size() - first);
+        if (try_to_adopt(without(std::span(order).subspan(first, count)))) {
+          order.erase(order.begin() + first, order.begin() + first + count);
+        } else {
+          first += count;
+        }
       }
     }
   }
-  return Cure{kept, fp32_outputs};
+
+  // The run of the first sample under the best cure, before the first op that `kept` treats otherwise.
+  const Checkpoint& checkpoint_for(const OpSet& kept) {
+    const OpSet best = ops_of(best_);
+    const auto changed = std::ranges::mismatch(kept, best).in1 - kept.begin();
+    const std::vector<Operation>& ops = function_.body.operations;
+    const auto after = std::ranges::upper_bound(ops, changed, {}, &Operation::index) - ops.begin();
+    const Position wanted{0, static_cast<size_t>(std::max<int64_t>(after - 1, 0))};
+    if (wanted < checkpoint_.position()) checkpoint_ = {Precision::kFp32, samples_[0]->inputs};
+    MixedPrecision mixed(experiment_, best);
+    experiment_.advance(Work::kFindCure, checkpoint_, wanted, {undoing_, &mixed});
+    return checkpoint_;
+  }
+
+  bool try_to_adopt(const Choice& choice) try {
+    const OpSet kept = ops_of(choice);
+    if (std::ranges::count(kept, true) == 0) return false;
+    if (kept != ops_of(best_)) {
+      ++runs_;
+      MixedPrecision mixed(experiment_, kept);
+      for (const Judgement* sample : samples_) {
+        Checkpoint from = sample == samples_[0] ? checkpoint_for(kept) : Checkpoint(Precision::kFp32, sample->inputs);
+        if (!meets(goal_, *sample, experiment_.finish(Work::kFindCure, std::move(from), {undoing_, &mixed})))
+          return false;
+      }
+    }
+    adopt(choice);
+    return true;
+  } catch (const Error&) {
+    checkpoint_ = {Precision::kFp32, samples_[0]->inputs};
+    return false;
+  }
+
+  void adopt(const Choice& choice) {
+    best_ = choice;
+    const OpSet kept = ops_of(choice);
+    Names labels;
+    double kept_work = 0;
+    for_each_operation(function_.body, [&](const Operation& op) {
+      if (kept[op.index]) labels.push_back(function_.label(op));
+      kept_work += kept[op.index] ? profile_.multiply_adds[op.index] : 0;
+    });
+    const std::set<std::string> is_kept(labels.begin(), labels.end());
+    Names modules;
+    for (const OpReport& op : diagnosis_.ops) {
+      if (!op.module.empty() && is_kept.contains(op.name) && std::ranges::count(modules, like_modules(op.module)) == 0)
+        modules.push_back(like_modules(op.module));
+    }
+    const double work = std::accumulate(profile_.multiply_adds.begin(), profile_.multiply_adds.end(), 0.0);
+    diagnosis_.cure = Finding{Rule::kKeepAtFp32,
+                              {{"ops", labels},
+                               {"modules", modules},
+                               {"samples", std::ssize(samples_)},
+                               {"multiply_adds_at_fp16", 1 - times_over(kept_work, work)}}}
+                          .with(pattern_facts(function_, patterns_, choice));
+  }
+
+  Experiment& experiment_;
+  const Function& function_;
+  std::span<const Judgement* const> samples_;
+  Diagnosis& diagnosis_;
+  std::vector<OpPattern> patterns_;
+  OpProfile profile_;
+  Compression* undoing_;  // A cure does not answer for what compression loses.
+  Criteria goal_;
+  bool needs_fp32_outputs_ = false;
+  Choice needed_;
+  Choice best_;
+  Checkpoint checkpoint_;
+  int runs_ = 0;
+};
+
+}  // namespace
+
+bool may_be_cured(const Experiment& experiment, const Judgement& judgement) {
+  if (experiment.precision_on_trial() != Precision::kDeclared || judgement.targets.empty()) return false;
+  if (judgement.kind == Kind::kNone)
+    return std::ranges::count(judgement.warnings, Rule::kHiddenOverflow, &Finding::rule) > 0;
+  if (judgement.kind != Kind::kLogic) return judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision;
+  bool found = false;
+  for_each_operation(experiment.function().body,
+                     [&](const Operation& op) { found = found || reads_infinite_constant(experiment.function(), op); });
+  const auto is_finite = [](const OutputReport& output) { return std::isfinite(output.max_abs_error); };
+  return found && !std::ranges::all_of(judgement.outputs, is_finite);
+}
+
+void find_cure(Experiment& experiment, std::span<const Judgement* const> samples, Diagnosis& diagnosis) {
+  CureSearch(experiment, samples, diagnosis).search();
 }
 
 }  // namespace milrun::golden

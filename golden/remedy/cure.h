@@ -3,19 +3,17 @@
 #include <optional>
 #include <vector>
 
+#include "golden/locate/diagnosis.h"
 #include "golden/verdict/judge.h"
 
 namespace milrun::golden {
 
-struct Cure {
-  std::vector<const Operation*> ops;
-  bool needs_fp32_outputs = false;
-};
+// Whether keeping ops at fp32 could change a judgement.
+bool may_be_cured(const Experiment& experiment, const Judgement& judgement);
 
-// A small set of ops that, kept at fp32, bring the outputs within budget; a run has confirmed it. The search starts
-// around `suspects`, of which there is at least one. Nothing if even all ops at fp32 do not, so that the stored
-// constants must be at fault.
-std::optional<Cure> find_cure(Experiment& experiment, const Judgement& judgement,
-                              const std::vector<const Operation*>& suspects);
+// Looks for few ops that, kept at fp32, bring every one of `samples` within budget, with no overflow and with room for
+// other inputs. The first sample is the worst. `diagnosis` has the best cure so far, even if the time runs out; or a
+// hint, if the stored constants must be at fault. The search starts around its culprit.
+void find_cure(Experiment& experiment, std::span<const Judgement* const> samples, Diagnosis& diagnosis);
 
 }  // namespace milrun::golden

@@ -1,25 +1,10 @@
 #include "golden/remedy/remedy.h"
 
-#include "golden/coremltools_names.h"
 #include "golden/locate/culprit.h"
-#include "golden/remedy/cure.h"
+#include "golden/remedy/costs.h"
 
 namespace milrun::golden {
 namespace {
-
-// What overflows in one layer tends to in every other, so each op that gives or reads too large a value counts.
-std::vector<const Operation*> suspects(const ProgramTrace& trace, int culprit) {
-  const auto is_too_large = [&](int node) {
-    return trace.function()[trace[node].id].type.dtype == kFp16 && trace[node].exact.peak > highest_value(kFp16);
-  };
-  std::vector<const Operation*> ops{trace[culprit].op};
-  for (int node = 0; node < trace.size() && trace.judgement().kind == Kind::kOverflow; ++node) {
-    const Operation* op = trace[node].op;
-    if (op == nullptr || std::ranges::count(ops, op) > 0) continue;
-    if (is_too_large(node) || std::ranges::any_of(trace[node].arguments, is_too_large)) ops.push_back(op);
-  }
-  return ops;
-}
 
 Finding measure_clipping(const Traces& traces) {
   Experiment& experiment = traces.program.experiment();
@@ -34,51 +19,61 @@ Finding measure_clipping(const Traces& traces) {
   return {Rule::kQuantizedActivations, {{"ops", ops}, {"clipped", shares}}};
 }
 
-}  // namespace
-
-void remedy_rounding(const Traces& traces, const Judgement& judgement, Diagnosis& diagnosis) {
-  const std::optional<Damage::Entry> entry = traces.damage.entry();
-  if (!entry) return;
-  blame(traces, entry->node, diagnosis);
-  diagnosis.hints.push_back(entry->finding);
-  Experiment& experiment = traces.program.experiment();
-  if (experiment.precision_on_trial() != Precision::kDeclared) return;
-
-  const std::optional<Cure> cure = find_cure(experiment, judgement, suspects(traces.program, entry->node));
-  if (cure && !cure->ops.empty()) {
-    if (cure->needs_fp32_outputs) diagnosis.hints.push_back({Rule::kNeedsFp32Outputs});
-    Names labels;
-    for (const Operation* op : cure->ops) labels.push_back(experiment.function().label(*op));
-    diagnosis.cure =
-        Finding{Rule::kKeepAtFp32, {{"ops", labels}}}.with(selector_facts(experiment.function(), cure->ops));
-  } else if (std::ranges::any_of(diagnosis.ops, [](const OpReport& op) { return op.result.dtype == kFp16; })) {
-    diagnosis.hints.push_back({Rule::kConstantsNeedFp32});
-  }
-}
-
-void remedy_compression(const Traces& traces, Diagnosis& diagnosis) {
-  if (traces.judgement.compression->has_quantizers()) diagnosis.hints.push_back(measure_clipping(traces));
+// Where the source has no weights to put back, the op that adds most to its arguments' error.
+std::optional<int> steepest_compressed_op(const Traces& traces, double& gain) {
   const ProgramTrace& trace = traces.program;
   const auto is_compressed = [&](const Argument& argument) {
     return traces.judgement.compression->is_compressed(argument.value);
   };
-  std::optional<int> worst;
-  double worst_gain = 0;
+  std::optional<int> steepest;
+  gain = policy::kNotableShareOfBudget * traces.judgement.criteria.budget;
   for (int node = 0; node < trace.size(); ++node) {
-    const Operation* op = trace[node].op;
-    const bool dequantizes = op != nullptr && op->def->role == Role::kDequantize && !trace[node].arguments.empty();
-    if (!dequantizes && (op == nullptr || std::ranges::none_of(op->arguments, is_compressed))) continue;
-    const int first = dequantizes ? trace[node].arguments[0] : node;
-    const double gain = traces.damage.error(node) - traces.damage.inherited_error(first);
-    if (gain <= worst_gain) continue;
-    worst_gain = gain;
-    worst = first;
+    if (trace[node].op == nullptr || std::ranges::none_of(trace[node].op->arguments, is_compressed)) continue;
+    const double own = traces.damage.error(node) - traces.damage.inherited_error(node);
+    if (own < gain) continue;
+    gain = own;
+    steepest = node;
   }
-  if (!worst || worst_gain < policy::kNotableShareOfBudget * traces.judgement.criteria.budget)
-    return diagnosis.hints.push_back({Rule::kCompressLess});
+  return steepest;
+}
+
+std::optional<int> costliest_op(const ProgramTrace& trace, const std::vector<Cost>& costs) {
+  const auto size_of = [](const Cost& cost) { return cost.kl.value_or(cost.error * cost.error); };
+  double total = 0;
+  for (const Cost& cost : costs) total += size_of(cost);
+  for (int node = 0; node < trace.size() && size_of(costs[0]) >= policy::kNotableShareOfCost * total; ++node) {
+    if (trace[node].op != nullptr && trace.name(node) == costs[0].op) return node;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void locate_rounding(const Traces& traces, Diagnosis& diagnosis) {
+  const std::optional<Damage::Entry> entry = traces.damage.entry();
+  if (!entry) return;
+  blame(traces, entry->node, diagnosis);
+  diagnosis.hints.push_back(entry->finding);
+}
+
+void remedy_compression(const Traces& traces, Diagnosis& diagnosis) {
+  const Judgement& judgement = traces.judgement;
+  if (judgement.compression->has_quantizers()) diagnosis.hints.push_back(measure_clipping(traces));
+  measure_costs(traces.program.experiment(), *judgement.compression, {&judgement.inputs, 1}, diagnosis.costs);
+  for (Cost& cost : diagnosis.costs) {
+    const auto row = std::ranges::find(diagnosis.ops, cost.op, &OpReport::name);
+    if (cost.module.empty() && row != diagnosis.ops.end()) cost.module = row->module;
+  }
+  if (judgement.kind != Kind::kCompression) return;
+
+  double error = diagnosis.costs.empty() ? 0 : diagnosis.costs[0].error;
+  const std::optional<int> worst =
+      diagnosis.costs.empty() ? steepest_compressed_op(traces, error) : costliest_op(traces.program, diagnosis.costs);
+  if (!worst) return diagnosis.hints.push_back({Rule::kCompressLess});
   blame(traces, *worst, diagnosis);
-  const Rule rule = trace[*worst].op->def->role == Role::kQuantize ? Rule::kCostliestQuantizer : Rule::kCostliestWeight;
-  diagnosis.hints.push_back({rule, {{"error", worst_gain}}, diagnosis.culprit});
+  const Rule rule =
+      traces.program[*worst].op->def->role == Role::kQuantize ? Rule::kCostliestQuantizer : Rule::kCostliestWeight;
+  diagnosis.hints.push_back({rule, {{"error", error}}, diagnosis.culprit});
 }
 
 }  // namespace milrun::golden

@@ -4,10 +4,10 @@
 
 namespace milrun::golden {
 
-// For `overflow` and `precision`: where the error enters, and the ops to keep at fp32 so that all of `judgement` holds.
-void remedy_rounding(const Traces& traces, const Judgement& judgement, Diagnosis& diagnosis);
+// For `overflow` and `precision`: where the error enters.
+void locate_rounding(const Traces& traces, Diagnosis& diagnosis);
 
-// For `compression`: the op whose weight adds most to the error.
+// For a compressed model: what each weight and activation costs and, if it fails, the one to blame.
 void remedy_compression(const Traces& traces, Diagnosis& diagnosis);
 
 }  // namespace milrun::golden

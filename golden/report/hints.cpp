@@ -44,8 +44,16 @@ std::string overflow_sentence(const Words& f) {
 }
 
 std::string cure_sentence(const Words& f) {
-  const auto& ops = f.finding.get<Names>("ops");
-  return str("a run confirms that keeping ", counted(std::ssize(ops), "op"), " at fp32 is enough: ", first_few(ops, 6));
+  Names which;
+  for (const std::string& type : f.finding.get<Names>("selector_types")) which.push_back("every " + type);
+  for (std::string pair : f.finding.get<Names>("selector_pairs"))
+    which.push_back("each " + pair.replace(pair.find(' '), 1, " before "));
+  for (const std::string& name : f.finding.get<Names>("selector_names")) which.push_back(str("'", name, "'"));
+  const auto& modules = f.finding.get<Names>("modules");
+  return str("in a simulation", f.count("samples") > 1 ? str(" on ", f.count("samples"), " samples") : "", ", keeping ",
+             counted(std::ssize(f.finding.get<Names>("ops")), "op"), " at fp32 is enough, which leaves ",
+             f.share("multiply_adds_at_fp16"), " of the multiply-adds at fp16:\n", first_few(which, 6),
+             modules.empty() ? "" : str("; in ", first_few(modules, 4)));
 }
 
 std::string blamed_pass_sentence(const Words& f) {
@@ -75,6 +83,13 @@ constexpr RuleText kHintTexts[] = {
        return str("taken on trust: image '", f["input"], "' should have ",
                   f.finding.has("scale") ? f.image_type("") : "the scale and bias that it has",
                   ".\nIn Python, preprocess= checks that against the source's own transform");
+     }},
+    {Rule::kOutOfTime, "out_of_time", "The time limit ended the search for a cause and a cure. The verdict stands",
+     "Raise `--time-limit`",
+     [](const Words& f) {
+       return str("the search for a cause and a cure ",
+                  f.number("seconds") > 0 ? str("was cut short after ", f.measure("seconds"), " s") : "was left out",
+                  "; raise ", option_name("time-limit"), " for more");
      }},
     {Rule::kMayBeFrozen, "may_be_frozen", "A trace of the source holds only for some inputs",
      "Script that part, or write it in tensor ops",
@@ -193,20 +208,17 @@ constexpr RuleText kHintTexts[] = {
      }},
     {Rule::kCostliestWeight, "costliest_weight", "One compressed weight adds much of the error",
      "Compress that one less",
-     [](const Words& f) {
+     [](const Words&) {
        return str(
-           "this op's weight adds most to the error, ", f.share("error"),
-           " of its result's largest magnitude.\nGive it more bits or smaller groups, leave it uncompressed, or raise ",
+           "this op's weight adds most to the error.\nGive it more bits or smaller groups, leave it uncompressed, or "
+           "raise ",
            option_name("budget"));
      }},
     {Rule::kQuantizedActivations, "quantized_activations", "The share of its elements that each `quantize` clips",
      "Calibrate on more inputs", clipping_sentence},
     {Rule::kCostliestQuantizer, "costliest_quantizer", "One quantized activation adds much of the error",
      "Leave that one in floats",
-     [](const Words& f) {
-       return str("quantizing this activation adds most to the error, ", f.share("error"),
-                  " of its largest magnitude. Leave it in floats");
-     }},
+     [](const Words&) { return str("quantizing this activation adds most to the error. Leave it in floats"); }},
     {Rule::kCompressLess, "compress_less", "No one compressed weight stands out", "Use more bits or smaller groups",
      [](const Words&) { return str("use more bits or smaller groups, or raise ", option_name("budget")); }},
     {Rule::kBlamedFrontend, "blamed_frontend", "With `blame`: the converter's frontend makes the fault",

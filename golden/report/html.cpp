@@ -1,14 +1,10 @@
-#include <cmath>
-#include <nlohmann/json.hpp>
-
 #include "golden/report/case_result.h"
+#include "golden/report/json_parts.h"
 #include "golden/report/quoting.h"
 #include "golden/report/report.h"
 
 namespace milrun::golden {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 // cmake/pages.cmake makes these from golden/report/page/.
 constexpr std::string_view kReportPage =
@@ -40,6 +36,11 @@ Json map_json(const ErrorMap& map) {
   return {{"rows", map.rows}, {"columns", map.columns}, {"cells", std::move(cells)}};
 }
 
+// The page draws it on a canvas, since it may load no image.
+Json picture_json(const Tensor& pixels) {
+  return {{"height", pixels.shape()[0]}, {"width", pixels.shape()[1]}, {"levels", pixels.values<uint8_t>()}};
+}
+
 }  // namespace
 
 std::string to_html(const Report& report) {
@@ -49,6 +50,10 @@ std::string to_html(const Report& report) {
   for (size_t i = 0; i < report.outputs.size(); ++i) {
     data["outputs"][i]["histogram"] = report.outputs[i].histogram;
     data["outputs"][i]["map"] = map_json(report.outputs[i].map);
+  }
+  for (size_t i = 0; report.measures.data && i < report.measures.data->worst.size(); ++i) {
+    const Tensor& picture = report.measures.data->worst[i].picture;
+    if (picture.defined()) data["data"]["worst"][i]["picture"] = picture_json(picture);
   }
   return fill(kReportPage, to_text(report), data);
 }

@@ -1,36 +1,15 @@
-#include <cmath>
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "golden/report/case_result.h"
+#include "golden/report/json_parts.h"
 #include "golden/report/report.h"
 #include "golden/report/rules.h"
 
 namespace milrun::golden {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kFormat = 1;
 
-Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
-
-// JSON has no infinity or NaN, and null would lose which one it was.
-Json number(double value) {
-  if (std::isfinite(value)) return value;
-  return std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
-}
-
-Json number(const std::optional<double>& value) { return value ? number(*value) : Json(); }
-
 Json sizes(const Shape& shape) { return std::vector<int64_t>(shape.begin(), shape.end()); }
-
-template <class Items, class Convert>
-Json list(const Items& items, const Convert& convert) {
-  Json result = Json::array();
-  for (const auto& item : items) result.push_back(convert(item));
-  return result;
-}
 
 // Names come from the model, and need not be valid UTF-8.
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
@@ -71,6 +50,21 @@ Json op_json(const OpReport& op) {
           {"noise", number(op.noise)},
           {"source_error", number(op.source_error)},
           {"module", text_or_null(op.module)}};
+}
+
+Json cost_json(const Cost& cost) {
+  return {{"op", cost.op},
+          {"weight", text_or_null(cost.weight)},
+          {"module", text_or_null(cost.module)},
+          {"bytes", cost.bytes},
+          {"error", number(cost.error)},
+          {"kl", number(cost.kl)},
+          {"clipped", number(cost.clipped)}};
+}
+
+Json size_json(const SizePoint& point) {
+  return {{"name", point.name},           {"bytes", point.bytes},        {"metric", point.metric},
+          {"value", number(point.value)}, {"uniform", point.is_uniform}, {"chosen", point.is_chosen}};
 }
 
 Json source_op_json(const SourceOp& op) {
@@ -127,31 +121,38 @@ std::string to_json(const Report& report) {
   std::vector findings{report.summary};
   findings.insert(findings.end(), hints.begin(), hints.end());
   if (diagnosis.cure) findings.push_back(*diagnosis.cure);
-  const Json json{{"format", kFormat},
-                  {"verdict", name_of(report.verdict)},
-                  {"kind", text_or_null(name_of(report.kind))},
-                  {"culprit", text_or_null(diagnosis.culprit)},
-                  {"module", text_or_null(diagnosis.module)},
-                  {"summary", sentence(report.summary)},
-                  {"model", text_or_null(report.model)},
-                  {"source", text_or_null(report.source)},
-                  {"culprit_type", text_or_null(diagnosis.culprit_type)},
-                  {"source_op", diagnosis.source_op ? source_op_json(*diagnosis.source_op) : Json()},
-                  {"mil_ops", diagnosis.mil_ops},
-                  {"hints", list(hints, sentence)},
-                  {"mistake", diagnosis.mistake ? Json(name_of(diagnosis.mistake->rule)) : Json()},
-                  {"keep_fp32", diagnosis.cure ? diagnosis.cure->get<Names>("ops") : Names()},
-                  {"op_selector", diagnosis.cure ? Json(op_selector(*diagnosis.cure)) : Json()},
-                  {"warnings", list(report.warnings, finding_json)},
-                  {"findings", list(findings, finding_json)},
-                  {"trials", report.trials},
-                  {"rerun", text_or_null(report.rerun)},
-                  {"budget", report.criteria.budget},
-                  {"kernels", report.kernels ? kernels_json(*report.kernels) : Json()},
-                  {"outputs", list(report.outputs, output_json)},
-                  {"ops", list(diagnosis.ops, op_json)}};
+  Json json{{"format", kFormat},
+            {"verdict", name_of(report.verdict)},
+            {"kind", text_or_null(name_of(report.kind))},
+            {"culprit", text_or_null(diagnosis.culprit)},
+            {"module", text_or_null(diagnosis.module)},
+            {"summary", summary_text(report)},
+            {"model", text_or_null(report.model)},
+            {"source", text_or_null(report.source)},
+            {"culprit_type", text_or_null(diagnosis.culprit_type)},
+            {"source_op", diagnosis.source_op ? source_op_json(*diagnosis.source_op) : Json()},
+            {"mil_ops", diagnosis.mil_ops},
+            {"hints", list(hints, sentence)},
+            {"mistake", diagnosis.mistake ? Json(name_of(diagnosis.mistake->rule)) : Json()},
+            {"keep_fp32", diagnosis.cure ? diagnosis.cure->get<Names>("ops") : Names()},
+            {"op_selector", diagnosis.cure ? Json(op_selector(*diagnosis.cure)) : Json()},
+            {"warnings", list(report.warnings, finding_json)},
+            {"findings", list(findings, finding_json)},
+            {"trials", report.trials},
+            {"rerun", text_or_null(report.rerun)},
+            {"budget", report.criteria.budget},
+            {"kernels", report.kernels ? kernels_json(*report.kernels) : Json()},
+            {"outputs", list(report.outputs, output_json)},
+            {"costs", list(diagnosis.costs, cost_json)},
+            {"sizes", list(report.sizes, size_json)}};
+  json.update(measures_json(report.measures));
+  json["ops"] = list(diagnosis.ops, op_json);
   return dump(json, 1) + '\n';
 }
+
+std::string to_json(const Measures& measures) { return dump(measures_json(measures), -1); }
+
+std::string to_json(std::span<const Cost> costs) { return dump(list(costs, cost_json), -1); }
 
 std::string to_json(std::span<const CaseResult> results) {
   const auto passed = std::ranges::count_if(results, &CaseResult::passed);
@@ -166,14 +167,14 @@ std::string encode(const CaseResult& result) { return dump(case_json(result), -1
 
 CaseResult decode_case_result(std::string_view encoded) {
   const Json json = Json::parse(encoded);
-  const auto text = [&](const char* key) { return json[key].is_null() ? std::string() : json[key].get<std::string>(); };
+  const auto text = [&](const char* key) { return text_in(json.at(key)); };
   const auto flag = [&](const char* key) {
-    return json[key].is_null() ? std::nullopt : std::optional(json[key].get<bool>());
+    return json.at(key).is_null() ? std::nullopt : std::optional(json[key].get<bool>());
   };
   return {.name = text("name"),
-          .passed = json["passed"],
+          .passed = json.at("passed"),
           .problem = text("problem"),
-          .seconds = json["seconds"],
+          .seconds = json.at("seconds"),
           .verdict = text("verdict"),
           .kind = text("kind"),
           .culprit = text("culprit"),

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "golden/report/case_result.h"
+#include "golden/report/measures_text.h"
 #include "golden/report/quoting.h"
 #include "golden/report/report.h"
-#include "golden/report/rules.h"
 
 namespace milrun::golden {
 namespace {
@@ -38,13 +38,23 @@ std::string to_junit(std::span<const CaseResult> results) {
 }
 
 std::string to_junit(const Report& report) {
-  const CaseResult result{.name = report.model,
+  const std::string name = report.function.empty() ? report.model : str(report.model, "[", report.function, "]");
+  const CaseResult result{.name = name,
                           .passed = report.verdict == Verdict::kPass,
-                          .problem = sentence(report.summary),
+                          .problem = summary_text(report),
+                          .seconds = report.seconds,
                           .verdict = std::string(name_of(report.verdict)),
                           .kind = std::string(name_of(report.kind)),
                           .text = to_text(report)};
-  return to_junit(std::span(&result, 1));
+  std::vector results{result};
+  for (const Outcome& outcome : report.measures.requirements) {
+    results.push_back({.name = str(name, " ", outcome.requirement.output, ":", outcome.requirement.metric),
+                       .passed = outcome.is_met(),
+                       .problem = describe_outcome(outcome),
+                       .verdict = outcome.is_met() ? "pass" : "fail",
+                       .kind = "requirement"});
+  }
+  return to_junit(results);
 }
 
 }  // namespace milrun::golden

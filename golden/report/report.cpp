@@ -29,7 +29,8 @@ std::string_view describe(Work work) {
                                          "tracing the source",
                                          "confirming where it goes wrong",
                                          "looking for a repair",
-                                         "searching for ops to keep at fp32"};
+                                         "searching for ops to keep at fp32",
+                                         "measuring what each compressed weight costs"};
   return kWords[static_cast<int>(work)];
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "golden/locate/diagnosis.h"
-#include "golden/verdict/judge.h"
+#include "golden/verdict/trials.h"
 
 namespace milrun::golden {
 
@@ -24,8 +24,20 @@ struct KernelReport {
   int64_t differing = 0;
 };
 
+// One of the models that a search for the smallest tried.
+struct SizePoint {
+  std::string name;
+  int64_t bytes = 0;
+  std::string metric;
+  double value = 0;
+  bool is_uniform = false;
+  bool is_chosen = false;
+};
+
 struct Report {
   std::string model;
+  std::string function;  // If one was chosen.
+  double seconds = 0;
   std::string source;  // Empty for an audit against fp64.
   Verdict verdict = Verdict::kError;
   Kind kind = Kind::kNone;
@@ -40,12 +52,23 @@ struct Report {
   Criteria criteria{.budget = 0};
   std::vector<OutputReport> outputs;
   std::optional<KernelReport> kernels;
+  Measures measures;
+  std::vector<SizePoint> sizes;
 };
 
+// `FAIL (logic)`.
+std::string verdict_words(const Report& report);
+// The summary's sentence, after what the data shows.
+std::string summary_text(const Report& report);
+// How `to_text` begins.
+std::string headline_text(const Report& report);
 // Fits a screen, and leads with the cause.
 std::string to_text(const Report& report);
 // See docs/commands.md.
 std::string to_json(const Report& report);
+// Those of its fields alone.
+std::string to_json(const Measures& measures);
+std::string to_json(std::span<const Cost> costs);
 // As a suite of one case.
 std::string to_junit(const Report& report);
 // One self-contained page.

@@ -49,6 +49,7 @@ std::string_view name_of(Rule rule) { return text_with(&RuleText::rule, rule).na
 Rule rule_named(std::string_view name) { return text_with(&RuleText::name, name).rule; }
 
 std::string sentence(const Finding& finding) {
+  if (!finding.message.empty()) return finding.message;
   return text_with(&RuleText::rule, finding.rule).sentence(Words(finding));
 }
 
@@ -57,11 +58,26 @@ std::string sentence_with_op(const Finding& finding) {
 }
 
 std::string op_selector(const Finding& finding) {
-  Names names = finding.get<Names>("selector_names");
-  std::ranges::transform(names, names.begin(), quote_for_python);
-  return str(
-      R"(compute_precision=ct.transform.FP16ComputePrecision(op_selector=lambda op: op.name.replace(".", "_") not in {)",
-      join(names), "}", finding.get<bool>("spares_transposes") ? R"( and op.op_type != "transpose")" : "", ")");
+  const auto fact = [&](std::string_view name) { return finding.has(name) ? finding.get<Names>(name) : Names(); };
+  const auto set_of = [](Names items, const auto& spell) {
+    std::ranges::transform(items, items.begin(), spell);
+    return str("{", join(items), "}");
+  };
+  const auto spell_pair = [](const std::string& pair) {
+    const size_t space = pair.find(' ');
+    return str("(", quote_for_python(pair.substr(0, space)), ", ", quote_for_python(pair.substr(space + 1)), ")");
+  };
+  Names types = fact("selector_types");
+  if (finding.get<bool>("spares_transposes")) types.emplace_back("transpose");
+  Names terms;
+  if (!types.empty()) terms.push_back("op.op_type not in " + set_of(types, quote_for_python));
+  if (const Names pairs = fact("selector_pairs"); !pairs.empty()) {
+    terms.push_back(str("not any((op.op_type, reader.op_type) in ", set_of(pairs, spell_pair),
+                        " for result in op.outputs[:1] for reader in result.child_ops)"));
+  }
+  if (const Names names = fact("selector_names"); !names.empty())
+    terms.push_back(R"(op.name.replace(".", "_") not in )" + set_of(names, quote_for_python));
+  return str("compute_precision=ct.transform.FP16ComputePrecision(op_selector=lambda op: ", join(terms, " and "), ")");
 }
 
 std::string rule_table() {

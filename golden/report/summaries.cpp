@@ -19,7 +19,9 @@ std::string excess_words(const Words& f) {
 
 std::string margin_words(const Words& f) {
   const int64_t ties = f.count("ties");
-  std::string words = str("the error is ", f.share("error"), " of the scale, with a budget of ", f.share("budget"));
+  std::string words =
+      f.is("has_budget") ? str("the error is ", f.share("error"), " of the scale, with a budget of ", f.share("budget"))
+                         : "the requirements are met";
   if (f.is("is_approximate")) words += ". That includes what one scale for all colours costs";
   if (ties > 0)
     words += str(". ", counted(ties, "element"), ties == 1 ? " differs" : " differ", " only through near ties, from ",
@@ -156,6 +158,27 @@ constexpr RuleText kSummaryTexts[] = {
        return str("it passes with ", counted(f.count("warnings"), "warning"), ", which ", option_name("strict"),
                   " forbids: ", f.cause());
      }},
+    {Rule::kRequirementMissed, "requirement_missed",
+     "A metric misses its `--require`. The kind is that of the worst sample's error", "See the costs or the cure",
+     [](const Words& f) {
+       return str(f["metric"], " of '", f["output"], "' is ", metric_value(f.number("value")), ", and must be at ",
+                  f.is("is_ceiling") ? "most " : "least ", precise(f.number("limit")));
+     }},
+    {Rule::kRequirementsMet, "requirements_met",
+     "Pass of merged shards, each of which missed a requirement that they meet together", "",
+     [](const Words&) { return str("no shard found a fault, and together they meet the requirements"); }},
+    {Rule::kTooLarge, "too_large", "`compression`: `compress` cannot get below `max_bytes`",
+     "Allow more, or use a smaller model",
+     [](const Words& f) {
+       return str("the smallest model that compress can make has ", f["bytes"], " bytes, and max_bytes is ",
+                  f["max_bytes"]);
+     }},
+    {Rule::kNoSampleRead, "no_sample_read", "Error: the data has no sample that can be judged", "See the message",
+     [](const Words& f) {
+       return f.cause().empty() ? "the data has no sample" : "no sample could be judged: " + f.cause();
+     }},
+    {Rule::kInterrupted, "interrupted", "Error: Ctrl-C ended a run over data, and nothing had failed so far",
+     "Run it to the end", [](const Words&) { return str("it was interrupted, so this report is partial"); }},
     {Rule::kRefused, "refused", "Error: a bad file, an ill-typed program, a wrong input or an op that cannot run",
      "See the message", [](const Words& f) { return f["message"]; }},
     {Rule::kLimitReached, "limit_reached", "Error: milrun or the source ran out of memory, or met a limit",

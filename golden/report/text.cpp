@@ -2,6 +2,7 @@
 
 #include "base/caller.h"
 #include "golden/report/case_result.h"
+#include "golden/report/measures_text.h"
 #include "golden/report/quoting.h"
 #include "golden/report/report.h"
 #include "golden/report/rules.h"
@@ -42,10 +43,20 @@ class Lines {
 };
 
 std::string headline(const Report& report) {
-  constexpr std::string_view kWords[] = {"PASS", "FAIL", "ERROR"};
-  return str(kWords[static_cast<int>(report.verdict)],
-             report.kind == Kind::kNone ? "" : str(" (", name_of(report.kind), ")"), report.model.empty() ? "" : " ",
-             report.model, ": ", sentence(report.summary));
+  return str(verdict_words(report), report.model.empty() ? "" : " ", report.model, ": ", summary_text(report));
+}
+
+std::string describe_size(const SizePoint& point) {
+  return str(rounded(static_cast<double>(point.bytes) / 1e6), " MB, ", point.metric, " ", metric_value(point.value),
+             ": ", point.name, point.is_chosen ? " (chosen)" : "");
+}
+
+void add_measures(Lines& lines, const Report& report) {
+  const Measures& measures = report.measures;
+  if (measures.data) lines.add("samples", describe_samples(measures));
+  if (measures.data || report.kind == Kind::kCompression)
+    lines.add_few("metrics", measures.metrics, 3, describe_metrics);
+  lines.add_few("require", measures.requirements, 6, describe_outcome);
 }
 
 std::string describe_source_op(const Report& report) {
@@ -102,6 +113,25 @@ std::string tally(std::span<const CaseResult> results, std::string_view label,
 
 }  // namespace
 
+std::string verdict_words(const Report& report) {
+  constexpr std::string_view kWords[] = {"PASS", "FAIL", "ERROR"};
+  return str(kWords[static_cast<int>(report.verdict)],
+             report.kind == Kind::kNone ? "" : str(" (", name_of(report.kind), ")"));
+}
+
+std::string summary_text(const Report& report) {
+  const std::optional<DataSummary>& data = report.measures.data;
+  if (!data) return sentence(report.summary);
+  const Rule rule = report.summary.rule;
+  const bool is_of_all = rule == Rule::kRequirementMissed || rule == Rule::kRequirementsMet ||
+                         rule == Rule::kTooLarge || rule == Rule::kInterrupted || rule == Rule::kStrict ||
+                         report.measures.samples == 1;
+  return str(lead_words(report.measures), is_of_all ? "; " : str(". On '", data->decisive, "': "),
+             sentence(report.summary));
+}
+
+std::string headline_text(const Report& report) { return Lines(headline(report)).text(); }
+
 std::string to_text(const Report& report) {
   Lines lines(headline(report));
   if (report.diagnosis.mistake) lines.add("cause", sentence(*report.diagnosis.mistake));
@@ -109,7 +139,10 @@ std::string to_text(const Report& report) {
     lines.add("culprit", str(report.diagnosis.culprit_type, " '", report.diagnosis.culprit, "'"));
   lines.add("source", describe_source_op(report));
   if (report.diagnosis.mil_ops.size() > 1) lines.add("MIL ops", first_few(report.diagnosis.mil_ops, 10));
-  add_outputs(lines, report);
+  add_measures(lines, report);
+  if (report.summary.rule != Rule::kRequirementMissed) add_outputs(lines, report);
+  lines.add_few("sizes", report.sizes, 12, describe_size);
+  lines.add_few("costs", report.diagnosis.costs, 5, describe_cost);
   for (const Finding& hint : report.diagnosis.hints)
     lines.add(report.verdict == Verdict::kPass ? "note" : "hint", sentence(hint));
   if (const std::optional<Finding>& cure = report.diagnosis.cure) {

@@ -17,6 +17,17 @@ std::string hidden_overflow_sentence(const Words& f) {
 }
 
 constexpr RuleText kWarningTexts[] = {
+    {Rule::kUnreadableSamples, "unreadable_samples",
+     "Some samples cannot be read, or the model or the source does not take them", "Mend or remove them",
+     [](const Words& f) {
+       const auto& names = f.finding.get<Names>("samples");
+       return str(counted(f.count("count"), "sample"), " left out: ", in_quotes(names), ".\n'", names[0],
+                  "': ", f["message"]);
+     }},
+    {Rule::kOneSample, "one_sample", "A compressed model passed on a single sample", "Give `--data`",
+     [](const Words&) {
+       return str("one sample says little of a compressed model. Give a few dozen with ", option_name("data"));
+     }},
     {Rule::kHiddenOverflow, "hidden_overflow", "An infinity or NaN that fp64 does not have arose on the way",
      "Keep those ops at fp32, or scale their values down", hidden_overflow_sentence},
     {Rule::kInputOverflows, "input_overflows", "A finite input is beyond fp16, and became an infinity",

@@ -18,6 +18,11 @@ inline std::string rounded(double value) {
 // Enough digits to tell two fp32 values apart in all but the last place.
 inline std::string precise(double value) { return str(std::setprecision(8), value); }
 
+// Four significant digits, and more for what is nearly 1.
+inline std::string metric_value(double value) {
+  return str(std::setprecision(value > 0.999 && value < 1 ? 7 : 4), value);
+}
+
 inline std::string percent(double share) { return rounded(100 * share) + "%"; }
 
 // `1 element`, `2 elements`.

@@ -62,11 +62,15 @@ class SourceModel {
   // them to its own. Nested outputs are flattened in order, and are nameless unless they came from a dictionary. Throws
   // an `Error` if the source refuses the inputs.
   virtual Steps run(const Steps& inputs) = 0;
+  // The same, for one sample of many. It may leave out the precautions that an earlier run showed to be needless.
+  virtual Steps run_again(const Steps& inputs) { return run(inputs); }
   // The same with every float at fp64, or nothing if the source cannot do that.
   virtual std::optional<Steps> run_at_fp64(const Steps& /*inputs*/) { return std::nullopt; }
   // Runs, at fp64 where it can, and tells `listener` of every tensor. False if the source has no inside to show.
   virtual bool trace(const Steps& /*inputs*/, bool /*at_fp64*/, SourceListener& /*listener*/) { return false; }
 
+  // Whether it takes an image as the program does, and applies a scale and bias of its own.
+  virtual bool takes_pixels() const { return false; }
   virtual SourceClues clues() { return {}; }
   // With its norms in training mode. Nothing if that changes no layer.
   virtual std::optional<Steps> run_in_training_mode(const Steps& /*inputs*/) { return std::nullopt; }

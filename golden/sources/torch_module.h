@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "base/error.h"
 #include "golden/sources/source.h"
 
 namespace milrun::golden {
@@ -16,6 +17,9 @@ class TorchModule {
 
   virtual std::unique_ptr<SourceModel> load_torchscript(const std::filesystem::path& file) = 0;
   // Null where there is none, as in the Python package.
+  virtual std::unique_ptr<SourceModel> load_onnx(const std::filesystem::path& file) {
+    throw Error("ONNX Runtime comes through the Python package: run `python -m milrun parity` for ", file.string());
+  }
   virtual OpOracle* oracle() = 0;
   virtual void set_threads(int threads) = 0;
   // Loads a shared library that adds ops, such as torchvision's. It is code, and runs at once.

@@ -153,10 +153,6 @@ CaseResult run_case(const fs::path& folder, const ParityOptions& options, TorchM
   return result;
 }
 
-fs::path step_path(const fs::path& first, size_t step) {
-  return step == 0 ? first : fs::path(first).replace_extension(str(step, first.extension().string()));
-}
-
 void write_case(const fs::path& folder, const Program& program, const Steps& inputs, const Steps& expected,
                 const Report& report) {
   const std::optional<Tolerance>& tolerance = report.criteria.tolerance;

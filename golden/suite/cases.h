@@ -15,9 +15,6 @@ std::vector<std::filesystem::path> find_cases(const std::vector<std::filesystem:
 // Reaches a verdict without looking at the labels, then compares. It does not throw.
 CaseResult run_case(const std::filesystem::path& folder, const ParityOptions& options, TorchModule& torch);
 
-// The file of a later step: `out.npz` becomes `out.2.npz`. Step 0 keeps the name.
-std::filesystem::path step_path(const std::filesystem::path& first, size_t step);
-
 // Writes a case folder that expects the report's verdict, whole or not at all.
 void write_case(const std::filesystem::path& folder, const Program& program, const Steps& inputs, const Steps& expected,
                 const Report& report);

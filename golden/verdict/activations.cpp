@@ -32,12 +32,10 @@ ValueId input_of(const Operation& op) { return op.arguments[op.find_argument("in
 
 }  // namespace
 
-UnquantizedActivations::UnquantizedActivations(const Experiment& experiment,
-                                               const std::function<bool(const Operation&)>& is_wanted) {
+UnquantizedActivations::UnquantizedActivations(const Experiment& experiment) {
   for_each_operation(experiment.function().body, [&](const Operation& op) {
     const Operation* producer = op.def->role == Role::kDequantize ? experiment.producer(input_of(op)) : nullptr;
-    if (producer != nullptr && producer->def->role == Role::kQuantize && (!is_wanted || is_wanted(*producer)))
-      quantizers_[input_of(op)].last_reader = &op;
+    if (producer != nullptr && producer->def->role == Role::kQuantize) quantizers_[input_of(op)].last_reader = &op;
   });
 }
 

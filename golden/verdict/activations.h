@@ -13,11 +13,12 @@ namespace milrun::golden {
 // from one such pair to the next, so the floats are not simply passed on.
 class UnquantizedActivations : public Observer {
  public:
-  // `is_wanted` chooses among the `quantize` ops; by default, all.
-  explicit UnquantizedActivations(const Experiment& experiment,
-                                  const std::function<bool(const Operation&)>& is_wanted = {});
+  explicit UnquantizedActivations(const Experiment& experiment);
 
   bool empty() const { return quantizers_.empty(); }
+  bool undoes(ValueId codes) const { return quantizers_.contains(codes); }
+  // Leaves one `quantize` as it is.
+  void spare(ValueId codes) { quantizers_.erase(codes); }
   void after(Call& call) override;
 
  private:

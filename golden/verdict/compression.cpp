@@ -1,6 +1,7 @@
 #include "golden/verdict/compression.h"
 
 #include <cmath>
+#include <limits>
 
 #include "golden/verdict/compare.h"
 #include "golden/verdict/weight_bounds.h"
@@ -13,8 +14,11 @@ class WeightSearch {
  public:
   WeightSearch(const Tensor& weight, Radii radii)
       : weight_(weight), values_(weight.as(kFp32)), radii_(std::move(radii)) {
-    for (size_t i = 0; i < radii_.size(); ++i)
-      radii_[i] += static_cast<float>(ulp(values_.values<float>()[i], weight.dtype()));
+    const auto unit = static_cast<float>(ulp(1, weight.dtype()));
+    const auto smallest = std::max(static_cast<float>(ulp(0, weight.dtype())), std::numeric_limits<float>::min());
+    const std::span<const float> values = values_.values<float>();
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) radii_[i] += unit * std::abs(values[i]) + smallest;
   }
 
   Compression::Weight find(const Features& candidates) {
@@ -33,13 +37,13 @@ class WeightSearch {
           if (const double found = misfit(fitted); found < best_misfit) {
             best_misfit = found;
             best = std::move(fitted);
+            best.source_name = candidate.name;
           }
         }
       }
-      if (best.restored.defined())
-        return {.restored = best.restored.reshaped(weight_.shape()), .row_slack = best.row_slack};
+      if (best.restored.defined()) return {best.restored.reshaped(weight_.shape()), best.source_name, best.row_slack};
     }
-    return {.radius = std::move(radii_)};
+    return {};
   }
 
  private:
@@ -48,7 +52,7 @@ class WeightSearch {
   // The first `count` elements of the source's weight, laid out like ours. Folding a batch norm scales each row; such a
   // factor is taken from our weight, so a wrong one stays wrong.
   Compression::Weight fit(const Tensor& source, bool transposed, bool by_row, int64_t count) const {
-    if (!transposed && !by_row) return {.restored = source.reshaped({count}).as(kFp32)};
+    if (!transposed && !by_row) return {.restored = source.reshaped({count})};
     Compression::Weight fitted{.restored = Tensor(kFp32, {count})};
     const std::span<float> theirs = fitted.restored.mutable_values<float>();
     const int64_t height = source.shape()[0];
@@ -75,10 +79,15 @@ class WeightSearch {
 
   // The root mean square of the differences, in units of what compression can do.
   double misfit(const Compression::Weight& fitted) const {
-    const std::span<const float> theirs = fitted.restored.values<float>();
+    const Tensor restored = fitted.restored.as(kFp32);
+    const std::span<const float> theirs = restored.values<float>();
     const std::span<const float> ours = values_.values<float>();
     double squares = 0;
-    for (size_t i = 0; i < theirs.size(); ++i) squares += std::pow((theirs[i] - ours[i]) / radii_[i], 2);
+#pragma omp simd reduction(+ : squares)
+    for (size_t i = 0; i < theirs.size(); ++i) {
+      const float share = (theirs[i] - ours[i]) / radii_[i];
+      squares += share * share;
+    }
     return std::isnan(squares) ? INFINITY : std::sqrt(squares / static_cast<double>(theirs.size()));
   }
 
@@ -89,23 +98,25 @@ class WeightSearch {
 
 class CompressionNoise : public Observer {
  public:
-  CompressionNoise(const std::unordered_map<ValueId, Compression::Weight>& weights, uint64_t seed, double amplitude)
-      : weights_(weights), seed_(seed), amplitude_(amplitude) {}
+  CompressionNoise(Experiment& experiment, const Compression::Weights& weights, uint64_t seed, double amplitude)
+      : experiment_(experiment), weights_(weights), seed_(seed), amplitude_(amplitude) {}
 
   void before(const Operation& op, std::span<Datum> arguments) override {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const auto found = weights_.find(op.arguments[i].value);
-      if (found == weights_.end() || (found->second.radius.empty() && found->second.row_slack.empty())) continue;
+      if (found == weights_.end() || (found->second.restored.defined() && found->second.row_slack.empty())) continue;
       auto& tensor = std::get<Tensor>(arguments[i]);
-      tensor = tensor.as(kFp64).clone();
-      shake(tensor.mutable_values<double>(), found->second, Random(derive_seed(seed_, found->first)));
+      const Radii radii =
+          found->second.restored.defined() ? Radii() : compression_radii(experiment_, found->first, tensor);
+      tensor = tensor.dtype() == kFp64 ? tensor.clone() : tensor.as(kFp64);
+      shake(tensor.mutable_values<double>(), radii, found->second, Random(derive_seed(seed_, found->first)));
     }
   }
 
  private:
-  void shake(std::span<double> values, const Compression::Weight& weight, Random random) const {
-    for (size_t i = 0; i < weight.radius.size(); ++i)
-      values[i] += amplitude_ * policy::kCompressionNoiseShare * weight.radius[i] * random.uniform(-1, 1);
+  void shake(std::span<double> values, const Radii& radii, const Compression::Weight& weight, Random random) const {
+    for (size_t i = 0; i < radii.size(); ++i)
+      values[i] += amplitude_ * policy::kCompressionNoiseShare * radii[i] * random.uniform(-1, 1);
     for (size_t row = 0; row < weight.row_slack.size(); ++row) {
       const size_t size = values.size() / weight.row_slack.size();
       const double factor = 1 + amplitude_ * weight.row_slack[row] * random.uniform(-1, 1);
@@ -113,23 +124,26 @@ class CompressionNoise : public Observer {
     }
   }
 
-  const std::unordered_map<ValueId, Compression::Weight>& weights_;
+  Experiment& experiment_;
+  const Compression::Weights& weights_;
   uint64_t seed_;
   double amplitude_;
 };
 
 }  // namespace
 
-Compression::Compression(Experiment& experiment) : activations_(experiment), seed_(~experiment.seed()) {
+Compression::Compression(Experiment& experiment)
+    : experiment_(experiment), activations_(experiment), seed_(~experiment.seed()) {
   if (!experiment.has_ops(Nature::kWeight)) return;
   const Features candidates = experiment.source_weights();
   for_each_operation(experiment.function().body, [&](const Operation& op) {
     for (const Argument& argument : op.arguments) {
       if (op.def->nature == Nature::kWeight || weights_.contains(argument.value)) continue;
-      Radii radii = compression_radii(experiment, argument.value);
-      if (!radii.empty())
-        weights_[argument.value] =
-            WeightSearch(*experiment.constant(argument.value), std::move(radii)).find(candidates);
+      const Operation* producer = experiment.producer(argument.value);
+      if (producer == nullptr || producer->def->nature != Nature::kWeight) continue;
+      const Tensor elements = experiment.constant(argument.value);
+      Radii radii = compression_radii(experiment, argument.value, elements);
+      if (!radii.empty()) weights_[argument.value] = WeightSearch(elements, std::move(radii)).find(candidates);
     }
   });
 }
@@ -149,7 +163,7 @@ bool is_compressed(const Experiment& experiment) {
 }
 
 std::unique_ptr<Observer> Compression::noise(int run, double amplitude) const {
-  return std::make_unique<CompressionNoise>(weights_, derive_seed(seed_, run), amplitude);
+  return std::make_unique<CompressionNoise>(experiment_, weights_, derive_seed(seed_, run), amplitude);
 }
 
 }  // namespace milrun::golden

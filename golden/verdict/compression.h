@@ -26,13 +26,16 @@ class Compression : public Observer {
   std::unique_ptr<Observer> noise(int run, double amplitude) const;
 
   struct Weight {
-    Tensor restored;                // Not defined if no weight of the source fits.
-    std::vector<float> radius;      // Then: how far each element may be from its original.
+    Tensor restored;  // Not defined if no weight of the source fits.
+    std::string source_name;
     std::vector<double> row_slack;  // If each row was fitted with a factor of its own: how uncertain those are.
   };
+  using Weights = std::unordered_map<ValueId, Weight>;
+  const Weights& weights() const { return weights_; }
 
  private:
-  std::unordered_map<ValueId, Weight> weights_;
+  Experiment& experiment_;
+  Weights weights_;
   UnquantizedActivations activations_;
   uint64_t seed_;
 };

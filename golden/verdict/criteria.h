@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "golden/verdict/policy.h"
 
@@ -12,10 +15,24 @@ struct Tolerance {
   double rtol = 0;
 };
 
+// A limit on a metric over all samples.
+struct Requirement {
+  std::string output;  // Empty for every float output that has the metric.
+  std::string metric;
+  double limit = 0;
+  bool is_ceiling = false;
+
+  bool operator==(const Requirement&) const = default;
+};
+
 // What the user asks of a model.
 struct Criteria {
   double budget = policy::kDefaultBudget;  // The error allowed, as a share of an element's scale.
   std::optional<Tolerance> tolerance;      // Replaces the automatic verdict.
+  std::vector<Requirement> requirements;
+  std::vector<std::string> unbudgeted;  // The outputs whose budget those replace.
+
+  bool has_budget_for(const std::string& output) const { return std::ranges::count(unbudgeted, output) == 0; }
 };
 
 }  // namespace milrun::golden

@@ -46,7 +46,7 @@ class Judge {
     for (const Features& step : inputs) {
       warn(input_warnings(function_, result_.inputs.emplace_back(accept_inputs(function_, step, Overflow::kKept))));
     }
-    result_.source_inputs = inputs_for_source(function_, result_.inputs, options_.colour_maps);
+    result_.source_inputs = inputs_for_source(experiment_, result_.inputs, options_.colour_maps);
     if (run_both() && pair() && shapes_agree()) compare_values();
     return std::move(result_);
   }
@@ -61,29 +61,20 @@ class Judge {
     result_.warnings.insert(result_.warnings.end(), warnings.begin(), warnings.end());
   }
 
-  bool has_default_shapes() const {
-    const auto is_default = [](const Feature& feature, const NamedDatum& input) {
-      return !feature.is_flexible() || feature.shape == input.tensor().shape();
-    };
-    return std::ranges::all_of(result_.inputs, [&](const Features& step) {
-      return std::ranges::equal(function_.interface.inputs, step, is_default);
-    });
-  }
-
   // A model must run at every shape that it allows, whatever the source does there.
   bool run_both() {
     std::optional<SourceRefusal> refusal;
     try {
       if (has_source_) expected_ = experiment_.run_source(result_.source_inputs);
     } catch (const SourceRefusal& error) {
-      if (has_default_shapes()) throw;
+      if (has_default_shapes(function_, result_.inputs)) throw;
       refusal = error;
     }
     try {
       result_.declared =
           experiment_.run(Work::kRunModel, experiment_.precision_on_trial(), result_.inputs, {&watch_, &open_});
     } catch (const Error& error) {
-      if (watch_.current == nullptr || has_default_shapes()) throw;
+      if (watch_.current == nullptr || has_default_shapes(function_, result_.inputs)) throw;
       result_.stuck_at = watch_.current;
       fail(Kind::kShape,
            {Rule::kCannotRunAtShape, {{"message", error.what()}, {"source_takes_it", has_source_ && !refusal}}});
@@ -92,12 +83,13 @@ class Judge {
     if (refusal) throw SourceRefusal(*refusal);
     if (!has_source_) expected_ = experiment_.run(Work::kRunAtFp64, Precision::kFp64, result_.inputs);
     warn(open_.warnings());
+    result_.is_large = saves_runs();
     return true;
   }
 
   bool pair() {
     try {
-      result_.targets = pair_outputs(result_.declared, expected_);
+      result_.targets = targets_for(function_, result_.declared, expected_);
     } catch (const OutputCountMismatch& counts) {
       fail(Kind::kShape, {Rule::kOutputCount,
                           {{"count", static_cast<int64_t>(counts.in_program)},
@@ -105,11 +97,6 @@ class Judge {
       return false;
     }
     if (result_.targets.empty()) throw Undecided({Rule::kNothingCompared, {{"because", "no_source_output"}}});
-    for (Target& target : result_.targets) {
-      // The dark parts of a picture are of the same kind as the bright ones.
-      if (function_.interface.outputs[target.output].kind == Feature::Kind::kImage)
-        target.scales = std::make_shared<Scales>(target.expected.to_vector());
-    }
     return true;
   }
 
@@ -180,8 +167,8 @@ class Judge {
   void compare_values() {
     // Knowing the source's rounding only widens what is allowed, unless that would be taken to be fp16's.
     const auto is_fp16 = [](const Target& target) { return target.expected.dtype() == kFp16; };
-    if (!saves_runs() || std::ranges::any_of(result_.targets, is_fp16) || !all_ok(result_.outputs))
-      run_source_at_fp64();
+    const bool may_need_it = !all_ok(result_.outputs) && !is_compressed(experiment_);
+    if (!saves_runs() || std::ranges::any_of(result_.targets, is_fp16) || may_need_it) run_source_at_fp64();
     if (has_source_ && !(criteria_.tolerance && all_ok(result_.outputs))) {
       if (experiment_.has_ops(Nature::kRandom)) leave_out(leave_out_random, Rule::kRandomLeftOut);
       if (open_.met_tie() && !all_ok(result_.outputs)) leave_out(leave_out_ties, Rule::kTieLeftOut);
@@ -200,8 +187,10 @@ class Judge {
   bool ask_whether_same() {
     const auto ask = [&] {
       Observer* ties = ties_ && ties_->floats_are_right() ? &*ties_ : nullptr;
-      answer_ = is_same_function(experiment_, {result_.inputs, result_.targets, ties, saves_runs(), watch_.met_fp16,
-                                               [&] { run_source_at_fp64(); }});
+      answer_ = is_same_function(
+          experiment_, {result_.inputs, result_.targets,
+                        options_.kept_compression != nullptr ? *options_.kept_compression : compression_, ties,
+                        saves_runs(), watch_.met_fp16, [&] { run_source_at_fp64(); }});
     };
     ask();
     if ((!answer_.is_same || !answer_.is_certain) && settle_ties()) ask();
@@ -212,7 +201,9 @@ class Judge {
         result_.outputs[t].noise_ratio = answer_.outputs[t].noise_ratio;
         const std::optional<double> fault = answer_.outputs[t].smallest_fault;
         if (fault)
-          result_.outputs[t].smallest_fault = criteria_.tolerance ? *fault : std::min(*fault, criteria_.budget);
+          result_.outputs[t].smallest_fault = criteria_.tolerance || !criteria_.has_budget_for(result_.outputs[t].name)
+                                                  ? *fault
+                                                  : std::min(*fault, criteria_.budget);
       }
       return true;
     }
@@ -322,12 +313,18 @@ class Judge {
       const OutputReport& output = result_.outputs[t];
       const bool is_discrete = result_.targets[t].is_discrete();
       ties += output.ties;
-      by_source |= output.ties == 0 && output.error > (is_discrete ? 0 : criteria_.budget);
+      by_source |= output.ties == 0 && criteria_.has_budget_for(output.name) &&
+                   output.error > (is_discrete ? 0 : criteria_.budget);
       if (output.ties == 0 || (is_discrete && are_few(output.ties, output.compared))) continue;
       result_.warnings.push_back(
           about(output, Rule::kTiesMatter, {{"ties", output.ties}, {"elements", output.compared}}));
     }
-    Facts facts{{"ties", ties}, {"by_source_rounding", by_source}};
+    const auto has_budget = [&](const Target& target) {
+      return !target.is_discrete() && criteria_.has_budget_for(target.name);
+    };
+    Facts facts{{"has_budget", criteria_.unbudgeted.empty() || std::ranges::any_of(result_.targets, has_budget)},
+                {"ties", ties},
+                {"by_source_rounding", by_source}};
     if (ties > 0)
       facts.insert(facts.end(),
                    {{"tie_op", function_.label(*ties_->first_op())}, {"tie_type", ties_->first_op()->type}});
@@ -346,7 +343,8 @@ class Judge {
       const OutputReport& output = result_.outputs[t];
       all.compared += output.compared;
       all.left_out += output.left_out;
-      if (!result_.targets[t].is_discrete()) all.error = std::max(all.error, output.error);
+      if (!result_.targets[t].is_discrete() && criteria_.has_budget_for(output.name))
+        all.error = std::max(all.error, output.error);
       all.noise_ratio = std::max(all.noise_ratio, output.noise_ratio);
       all.smallest_fault = std::max(all.smallest_fault, output.smallest_fault);
     }
@@ -387,13 +385,34 @@ class Judge {
   bool looked_for_ties_ = false;
   bool source_ran_at_fp64_ = false;
   Steps expected_;
+  std::shared_ptr<Compression> compression_;
   FunctionAnswer answer_;
   Judgement result_;
 };
 
 }  // namespace
 
-Steps inputs_for_source(const Function& function, Steps inputs, const ColourMaps& maps) {
+bool has_default_shapes(const Function& function, const Steps& inputs) {
+  const auto is_default = [](const Feature& feature, const NamedDatum& input) {
+    return !feature.is_flexible() || feature.shape == input.tensor().shape();
+  };
+  return std::ranges::all_of(
+      inputs, [&](const Features& step) { return std::ranges::equal(function.interface.inputs, step, is_default); });
+}
+
+std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected) {
+  std::vector<Target> targets = pair_outputs(outputs, expected);
+  for (Target& target : targets) {
+    // The dark parts of a picture are of the same kind as the bright ones.
+    if (function.interface.outputs[target.output].kind == Feature::Kind::kImage)
+      target.scales = std::make_shared<Scales>(target.expected.to_vector());
+  }
+  return targets;
+}
+
+Steps inputs_for_source(const Experiment& experiment, Steps inputs, const ColourMaps& maps) {
+  const Function& function = experiment.function();
+  if (experiment.source() == nullptr || experiment.source()->takes_pixels()) return inputs;
   for (Features& step : inputs) {
     for (size_t i = 0; i < step.size(); ++i) {
       const Feature& feature = function.interface.inputs[i];

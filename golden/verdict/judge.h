@@ -33,6 +33,8 @@ struct JudgeOptions {
   ColourMaps colour_maps;  // An image that has none reaches the source through the model's own.
   // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
   int64_t frugal_above_elements = policy::kFrugalAboveElements;
+  // If given, the match of compressed weights to the source's is kept here for the experiment's next sample.
+  std::shared_ptr<Compression>* kept_compression = nullptr;
 };
 
 // The verdict on one sample, with what is needed to look further into a failure.
@@ -50,11 +52,16 @@ struct Judgement {
   std::vector<OutputReport> outputs;  // By target. For `logic`, those of the run at fp64.
 
   std::shared_ptr<Compression> compression;  // Set if compression moved the outputs.
+  bool is_large = false;                     // Runs are costly.
   const Operation* stuck_at = nullptr;       // Set if the program could not run at a shape that it claims to take.
 };
 
+// `pair_outputs`, with what the interface says of their scales.
+std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected);
+
 // Of inputs that the program has accepted.
-Steps inputs_for_source(const Function& function, Steps inputs, const ColourMaps& maps);
+bool has_default_shapes(const Function& function, const Steps& inputs);
+Steps inputs_for_source(const Experiment& experiment, Steps inputs, const ColourMaps& maps);
 
 // Asks the two questions of docs/verdicts.md. Without a source, the program's own run at fp64 stands in for one.
 // Throws `SourceRefusal`, `Undecided`, or an `Error` for a program that cannot run.

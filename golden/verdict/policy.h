@@ -105,6 +105,19 @@ inline constexpr double kProbabilitySlack = 0.01;  // fp16 sums many scores to w
 // Well-behaved fp16 networks are off by 0.05% to 1% of an output's scale.
 inline constexpr double kDefaultBudget = 0.02;
 
+// --- Data sets.
+
+// Whether it is the same function is asked of the worst samples, and of so many others.
+inline constexpr size_t kRandomThoroughSamples = 2;
+// Once near ties have excused so many samples, a sample with as few changed elements is not looked into.
+inline constexpr int kTiesLookedInto = 3;
+inline constexpr size_t kWorstListed = 8;
+inline constexpr size_t kMostListed = 100;  // Of changed labels, and of samples that cannot be read.
+inline constexpr int64_t kThumbnailSide = 96;
+inline constexpr int64_t kSmallestVocabulary = 25000;  // ImageNet-21k has fewer classes.
+// A probability that underflowed counts as this, so that a KL divergence stays finite.
+inline constexpr double kLeastProbability = 1e-12;
+
 // --- Compressed weights.
 
 // A source's weight is the original of a compressed one if they differ by less than compression can cause: this root
@@ -122,6 +135,8 @@ inline constexpr double kSparseStepQuantile = 0.75;
 inline constexpr double kCompressionNoiseShare = 0.5;
 // One weight is named as the cause only if it adds this share of the budget to the error.
 inline constexpr double kNotableShareOfBudget = 0.25;
+// Or, where each weight's cost is measured, if it has this share of the squared error of all.
+inline constexpr double kNotableShareOfCost = 0.2;
 
 // Calibration by percentiles clips up to this share of an activation on purpose.
 inline constexpr double kNotableClipping = 1e-3;
@@ -135,6 +150,8 @@ inline constexpr int kHighestPermutedRank = 5;
 // Two values are twins within this many times the noise: tighter than the verdict's limit. Missing a twin costs little,
 // since a later one clears it; a false twin moves the blame to the next op.
 inline constexpr double kTwinLimit = 3;
+// Stands for the noise where that is not measured: fp16's constants move a deep network by less. The nearest twin wins.
+inline constexpr double kRoughNoiseShare = 0.01;
 // A source whose outputs at fp64 are further than this from its usual ones is another function there, as when an
 // epsilon follows the dtype.
 inline constexpr double kMostGapAtFp64 = 0.02;
@@ -169,12 +186,25 @@ inline constexpr size_t kReductionReach = 10;
 
 // --- Remedies.
 
+// Of a cure, the products and then the other ops are made fewer for so many runs, or until they have taken the second
+// number of multiply-adds.
 inline constexpr int kMostCureRuns = 64;
+inline constexpr double kMostCureMultiplyAdds = 6e11;
+// It holds on so many of the samples, the worst among them.
+inline constexpr size_t kMostCureSamples = 4;
+// It keeps at fp32 whatever gives or reads a value beyond this: half of fp16's range, for other inputs' sake, and where
+// a sum of products ends on the Neural Engine.
+inline constexpr double kHighestCuredValue = 32768;
 // A cure that only just meets the budget would fail on the next input.
 inline constexpr double kCureShareOfBudget = 0.5;
+inline constexpr double kCostlyCureShareOfBudget = 0.75;  // Where more room would take products at fp32.
+
+// Costs are measured on no further sample once a run for each weight takes so many multiply-adds: about ten seconds.
+inline constexpr double kMostCostMultiplyAdds = 1e12;
 
 // --- Experiments.
 
+inline constexpr double kDefaultTimeLimit = 60;  // Seconds, for all that follows the verdict.
 // Drawn shapes stop at these, which keep a sample quick.
 inline constexpr int64_t kMostDrawnElements = 1 << 20;
 inline constexpr int64_t kLongestDrawnAxis = 1024;

@@ -32,8 +32,9 @@ bool is_wrong_function(const Judgement& judgement) {
 
 // Puts the source's outputs behind its own preprocessing in the place of those behind the model's.
 void compare_end_to_end(Experiment& experiment, const ColourMaps& maps, Judgement& judgement) {
-  judgement.source_inputs = inputs_for_source(experiment.function(), judgement.inputs, maps);
-  judgement.targets = pair_outputs(judgement.declared, experiment.run_source(judgement.source_inputs));
+  judgement.source_inputs = inputs_for_source(experiment, judgement.inputs, maps);
+  judgement.targets =
+      targets_for(experiment.function(), judgement.declared, experiment.run_source(judgement.source_inputs));
   const std::vector<OutputReport> before = std::move(judgement.outputs);
   judgement.outputs = compare_within_budget(judgement.targets, judgement.declared, judgement.criteria);
   for (size_t t = 0; t < before.size(); ++t) {
@@ -90,7 +91,8 @@ Judgement judge_with_preprocessing(Experiment& experiment, const Steps& inputs, 
   const Mismatch mismatch = worst_mismatch(function, options.colour_maps);
   Judgement judgement = mismatch.fit == ColourFit::kSame ? judge(experiment, inputs, options)
                                                          : judge_mismatch(experiment, inputs, options, mismatch);
-  if (judgement.kind != Kind::kNone || experiment.source() == nullptr) return judgement;
+  if (judgement.kind != Kind::kNone || experiment.source() == nullptr || experiment.source()->takes_pixels())
+    return judgement;
   for (const Feature& feature : function.interface.inputs) {
     if (feature.kind != Feature::Kind::kImage || options.colour_maps.contains(feature.name)) continue;
     judgement.hints.push_back(Finding{Rule::kPreprocessingTrusted, {{"input", feature.name}}}.with(

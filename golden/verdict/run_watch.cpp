@@ -1,33 +1,20 @@
 #include "golden/verdict/run_watch.h"
 
-#include <cmath>
-#include <limits>
-
 namespace milrun::golden {
 namespace {
-
-template <class T>
-int64_t count_non_finite(std::span<const T> values) {
-  constexpr size_t kTile = 1 << 16;
-  int64_t total = 0;
-  for (size_t first = 0; first < values.size(); first += kTile) {
-    const size_t end = std::min(values.size(), first + kTile);
-    T count = 0;
-#pragma omp simd reduction(+ : count)
-    for (size_t i = first; i < end; ++i) count += std::abs(values[i]) <= std::numeric_limits<T>::max() ? T{0} : T{1};
-    total += static_cast<int64_t>(count);
-  }
-  return total;
-}
 
 int64_t count_non_finite(const Datum& datum) {
   const auto* tensor = std::get_if<Tensor>(&datum);
   if (tensor == nullptr || !is_float(tensor->dtype())) return 0;
-  return tensor->dtype() == kFp64 ? count_non_finite(tensor->values<double>())
-                                  : count_non_finite(tensor->as(kFp32).values<float>());
+  return survey_of(*tensor).non_finite;
 }
 
 }  // namespace
+
+tuned::Survey survey_of(const Tensor& tensor, std::span<double> sums) {
+  const Tensor floats = tensor.as(tensor.dtype() == kFp32 || tensor.dtype() == kFp16 ? kFp32 : kFp64);
+  return tuned::survey(floats.data(), floats.dtype(), floats.count(), sums);
+}
 
 bool decides_by_floats(const Function& function, const Operation& op) {
   const Role role = op.def->role;

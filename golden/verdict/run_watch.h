@@ -2,9 +2,12 @@
 
 #include <vector>
 
+#include "kernels/tuned/survey.h"
 #include "runtime/exec/observer.h"
 
 namespace milrun::golden {
+
+tuned::Survey survey_of(const Tensor& tensor, std::span<double> sums = {});
 
 // Whether a small change in an op's float arguments can change its result altogether.
 bool decides_by_floats(const Function& function, const Operation& op);

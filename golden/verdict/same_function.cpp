@@ -61,8 +61,10 @@ FunctionAnswer is_same_function(Experiment& experiment, const FunctionQuestion& 
     answer.compression = std::move(undone);
     return answer;
   };
-  const auto compression = plain.passes() ? nullptr : std::make_shared<Compression>(experiment);
-  if (compression == nullptr || compression->empty()) return answered(ask(plain, question));
+  if (!is_compressed(experiment) || plain.passes()) return answered(ask(plain, question));
+  std::shared_ptr<Compression>& compression = question.compression;
+  if (!compression) compression = std::make_shared<Compression>(experiment);
+  if (compression->empty()) return answered(ask(plain, question));
 
   Observers baseline{compression.get(), question.ties};
   NoiseTest undone(experiment, question.inputs, question.targets,

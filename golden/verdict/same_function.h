@@ -11,8 +11,9 @@ namespace milrun::golden {
 struct FunctionQuestion {
   const Steps& inputs;
   std::span<const Target> targets;
-  Observer* ties = nullptr;  // Settles near ties in every run.
-  bool saves_runs = false;   // Otherwise it makes every noise run, for the sake of the figures.
+  std::shared_ptr<Compression>& compression;  // Made if it is null and needed.
+  Observer* ties = nullptr;                   // Settles near ties in every run.
+  bool saves_runs = false;                    // Otherwise it makes every noise run, for the sake of the figures.
   bool met_fp16 = false;
   std::function<void()> run_source_at_fp64;  // Adds to the targets, if it has not yet.
 };

@@ -9,15 +9,25 @@
 namespace milrun::golden {
 namespace {
 
-Trials judge_one(Experiment& experiment, const Steps& inputs, const JudgeOptions& options) {
+void measure(const Experiment& experiment, const Judgement& judgement, const std::string& name,
+             const MetricOptions& options, Measures& measures) {
+  ++measures.samples;
+  merge_metrics(measures.metrics,
+                measure_sample(experiment.function(), name, judgement.targets, judgement.declared, options));
+}
+
+Trials judge_one(Experiment& experiment, const Steps& inputs, const JudgeOptions& options,
+                 const MetricOptions& metrics) {
   Trials trials{judge_with_preprocessing(experiment, inputs, options), 1};
   add_warnings(trials.warnings, trials.decisive.warnings);
+  measure(experiment, trials.decisive, "the inputs", metrics, trials.measures);
   return trials;
 }
 
 // For a source that refuses every drawn sample, as when its inputs' shapes must agree in a way that the model does not
 // say.
-Trials judge_examples(Experiment& experiment, const JudgeOptions& options, const std::vector<Finding>& refusals) {
+Trials judge_examples(Experiment& experiment, const JudgeOptions& options, const MetricOptions& metrics,
+                      const std::vector<Finding>& refusals) {
   const std::vector<Feature>& features = experiment.function().interface.inputs;
   const std::vector<Tensor> examples =
       experiment.source() != nullptr ? experiment.source()->example_inputs() : std::vector<Tensor>();
@@ -25,20 +35,15 @@ Trials judge_examples(Experiment& experiment, const JudgeOptions& options, const
     throw Undecided({.rule = Rule::kSourceRefusesAllDrawn, .causes = refusals});
   Features inputs;
   for (size_t i = 0; i < features.size(); ++i) inputs.push_back({features[i].name, examples[i]});
-  Trials trials = judge_one(experiment, {inputs}, options);
+  Trials trials = judge_one(experiment, {inputs}, options, metrics);
   trials.warnings.insert(trials.warnings.begin(), {Rule::kOnlyTracedInputs});
   return trials;
 }
 
-// A fault of these kinds is one on any input.
-bool is_fault_at_any_scale(const Experiment& experiment, const Judgement& judgement) {
-  if (judgement.stuck_at != nullptr || judgement.summary.rule == Rule::kWrongPreprocessing) return true;
-  return experiment.source() != nullptr && (judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape);
-}
-
 class DrawnTrials {
  public:
-  DrawnTrials(Experiment& experiment, const JudgeOptions& options) : experiment_(experiment), options_(options) {}
+  DrawnTrials(Experiment& experiment, const JudgeOptions& options, const MetricOptions& metrics)
+      : experiment_(experiment), options_(options), metrics_(metrics) {}
 
   Trials judge() && {
     for (const Sample& sample : draw_samples(experiment_.function(), experiment_.source(), experiment_.seed())) {
@@ -46,7 +51,7 @@ class DrawnTrials {
       if (judgement && decides(sample, std::move(*judgement))) return std::move(trials_);
     }
     if (!has_passed_ && undecided_) throw Undecided(*undecided_);
-    if (!has_passed_) return judge_examples(experiment_, options_, first_refusal_);
+    if (!has_passed_) return judge_examples(experiment_, options_, metrics_, first_refusal_);
     trials_.decisive.summary.facts.push_back({"drawn_sets", trials_.count});
     return std::move(trials_);
   }
@@ -76,15 +81,18 @@ class DrawnTrials {
   bool decides(const Sample& sample, Judgement judgement) {
     const Facts drawn{{"inputs", sample.description}};
     ++trials_.count;
-    if (!sample.is_typical) {
+    if (sample.is_typical) {
+      measure(experiment_, judgement, sample.description, metrics_, trials_.measures);
+    } else {
       std::erase_if(judgement.warnings, [](const Finding& warning) {
         return warning.rule == Rule::kHiddenOverflow || warning.rule == Rule::kTiesMatter ||
                warning.rule == Rule::kCannotTell || warning.rule == Rule::kScoresAreNoProbabilities;
       });
     }
     (trials_.count == 1 ? add_warnings : merge_warnings)(trials_.warnings, judgement.warnings);
-    if (is_fault_at_any_scale(experiment_, judgement) || (sample.is_typical && judgement.kind != Kind::kNone)) {
+    if (is_fault(experiment_, judgement) || (sample.is_typical && judgement.kind != Kind::kNone)) {
       judgement.hints.push_back({Rule::kFromDrawnInputs, drawn});
+      if (has_passed_) trials_.others.push_back(std::move(trials_.decisive));
       trials_.decisive = std::move(judgement);
       return true;
     }
@@ -103,6 +111,7 @@ class DrawnTrials {
 
   Experiment& experiment_;
   const JudgeOptions& options_;
+  const MetricOptions& metrics_;
   Trials trials_;
   bool has_passed_ = false;
   std::optional<Finding> undecided_;
@@ -111,8 +120,15 @@ class DrawnTrials {
 
 }  // namespace
 
-Trials judge_samples(Experiment& experiment, const Steps& inputs, const JudgeOptions& options) {
-  return inputs.empty() ? DrawnTrials(experiment, options).judge() : judge_one(experiment, inputs, options);
+bool is_fault(const Experiment& experiment, const Judgement& judgement) {
+  if (judgement.stuck_at != nullptr || judgement.summary.rule == Rule::kWrongPreprocessing) return true;
+  return experiment.source() != nullptr && (judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape);
+}
+
+Trials judge_samples(Experiment& experiment, const Steps& inputs, const JudgeOptions& options,
+                     const MetricOptions& metrics) {
+  return inputs.empty() ? DrawnTrials(experiment, options, metrics).judge()
+                        : judge_one(experiment, inputs, options, metrics);
 }
 
 }  // namespace milrun::golden

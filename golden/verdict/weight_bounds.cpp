@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
 
 #include "golden/verdict/compare.h"
 
@@ -13,10 +12,11 @@ class Bounds {
  public:
   explicit Bounds(Experiment& experiment) : experiment_(experiment) {}
 
-  Radii of(ValueId id) const {
+  Radii of(ValueId id, const Tensor& known = {}) const {
     const Operation* op = experiment_.producer(id);
-    if (op == nullptr || experiment_.constant(id) == nullptr || id != op->results.back()) return {};
-    const Tensor& weight = *experiment_.constant(id);
+    if (op == nullptr || op->def->nature != Nature::kWeight || id != op->results.back()) return {};
+    const Tensor weight = known.defined() ? known : experiment_.constant(id);
+    if (!weight.defined()) return {};
     switch (op->def->role) {
       case Role::kScaledWeight:
         if (op->results.size() > 1) return of_sparse_blocks(*op, weight);  // The first result is its mask.
@@ -34,8 +34,8 @@ class Bounds {
   static ValueId argument_id(const Operation& op, std::string_view name) {
     return op.arguments[op.find_argument(name)].value;
   }
-  const Tensor& argument(const Operation& op, std::string_view name) const {
-    return *experiment_.constant(argument_id(op, name));
+  Tensor argument(const Operation& op, std::string_view name) const {
+    return experiment_.constant(argument_id(op, name));
   }
 
   // The size of the quantization step at each element, where `scale` has one entry per block.
@@ -43,15 +43,18 @@ class Bounds {
     const std::vector<double> scales = scale.to_vector();
     const ref::In blocks(scales.data(), scale.shape());
     Radii result;
-    for_each_index(shape, [&](Index index) {
-      for (int axis = 0; axis < shape.rank(); ++axis) index[axis] = index[axis] * blocks.size(axis) / shape[axis];
-      result.push_back(static_cast<float>(std::abs(blocks[index])));
+    if (shape.rank() == 0 || shape.count() == 0)
+      return Radii(shape.count(), static_cast<float>(scales.empty() ? 0 : std::abs(scales[0])));
+    result.reserve(shape.count());
+    for_each_index(shape.with(-1, blocks.size(-1)), [&](Index index) {
+      for (int axis = 0; axis + 1 < shape.rank(); ++axis) index[axis] = index[axis] * blocks.size(axis) / shape[axis];
+      result.insert(result.end(), shape[-1] / blocks.size(-1), static_cast<float>(std::abs(blocks[index])));
     });
     return result;
   }
 
   Radii of_affine(const Operation& op, const Shape& shape) const {
-    const Tensor& scale = argument(op, "scale");
+    const Tensor scale = argument(op, "scale");
     Shape blocks = Shape::filled(shape.rank(), 1);
     if (scale.count() > 1) blocks[std::llround(argument(op, "axis").at(0))] = scale.count();
     Radii radii = steps(scale.reshaped(blocks), shape);
@@ -61,7 +64,7 @@ class Bounds {
 
   Radii of_blockwise(const Operation& op, const Shape& shape) const {
     const Radii inner = of(argument_id(op, "data"));
-    const float own = is_float(argument(op, "data").dtype()) ? 0 : 0.5F;
+    const float own = is_float(experiment_.function()[argument_id(op, "data")].type.dtype) ? 0 : 0.5F;
     if (inner.empty() && own == 0) return {};
     Radii radii = steps(argument(op, "scale"), shape);
     for (size_t i = 0; i < radii.size(); ++i) radii[i] *= own + (inner.empty() ? 0 : inner[i]);
@@ -78,7 +81,7 @@ class Bounds {
     const int64_t width = lut.rank() > 1 ? lut.shape()[-1] : 1;
     const int64_t entries = lut.rank() > 1 ? lut.shape()[-2] : lut.count();
     const std::vector<double> table = lut.to_vector();
-    std::unordered_map<double, float> by_value;
+    std::vector<float> by_entry;
     for (int64_t entry = 0; entry * width < lut.count(); ++entry) {
       double nearest = INFINITY;
       for (int64_t other = entry - entry % entries, end = other + entries; other < end; ++other) {
@@ -86,13 +89,21 @@ class Bounds {
         for (int64_t k = 0; k < width; ++k) squares += std::pow(table[entry * width + k] - table[other * width + k], 2);
         if (squares > 0) nearest = std::min(nearest, std::sqrt(squares));
       }
-      for (int64_t k = 0; k < width && std::isfinite(nearest); ++k) {
-        float& radius = by_value[table[entry * width + k]];
-        radius = std::max(radius, static_cast<float>(nearest / 2));
-      }
+      by_entry.push_back(std::isfinite(nearest) ? static_cast<float>(nearest / 2) : 0);
+    }
+    // The entries are found by their nearest fp16, in a table of all 65,536.
+    const auto bits_of = [](const Tensor& half) {
+      return std::span(static_cast<const uint16_t*>(half.data()), half.count());
+    };
+    const Tensor entry_halves = lut.as(kFp16);
+    const Tensor weight_halves = weight.as(kFp16);
+    std::vector<float> by_bits(1 << 16);
+    for (size_t i = 0; i < table.size(); ++i) {
+      float& radius = by_bits[bits_of(entry_halves)[i]];
+      radius = std::max(radius, by_entry[i / width]);
     }
     Radii radii(weight.count());
-    for (size_t i = 0; i < radii.size(); ++i) radii[i] = by_value[weight.at(static_cast<int64_t>(i))];
+    std::ranges::transform(bits_of(weight_halves), radii.begin(), [&](uint16_t bits) { return by_bits[bits]; });
     return radii;
   }
 
@@ -112,6 +123,8 @@ class Bounds {
 
 }  // namespace
 
-Radii compression_radii(Experiment& experiment, ValueId weight) { return Bounds(experiment).of(weight); }
+Radii compression_radii(Experiment& experiment, ValueId weight, const Tensor& elements) {
+  return Bounds(experiment).of(weight, elements);
+}
 
 }  // namespace milrun::golden

@@ -10,7 +10,7 @@ namespace milrun::golden {
 using Radii = std::vector<float>;
 
 // How far compression may have moved each element of a decompressed weight. Empty where it lost nothing, and for any
-// other value.
-Radii compression_radii(Experiment& experiment, ValueId weight);
+// other value. `elements` saves expanding it again.
+Radii compression_radii(Experiment& experiment, ValueId weight, const Tensor& elements = {});
 
 }  // namespace milrun::golden

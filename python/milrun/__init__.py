@@ -2,9 +2,11 @@
 
 from milrun._coremltools import patch_coremltools
 from milrun._errors import Error, LimitError, ParityError
+from milrun._language import text_parity, text_samples
 from milrun._model import Feature, Model, State, load
 from milrun._native import version as __version__
 from milrun._parity import assert_parity, parity
+from milrun._repair import compress, convert
 from milrun._report import Report
 
 __all__ = [
@@ -17,7 +19,11 @@ __all__ = [
     "State",
     "__version__",
     "assert_parity",
+    "compress",
+    "convert",
     "load",
     "parity",
     "patch_coremltools",
+    "text_parity",
+    "text_samples",
 ]

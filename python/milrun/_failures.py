@@ -38,6 +38,12 @@ def raise_lost_interrupt() -> None:
         raise _raised_by_handlers[0]
 
 
+def forget_interrupts() -> None:
+    """For whoever has answered one."""
+    if threading.current_thread() is threading.main_thread():
+        _raised_by_handlers.clear()
+
+
 @contextmanager
 def interrupts_kept() -> Iterator[None]:
     """Whatever a signal handler raises in here comes out, though TorchScript or a `__del__` may swallow it."""

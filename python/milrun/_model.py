@@ -52,6 +52,8 @@ class Feature:
     """In MIL's spelling, such as `fp16`."""
     shape: tuple[int, ...] | None
     """The default shape, if the model gives one."""
+    size_ranges: tuple[tuple[int, int], ...] = ()
+    """For an input with ranges: the lowest and highest size of each axis, with -1 for no limit."""
 
 
 class State:
@@ -84,7 +86,10 @@ class Model:
         functions, inputs, outputs, states = native.interface()
         self.functions = tuple(functions)
         self.inputs, self.outputs, self.states = (
-            tuple(Feature(*facts, None if shape is None else tuple(shape)) for *facts, shape in rows)  # type: ignore
+            tuple(
+                Feature(name, kind, dtype, None if shape is None else tuple(shape), tuple(ranges))
+                for name, kind, dtype, shape, ranges in rows
+            )
             for rows in (inputs, outputs, states)
         )
 

@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from milrun._parity import Question
+from milrun._data import Sample
+from milrun._question import Question
 from milrun._source import Source
 
 _Named = Sequence[tuple[str, np.ndarray]]
-_Feature = tuple[str, Literal["array", "image", "scalar", "dictionary"], str, list[int] | None]
+_Feature = tuple[str, Literal["array", "image", "scalar", "dictionary"], str, list[int] | None, list[tuple[int, int]]]
 
 version: str
 
@@ -18,6 +19,10 @@ class State: ...
 
 class Report:
     def add_hint(self, rule: str, facts: dict[str, str], /) -> None: ...
+    def add_size(
+        self, name: str, size: int, metric: str, value: float, is_uniform: bool, is_chosen: bool, /
+    ) -> None: ...
+    def fail_by_compression(self, rule: str, facts: dict[str, str], /) -> None: ...
     def render(self, model: str, source: str, /) -> tuple[str, str, str, list[dict[str, np.ndarray]]]:
         """The JSON, the text, the page and the inputs that were judged."""
 
@@ -28,9 +33,13 @@ class Model:
         """`None` for `intermediates` asks for all of them."""
     def read_state(self, state: State, name: str, /) -> np.ndarray: ...
     def write_state(self, state: State, name: str, value: np.ndarray, /) -> None: ...
+    def costs(self, source: Source | Model, samples: Sequence[Sample], /) -> str:
+        """That field of the JSON report."""
+    def measure(self, source: Source | Model, question: Question, /) -> str:
+        """The JSON report's `metrics`, `requirements` and `data`, with no verdict. The question must have data."""
     def parity(
         self,
-        source: Source | None,
+        source: Source | Model | None,
         inputs: Sequence[_Named],
         question: Question,
         modules: dict[str, str],

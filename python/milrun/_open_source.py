@@ -13,6 +13,7 @@ from milrun import _native
 from milrun._arrays import is_torch_tensor, leaves, map_leaves
 from milrun._errors import Error
 from milrun._failures import refusal
+from milrun._onnx_source import OnnxSource
 from milrun._source import ArraySource, Clues, Inputs, Outputs, Slot, Source
 
 
@@ -37,6 +38,9 @@ class ArrayOrTensorSource(Source):
                 return outputs
         raise refusals[0] if len(refusals) == 1 else Error("as arrays: {}; as tensors: {}".format(*refusals))
 
+    def run_again(self, inputs: Inputs) -> Outputs:
+        return self._candidates[0].run_again(inputs) if len(self._candidates) == 1 else self.run(inputs)
+
     def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
         return self._candidates[0].run_at_fp64(inputs)
 
@@ -53,6 +57,8 @@ class ArrayOrTensorSource(Source):
 def open_source_file(path: str | os.PathLike[str], slots: Sequence[Any] | None, for_python: bool = True) -> Source:
     if not os.path.isfile(path):
         raise Error(f"there is no source file {os.fspath(path)}")
+    if os.fspath(path).endswith(".onnx"):
+        return OnnxSource(os.fspath(path))
     try:
         from milrun._torch_source import load_source
     except ImportError as error:
@@ -79,6 +85,6 @@ def open_source(source: Any, example: Sequence[Any] | None) -> Source:
         except Exception as error:
             raise Error(f"the source cannot be used: {refusal(error)}") from error
     if not callable(source):
-        kinds = "an nn.Module, TorchScript, an ExportedProgram, the path of a .pt or .pt2 file, or a function"
+        kinds = "an nn.Module, TorchScript, an ExportedProgram, an MLModel, the path of one of those or of an .onnx file, or a function"
         raise Error(f"the source must be {kinds}, not a {type(source).__name__}")
     return (ArrayOrTensorSource if "torch" in sys.modules else ArraySource)(source, slots)

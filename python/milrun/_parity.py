@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 from milrun import _native
-from milrun._arrays import leaves, map_leaves, named_inputs, to_array
+from milrun._arrays import named_inputs
+from milrun._data import Samples, as_arguments, by_name, steps_in, upright
 from milrun._errors import Error, LimitError, ParityError
 from milrun._failures import interrupts_kept, printable
-from milrun._model import Kernels, Limits, Model, ModelLike, Precision, load
+from milrun._model import Kernels, Limits, ModelLike, Precision, is_mlmodel, load
 from milrun._open_source import open_source
-from milrun._preprocess import Preprocess, Probe, probes_of
+from milrun._preprocess import Preprocess, probes_of
+from milrun._progress import Progress
+from milrun._question import Metric, Question, Require, amount, labels_of, own_metrics, requirements_in
 from milrun._report import Report
-from milrun._source import Slot
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_PACKAGE_SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel", ".mil", ".zip")
+
 
 class _Options(Limits, total=False):
+    data: Any
+    require: Require | None
+    metrics: Mapping[str, Metric] | None
+    fit: Literal["crop", "stretch", "pad"] | None
+    preprocess: Preprocess | None
     function: str | None
     precision: Precision
     kernels: Kernels
@@ -31,20 +38,10 @@ class _Options(Limits, total=False):
     budget: float | None
     atol: float | None
     rtol: float | None
-    preprocess: Preprocess | None
     strict: bool
+    time_limit: float | None
+    explain: bool
     blame: bool | Callable[[], Any]
-
-
-@dataclass(frozen=True)
-class Question:
-    """What the native verdict is asked."""
-
-    budget: float | None
-    tolerance: tuple[float, float] | None
-    """atol and rtol."""
-    strict: bool
-    probes: list[Probe]
 
 
 def parity(
@@ -52,6 +49,11 @@ def parity(
     source: Any = None,
     inputs: Any = None,
     *,
+    data: Any = None,
+    require: Require | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    fit: Literal["crop", "stretch", "pad"] | None = None,
+    preprocess: Preprocess | None = None,
     function: str | None = None,
     precision: Precision = "declared",
     kernels: Kernels = "tuned",
@@ -60,65 +62,49 @@ def parity(
     budget: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
-    preprocess: Preprocess | None = None,
     strict: bool = False,
+    time_limit: float | None = None,
+    explain: bool = False,
     blame: bool | Callable[[], Any] = False,
     **limits: Unpack[Limits],
 ) -> Report:
     """Says whether `model` computes what `source` does and, if not, why and where.
 
-    `source` is an `nn.Module`, TorchScript, an `ExportedProgram`, the path of a `.pt` or `.pt2` file, or any callable.
-    Without one, the model's precision is audited against fp64. `inputs` is one array, a tuple of the source's arguments
-    or a dictionary by the model's input names; a list of tuples or dictionaries is a series of steps on one state.
-    Without inputs, several sets are drawn from `seed`. Neither the source nor the inputs are changed.
+    `source` is an `nn.Module`, TorchScript, an `ExportedProgram`, another `MLModel`, the path of one of those or of an
+    `.onnx` file, or any callable. Without one, the model's precision is audited against fp64. `inputs` is one array, a
+    tuple of the source's arguments or a dictionary by the model's input names; a list of tuples or dictionaries is a
+    series of steps on one state. `data` is a folder, or an iterable of such inputs or of paths. With neither, several
+    sets are drawn from `seed`. Neither the source nor the inputs are changed.
 
-    `budget` is the error allowed, as a share of the largest value of an element's kind. `atol` and `rtol` replace the
-    automatic verdict with a fixed tolerance. With `strict`, a warning fails. Whatever keeps the model from being judged
-    gives the verdict `error`, and so does reaching one of the `limits`, which are those of `load`.
+    `budget` is the error allowed, as a share of the largest value of an element's kind. `require`, such as
+    `{"top1": 0.98}` or such dictionaries by output name, replaces it with limits on metrics over all samples. `metrics`
+    adds functions of an output and of the source's. `atol` and `rtol` replace the automatic verdict with a fixed
+    tolerance. With `strict`, a warning fails. Whatever keeps the model from being judged gives the verdict `error`, and
+    so does reaching one of the `limits`, which are those of `load`.
 
     `preprocess` is the source's own function from a PIL image to its tensor, or a dictionary of them by input name. The
-    model's scale, bias and colour order are held to it.
+    model's scale, bias and colour order are held to it. `fit` says how a picture of another size is fitted.
 
-    `blame` converts a failing model again, several times, to find the stage of coremltools that breaks it. Give a
-    function that repeats the conversion and returns the `MLModel`, or `True` if it was a plain one from torch.
+    Locating and curing follow the verdict, for `time_limit` seconds, by default 60. `explain` lists the ops and what
+    each compressed weight costs for a pass too. `blame` converts a failing model again, several times, to find the
+    stage of coremltools that breaks it. Give a function that repeats the conversion and returns the `MLModel`, or
+    `True` if it was a plain one from torch.
     """
-
-    @interrupts_kept()
-    def judge(model: ModelLike, inputs: Any, source: Any = source) -> _native.Report:
-        try:
-            for name, value in (("budget", budget), ("atol", atol), ("rtol", rtol)):
-                if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
-                    raise Error(f"{name} must be a number of 0 or more, not {value!r}")
-            loaded = load(
-                model, function=function, precision=precision, kernels=kernels, threads=threads, seed=seed, **limits
-            )
-            steps = _steps(inputs)
-            named = [named_inputs(_by_name(step, loaded)) for step in steps]
-            example = _as_arguments(steps[0], loaded) if steps else None
-            if preprocess is not None and source is None:
-                raise Error("preprocess needs the source that it belongs to")
-            tolerance = None if atol is None and rtol is None else (atol or 0, rtol or 0)
-            return loaded._native.parity(
-                None if source is None else open_source(source, example),
-                named,
-                Question(budget, tolerance, bool(strict), probes_of(preprocess, loaded)),
-                _modules_by_value(model, function),
-            )
-        except (LimitError, MemoryError) as error:
-            return _native.error_report("limit_reached", {"message": printable(str(error) or "out of memory")})
-        except Error as error:
-            return _native.error_report("refused", {"message": printable(str(error))})
-
-    names = _name_of(model), "" if source is None else _name_of(source)
-    judged = judge(model, inputs)
+    options = {name: value for name, value in locals().items() if name in _Options.__annotations__} | limits
+    names = names_of(model, source)
+    judged = judge(model, source, inputs, options)
     report = Report(judged, *names)
-    if not blame or report.verdict != "fail" or report.mistake or report.kind in ("preprocessing", "warning"):
+    is_users_own = report.mistake or report.partial or report.kind in ("preprocessing", "warning")
+    if not blame or report.verdict != "fail" or is_users_own:
         return report
     from milrun import _blame
 
-    steps = report.inputs if inputs is None else inputs
-    convert = blame if callable(blame) else _blame.plain_conversion(model, source, _steps(steps)[0])
-    found = _blame.find(convert, lambda converted, *graph: Report(judge(converted, steps, *graph), *names), report)
+    steps = report.inputs if inputs is None or data is not None else inputs
+    convert = blame if callable(blame) else _blame.plain_conversion(model, source, steps_in(steps)[0])
+    again = {**options, "data": None, "time_limit": 0}
+    found = _blame.find(
+        convert, lambda converted, graph=source: Report(judge(converted, graph, steps, again), *names), report
+    )
     judged.add_hint(found.rule, found.facts)
     return Report(judged, *names, found.stage, found.pipeline)
 
@@ -132,35 +118,72 @@ def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **op
     return report
 
 
-def _steps(inputs: Any) -> list[Any]:
-    if inputs is None:
-        return []
-    is_series = isinstance(inputs, list) and inputs and all(isinstance(step, Mapping | tuple) for step in inputs)
-    return inputs if is_series else [inputs]
+@interrupts_kept()
+def judge(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any]) -> _native.Report:
+    """`options` are those of `parity`."""
+    try:
+        with Progress() as progress:
+            return _ask(model, source, inputs, options, progress)
+    except (LimitError, MemoryError) as error:
+        return _native.error_report("limit_reached", {"message": printable(str(error) or "out of memory")})
+    except Error as error:
+        return _native.error_report("refused", {"message": printable(str(error))})
 
 
-def _by_name(step: Any, model: Model) -> Mapping[str, Any]:
-    if isinstance(step, Mapping):
-        return step
-    values = [value for _, value in leaves(step)]
-    names = [feature.name for feature in model.inputs]
-    if len(values) > len(names):
-        raise Error(f"{len(values)} inputs were given, but the model takes {len(names)}: {', '.join(names)}")
-    return dict(zip(names, values, strict=False))
+def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any], progress: Progress) -> _native.Report:
+    data, fit, preprocess, function = (options.get(name) for name in ("data", "fit", "preprocess", "function"))
+    if preprocess is not None and (source is None or is_package(source)):
+        raise Error("preprocess needs the source that it belongs to, which is no Core ML model")
+    asked = (
+        _Options.__annotations__.keys() - Limits.__annotations__.keys() - {"precision", "kernels", "threads", "seed"}
+    )
+    running = {name: value for name, value in options.items() if name not in asked}
+    loaded = load(model, function=function, **running)
+    steps = steps_in(inputs)
+    fits_inputs = fit is not None or preprocess is not None
+    named = [by_name(step, loaded) for step in steps]
+    arrays = [
+        named_inputs({name: upright(value) for name, value in step.items()} if fits_inputs else step) for step in named
+    ]
+    samples = (
+        None if data is None else os.fsdecode(data) if isinstance(data, str | os.PathLike) else Samples(data, loaded)
+    )
+    example = as_arguments(steps[0], loaded) if steps else samples.example if isinstance(samples, Samples) else None
+    atol, rtol = (amount(name, options.get(name)) for name in ("atol", "rtol"))
+    question = Question(
+        budget=amount("budget", options.get("budget")),
+        tolerance=None if atol is None and rtol is None else (atol or 0, rtol or 0),
+        requirements=list(requirements_in(options.get("require"))),
+        strict=bool(options.get("strict")),
+        explain=bool(options.get("explain")),
+        time_limit=amount("time_limit", options.get("time_limit"), may_be_infinite=True),
+        probes=probes_of(preprocess, loaded),
+        data=samples,
+        fit=str(fit or "crop"),
+        fits_inputs=fits_inputs,
+        metrics=own_metrics(options.get("metrics")),
+        labels=labels_of(source),
+        show=progress.show if progress.is_visible else None,
+    )
+    opened = native_source(source, example, function, running)
+    return loaded._native.parity(opened, arrays, question, _modules_by_value(model, function))
 
 
-def _as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
-    """A step as the source would be called with it; nothing if it leaves an optional input out."""
-    if isinstance(step, Mapping):
-        step = [step.get(feature.name) for feature in model.inputs]
-        step = [value if not isinstance(value, list | tuple) else to_array(value, "an input") for value in step]
-    arguments = step if isinstance(step, list | tuple) else [step]
-    if len(list(leaves(arguments))) != len(model.inputs):
-        return None
-    # The source gets a picture preprocessed, so the dtype of its pixels says nothing.
-    features = iter(model.inputs)
-    return map_leaves(
-        lambda value: Slot() if value is not None and next(features).kind == "image" else value, arguments
+def native_source(source: Any, example: Any, function: str | None, running: Mapping[str, Any]) -> Any:
+    if not is_package(source):
+        return None if source is None else open_source(source, example)
+    reference = load(source, **running)
+    return (load(source, function=function, **running) if function in reference.functions else reference)._native
+
+
+def names_of(model: Any, source: Any) -> tuple[str, str]:
+    return _name_of(model), "" if source is None else _name_of(source)
+
+
+def is_package(source: Any) -> bool:
+    """Whether it is a Core ML model."""
+    return is_mlmodel(source) or (
+        isinstance(source, str | os.PathLike) and os.path.normpath(source).endswith(_PACKAGE_SUFFIXES)
     )
 
 

@@ -39,6 +39,15 @@ class Report:
     kernels: dict[str, int] | None
     outputs: list[dict[str, Any]]
     ops: list[dict[str, Any]]
+    samples: int
+    partial: bool
+    metrics: dict[str, dict[str, Any]]
+    """For each float output: `psnr`, `cosine`, `top1` and `kl`, as floats or None, and their `spread`."""
+    requirements: list[dict[str, Any]]
+    data: dict[str, Any] | None
+    costs: list[dict[str, Any]]
+    sizes: list[dict[str, Any]]
+    """From `compress`: the models that it tried."""
 
     inputs: list[dict[str, np.ndarray]]
     """The inputs that failed, or the first that passed, by step. Give them to `parity` to repeat it."""
@@ -55,6 +64,8 @@ class Report:
         fields = {**json.loads(native_json), "stage": stage}
         self._json = json.dumps(fields, indent=1) + "\n"
         vars(self).update(fields, pass_pipeline=pass_pipeline)
+        for measured in self.metrics.values():
+            measured.update({name: float(value) for name, value in measured.items() if value in ("inf", "-inf", "nan")})
 
     def to_json(self) -> str:
         """What `milrun parity --json` writes, and `stage`."""

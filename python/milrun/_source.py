@@ -63,6 +63,9 @@ class Source:
     def run(self, inputs: Inputs) -> Outputs:
         raise NotImplementedError
 
+    def run_again(self, inputs: Inputs) -> Outputs:
+        return self.run(inputs)
+
     def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
         return None
 

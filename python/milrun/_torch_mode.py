@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -153,6 +153,9 @@ class Sandbox(TorchDispatchMode):
             if self._tracer:
                 self._tracer.add_output(leaf, self._current(leaf))
         return outputs
+
+    def wrote_only_to(self, tensors: Iterable[torch.Tensor]) -> bool:
+        return self._copies.keys() <= {_memory_of(tensor) for tensor in tensors}
 
     def has_written_to(self, tensor: torch.Tensor) -> bool:
         return _memory_of(tensor) in self._copies

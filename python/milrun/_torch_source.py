@@ -48,6 +48,11 @@ def _restore(table: Any, saved: dict[Any, Any] | list[Any]) -> None:
             table[key] = value
 
 
+def _restore_elements(tensor: torch.Tensor, saved: torch.Tensor, version: int) -> None:
+    if tensor._version != version:
+        tensor.copy_(saved)
+
+
 def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
     """Puts modules in evaluation mode, and sees to it that whatever they assign to themselves is taken back."""
     for module in root.modules():
@@ -98,6 +103,8 @@ class TorchSource(Source):
         self._weight_names: dict[Any, str] = {}
         self._dtypes_are_sure = False
         self._clues = Clues()
+        self._writes_only_buffers = False
+        """As a run in the sandbox has shown."""
         self._guess = 0
         """At 1, int32 inputs become int64. At 2, floats that are all 0 or 1 become bools as well."""
         if isinstance(root, torch.nn.Module):
@@ -121,6 +128,19 @@ class TorchSource(Source):
                 refusals.append((refusal(error), error))
         self._guess = first_guess
         raise refusals[0][0] from refusals[0][1]
+
+    def run_again(self, inputs: Inputs) -> Outputs:
+        """The sandbox costs as much as a small layer for each op. Here the buffers are copied and put back instead."""
+        if not self._writes_only_buffers:
+            return self.run(inputs)
+        try:
+            with _ONE_AT_A_TIME, torch.no_grad(), ExitStack() as undo, self._as_converted(undo):
+                for buffer in self._buffers().values():
+                    undo.callback(_restore_elements, buffer, buffer.clone(), buffer._version)
+                results = (self._call(list(step), self.deal(step, self._tensor_for), False) for step in inputs)
+                return [copy_outputs(leaves(result)) for result in results]
+        except Exception as error:
+            raise refusal(error) from error
 
     def run_at_fp64(self, inputs: Inputs) -> Outputs | None:
         try:
@@ -194,6 +214,8 @@ class TorchSource(Source):
                     result = self._call(list(step), arguments, tracer is not None)
                 outputs.append(copy_outputs(sandbox.take_outputs(result)))
             if not in_training:
+                is_plain = not any(buffer.is_inference() for buffer in buffers.values()) and not sandbox.training_op
+                self._writes_only_buffers = is_plain and sandbox.wrote_only_to(buffers.values())
                 self._clues.training_op = sandbox.training_op
                 self._clues.written_buffers = [
                     name

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/caller.h"
+#include "base/error.h"
 #include "base/interrupt.h"
 #include "golden/sources/source.h"
 
@@ -26,6 +27,22 @@ Tensor tensor_from(nb::handle array);
 // From pairs of name and array.
 Features features_from(nb::handle pairs);
 golden::Steps steps_from(nb::handle steps);
+
+// A `milrun.Error` is the source's refusal, which the harness reports, unless it is a lack of memory. Any other
+// exception cancels the work.
+template <class Work>
+auto in_python(const Work& work) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    return work();
+  } catch (const nb::python_error& error) {
+    const nb::module_ package = nb::module_::import_("milrun");
+    if (error.matches(PyExc_MemoryError)) throw std::bad_alloc();
+    if (error.matches(package.attr("LimitError"))) throw LimitReached(nb::str(error.value()).c_str());
+    if (error.matches(package.attr("Error"))) throw Error(nb::str(error.value()).c_str());
+    throw;
+  }
+}
 
 // Releases the GIL for a scope, in which Ctrl-C ends the work and the caller's limits hold.
 class WithoutGil {

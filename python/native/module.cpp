@@ -8,12 +8,13 @@
 
 #include "base/choice.h"
 #include "cli/app.h"
-#include "golden/parity.h"
+#include "golden/experiment/package_source.h"
+#include "golden/remedy/costs.h"
 #include "golden/report/rules.h"
 #include "golden/sources/torchscript_rules.h"
 #include "python/native/predictor.h"
 #include "python/native/python_source.h"
-#include "runtime/io/files.h"
+#include "python/native/question.h"
 #include "runtime/io/model.h"
 
 namespace milrun::python {
@@ -55,8 +56,10 @@ nb::list describe(const std::vector<Feature>& features) {
   for (const Feature& feature : features) {
     std::optional<std::vector<int64_t>> sizes;
     if (feature.shape) sizes.emplace(feature.shape->begin(), feature.shape->end());
+    std::vector<std::pair<int64_t, int64_t>> ranges;
+    for (const SizeRange range : feature.size_ranges) ranges.emplace_back(range.lowest, range.highest);
     rows.append(nb::make_tuple(to_python(feature.name), kKinds[static_cast<int>(feature.kind)],
-                               to_python(name_of(feature.dtype)), sizes));
+                               to_python(name_of(feature.dtype)), sizes, ranges));
   }
   return rows;
 }
@@ -100,34 +103,64 @@ void add_modules(golden::Diagnosis& diagnosis, const ModulesByValue& modules) {
   };
   if (!diagnosis.source_op) fill(diagnosis.module, diagnosis.culprit);
   for (golden::OpReport& op : diagnosis.ops) fill(op.module, op.name);
+  for (golden::Cost& cost : diagnosis.costs) fill(cost.module, cost.op);
 }
 
-// From a `milrun._parity.Question`.
-golden::ParityOptions options_from(const Loaded& model, nb::handle question) {
-  golden::ParityOptions options{model.options};
-  golden::Criteria& criteria = options.judge.criteria;
-  criteria.budget = nb::cast<std::optional<double>>(question.attr("budget")).value_or(criteria.budget);
-  if (const auto tolerance = nb::cast<std::optional<std::pair<double, double>>>(question.attr("tolerance")))
-    criteria.tolerance = {tolerance->first, tolerance->second};
-  options.strict = nb::cast<bool>(question.attr("strict"));
-  for (const nb::handle probe : question.attr("probes")) {
-    const auto name = nb::cast<std::string>(probe[0]);
-    options.judge.colour_maps[name] = within(str("the preprocessing of '", name, "'"), [&] {
-      return golden::ColourMap::fit(tensor_from(probe[1]), tensor_from(probe[2]), nb::cast<bool>(probe[3]));
-    });
-  }
-  return options;
+// `source` is None, another loaded model, or a `milrun._source.Source`.
+std::unique_ptr<golden::SourceModel> source_from(const nb::object& source) {
+  if (source.is_none()) return nullptr;
+  if (!nb::isinstance<Loaded>(source)) return std::make_unique<PythonSource>(source);
+  const auto& reference = nb::cast<const Loaded&>(source);
+  return std::make_unique<golden::PackageSource>(reference.program, reference.options);
 }
 
-golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, nb::handle question,
+golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, nb::handle asked,
                       const ModulesByValue& modules) {
-  const golden::ParityOptions options = options_from(model, question);
-  const golden::Steps steps = steps_from(inputs);
-  PythonSource adapted(source);
+  const Function& function = model.predictor->function();
+  const Question question(asked, function, model.options);
+  golden::Steps steps = steps_from(inputs);
+  const std::unique_ptr<golden::SourceModel> adapted = source_from(source);
+  const bool fits_inputs = nb::cast<bool>(asked.attr("fits_inputs"));
   const WithoutGil unlocked(model.caller);
-  golden::Report report = golden::check_parity(model.program, source.is_none() ? nullptr : &adapted, steps, options);
+  for (Features& step : steps)
+    step = fits_inputs ? fit_pictures(function, step, question.options().data_options.fit) : step;
+  golden::Report report = golden::check_parity(model.program, adapted.get(), steps, question.options());
   add_modules(report.diagnosis, modules);
   return report;
+}
+
+nb::str costs(const Loaded& model, const nb::object& source, nb::handle given) {
+  const Function& function = model.predictor->function();
+  std::vector<golden::Steps> samples;
+  for (const nb::handle sample : given) {
+    for (golden::DataSample& part : golden::accept_sample(function, sample_from(function, sample), Fit::kCrop))
+      samples.push_back(std::move(part.inputs));
+  }
+  const std::unique_ptr<golden::SourceModel> adapted = source_from(source);
+  std::vector<golden::Cost> found;
+  {
+    const WithoutGil unlocked(model.caller);
+    golden::Experiment experiment(model.program, adapted.get(), model.options);
+    golden::measure_costs(experiment, golden::Compression(experiment), samples, found);
+  }
+  return to_python(golden::to_json(found));
+}
+
+nb::str measure(const Loaded& model, const nb::object& source, nb::handle asked) {
+  const Question question(asked, model.predictor->function(), model.options);
+  const golden::ParityOptions& options = question.options();
+  const std::unique_ptr<golden::SourceModel> adapted = source_from(source);
+  golden::Measures measures;
+  try {
+    const WithoutGil unlocked(model.caller);
+    golden::Experiment experiment(model.program, adapted.get(), model.options);
+    measures =
+        golden::judge_data(experiment, *options.data, {}, options.judge, options.metrics, {.only_measures = true})
+            .measures;
+  } catch (const golden::Undecided& undecided) {
+    throw Error(sentence(undecided.reason));
+  }
+  return to_python(to_json(measures));
 }
 
 golden::Finding finding_from(const std::string& rule, const nb::dict& facts) {
@@ -212,6 +245,16 @@ void bind(nb::module_& module) {
   nb::class_<SharedState>(module, "State").def(nb::init<>());
   nb::class_<golden::Report>(module, "Report")
       .def("render", render)
+      .def("add_size",
+           [](golden::Report& report, const std::string& name, int64_t bytes, const std::string& metric, double value,
+              bool is_uniform,
+              bool is_chosen) { report.sizes.push_back({name, bytes, metric, value, is_uniform, is_chosen}); })
+      .def("fail_by_compression",
+           [](golden::Report& report, const std::string& rule, const nb::dict& facts) {
+             report.verdict = golden::Verdict::kFail;
+             report.kind = golden::Kind::kCompression;
+             report.summary = finding_from(rule, facts);
+           })
       .def("add_hint", [](golden::Report& report, const std::string& rule, const nb::dict& facts) {
         report.diagnosis.hints.push_back(finding_from(rule, facts));
       });
@@ -220,6 +263,8 @@ void bind(nb::module_& module) {
       .def("predict", predict, "inputs"_a, "state"_a.none(), "intermediates"_a.none())
       .def("read_state", read_state)
       .def("write_state", write_state)
+      .def("costs", costs)
+      .def("measure", measure)
       .def("parity", parity, "source"_a.none(), "inputs"_a, "question"_a, "modules"_a);
   bind_listener(module);
   bind_torchscript_rules(module);

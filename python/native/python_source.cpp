@@ -9,22 +9,6 @@
 namespace milrun::python {
 namespace {
 
-// A `milrun.Error` is the source's refusal, which the harness reports, unless it is a lack of memory. Any other
-// exception cancels the work.
-template <class Work>
-auto in_python(const Work& work) {
-  const nb::gil_scoped_acquire gil;
-  try {
-    return work();
-  } catch (const nb::python_error& error) {
-    const nb::module_ package = nb::module_::import_("milrun");
-    if (error.matches(PyExc_MemoryError)) throw std::bad_alloc();
-    if (error.matches(package.attr("LimitError"))) throw LimitReached(nb::str(error.value()).c_str());
-    if (error.matches(package.attr("Error"))) throw Error(nb::str(error.value()).c_str());
-    throw;
-  }
-}
-
 std::optional<golden::Steps> steps_or_nothing(nb::handle steps) {
   return steps.is_none() ? std::nullopt : std::optional(steps_from(steps));
 }
@@ -33,6 +17,10 @@ std::optional<golden::Steps> steps_or_nothing(nb::handle steps) {
 
 golden::Steps PythonSource::run(const golden::Steps& inputs) {
   return in_python([&] { return steps_from(source_.attr("run")(to_python(inputs))); });
+}
+
+golden::Steps PythonSource::run_again(const golden::Steps& inputs) {
+  return in_python([&] { return steps_from(source_.attr("run_again")(to_python(inputs))); });
 }
 
 std::optional<golden::Steps> PythonSource::run_at_fp64(const golden::Steps& inputs) {
@@ -88,7 +76,7 @@ std::vector<Tensor> PythonSource::example_inputs() {
 std::unique_ptr<golden::SourceModel> PythonTorch::load_torchscript(const std::filesystem::path& file) {
   return in_python([&] {
     nb::object source = nb::module_::import_("milrun._open_source").attr("open_for_command_line")(file);
-    if (threads_ > 0) nb::module_::import_("torch").attr("set_num_threads")(threads_);
+    if (threads_ > 0 && file.extension() != ".onnx") nb::module_::import_("torch").attr("set_num_threads")(threads_);
     return std::make_unique<PythonSource>(std::move(source));
   });
 }

@@ -13,6 +13,7 @@ class PythonSource : public golden::SourceModel {
   explicit PythonSource(nb::object source) : source_(std::move(source)) {}
 
   golden::Steps run(const golden::Steps& inputs) override;
+  golden::Steps run_again(const golden::Steps& inputs) override;
   std::optional<golden::Steps> run_at_fp64(const golden::Steps& inputs) override;
   bool trace(const golden::Steps& inputs, bool at_fp64, golden::SourceListener& listener) override;
   golden::SourceClues clues() override;
@@ -30,6 +31,9 @@ class PythonSource : public golden::SourceModel {
 class PythonTorch : public golden::TorchModule {
  public:
   std::unique_ptr<golden::SourceModel> load_torchscript(const std::filesystem::path& file) override;
+  std::unique_ptr<golden::SourceModel> load_onnx(const std::filesystem::path& file) override {
+    return load_torchscript(file);
+  }
   golden::OpOracle* oracle() override { return nullptr; }
   void set_threads(int threads) override { threads_ = threads; }
   void load_library(const std::filesystem::path& file) override;

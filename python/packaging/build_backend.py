@@ -29,7 +29,7 @@ def _write_licences(environment: Path, file: Path) -> None:
     """Those of the conda packages whose code is in the wheel."""
     records = [json.loads(record.read_text()) for record in environment.glob("conda-meta/*.json")]
     packages = {record["name"]: record for record in records}
-    linked = ["libgomp", "libhwy", "libjpeg-turbo", "libpng", "libprotobuf", "libstdcxx", "libzip"]
+    linked = ["libexif", "libgomp", "libhwy", "libjpeg-turbo", "libpng", "libprotobuf", "libstdcxx", "libzip"]
     for name in linked:
         needs = (need.split()[0] for need in packages[name]["depends"])
         linked += [need for need in needs if need in packages and need not in linked]

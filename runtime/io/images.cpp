@@ -1,5 +1,6 @@
 #include "runtime/io/images.h"
 
+#include <libexif/exif-data.h>
 #include <png.h>
 #include <turbojpeg.h>
 
@@ -41,6 +42,14 @@ class PngReader {
     return pixels;
   }
 
+  // After `read`. With the header that it has in a JPEG file; empty if there is none.
+  std::string exif() const {
+    png_uint_32 size_bytes = 0;
+    png_bytep block = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size_bytes, &block) == 0) return {};
+    return std::string("Exif\0\0", 6) + std::string(reinterpret_cast<const char*>(block), size_bytes);
+  }
+
  private:
   [[noreturn]] static void fail(png_structp /*png*/, png_const_charp cause) {
     throw Error("the PNG image is damaged: ", cause);
@@ -78,7 +87,50 @@ Tensor decode_jpeg(std::string_view contents, const SizeCheck& check_size) {
   return pixels;
 }
 
+// From 1, which is upright, to 8.
+int orientation_in(std::string_view jpeg_or_block) {
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(
+      exif_data_new_from_data(reinterpret_cast<const unsigned char*>(jpeg_or_block.data()),
+                              static_cast<unsigned>(jpeg_or_block.size())),
+      exif_data_unref);
+  const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+}
+
+Tensor upright(const Tensor& pixels, int orientation) {
+  if (orientation < 2 || orientation > 8) return pixels;
+  const bool swaps_axes = orientation >= 5;
+  const bool mirrors_columns = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool mirrors_rows = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const int64_t height = pixels.shape()[0];
+  const int64_t width = pixels.shape()[1];
+  const size_t pixel_bytes = byte_size(pixels.dtype(), pixels.shape()[2]);
+  Tensor turned(pixels.dtype(), swaps_axes ? Shape{width, height, pixels.shape()[2]} : pixels.shape());
+  for (int64_t y = 0; y < height; ++y) {
+    for (int64_t x = 0; x < width; ++x) {
+      const int64_t row = mirrors_rows ? height - 1 - y : y;
+      const int64_t column = mirrors_columns ? width - 1 - x : x;
+      std::memcpy(static_cast<std::byte*>(turned.mutable_data()) +
+                      (swaps_axes ? column * height + row : row * width + column) * pixel_bytes,
+                  static_cast<const std::byte*>(pixels.data()) + (y * width + x) * pixel_bytes, pixel_bytes);
+    }
+  }
+  return turned;
+}
+
 }  // namespace
+
+Tensor decode_photo(std::string_view contents) {
+  const SizeCheck any_size = [](int64_t, int64_t) {};
+  if (kind_of(contents) != FileKind::kPng) {
+    const Tensor pixels = decode_image(contents, any_size);
+    return upright(pixels, orientation_in(contents));
+  }
+  PngReader reader(contents);
+  const Tensor pixels = reader.read(any_size);
+  return upright(pixels, orientation_in(reader.exif()));
+}
 
 Tensor decode_image(std::string_view contents, const SizeCheck& check_size) {
   if (kind_of(contents) == FileKind::kPng) return PngReader(contents).read(check_size);

@@ -15,6 +15,9 @@ using SizeCheck = std::function<void(int64_t height, int64_t width)>;
 // and orientation tags are not applied.
 Tensor decode_image(std::string_view contents, const SizeCheck& check_size);
 
+// The same, turned upright as its EXIF orientation says.
+Tensor decode_photo(std::string_view contents);
+
 // From uint8 pixels, [H, W] or [H, W, 3].
 std::string encode_png(const Tensor& pixels);
 

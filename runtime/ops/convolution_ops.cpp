@@ -20,6 +20,10 @@ std::vector<Shape> conv_shape(const Call& c) {
   return {Shape{geometry.batch, geometry.out_channels}.joined(geometry.window.output)};
 }
 
+int64_t weights_per_channel(const Call& c) { return c.shape("weight").count(1, c.rank("weight")); }
+
+int64_t conv_multiply_adds(const Call& c, const Shape& result) { return result.count() * weights_per_channel(c); }
+
 OpDef conv_op() {
   return {
       .name = "conv",
@@ -30,6 +34,7 @@ OpDef conv_op() {
       .reference =
           [](Call& c) { ref::conv(conv_geometry(c), c.in("x"), c.in("weight"), c.optional_in("bias"), c.out()); },
       .tuned = tuned_conv(),
+      .multiply_adds = conv_multiply_adds,
   };
 }
 
@@ -65,6 +70,7 @@ OpDef conv_quantized_op() {
                                  parameter("quant_scale").like("x"), parameter("quant_bias").like("x")}),
       .shapes = conv_quantized_shape,
       .reference = conv_quantized,
+      .multiply_adds = conv_multiply_adds,
       .reading =
           "`weight` holds one code per element, and stands for code * `quant_scale` + `quant_bias`, per tensor or per "
           "output channel. `bias` is added as it is. Type `lut` is refused, as the op has no table.",
@@ -97,6 +103,7 @@ OpDef conv_transpose_op() {
           },
       .tuned = tuned_conv_transpose(),
       .open_behaviour = unusual_output_shape,
+      .multiply_adds = [](const Call& c, const Shape&) { return c.shape("x").count() * weights_per_channel(c); },
       .reading =
           "`output_shape` lengthens or shortens each axis at its end. Under `same` padding the excess is cropped from "
           "both ends instead, the odd cell last.",

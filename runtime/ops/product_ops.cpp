@@ -28,6 +28,7 @@ OpDef linear_op() {
                         c.optional_in("bias"), c.out());
           },
       .tuned = tuned_linear(),
+      .multiply_adds = [](const Call& c, const Shape& result) { return result.count() * c.shape("x")[-1]; },
   };
 }
 
@@ -60,6 +61,10 @@ OpDef matmul_op() {
             ref::matmul(matmul_geometry(c), arithmetic_of(c, {"x", "y"}), c.in("x"), c.in("y"), std::nullopt, c.out());
           },
       .tuned = tuned_matmul(),
+      .multiply_adds =
+          [](const Call& c, const Shape& result) {
+            return result.count() * c.shape("x")[c.flag("transpose_x") && c.rank("x") > 1 ? -2 : -1];
+          },
       .reading = "Rank-1 operands and int32 weights run as defined, although devices were seen to refuse them.",
   };
 }
@@ -105,6 +110,7 @@ OpDef einsum_op() {
                                               c.out());
           },
       .tuned = tuned_einsum,
+      .multiply_adds = [](const Call& c, const Shape& result) { return result.count() * c.shape("values")[-1]; },
   };
 }
 
@@ -150,6 +156,10 @@ OpDef attention_op() {
       .reference = attention,
       .tuned = tuned_attention(),
       .open_behaviour = query_without_keys,
+      .multiply_adds =
+          [](const Call& c, const Shape& result) {
+            return (c.shape("query").count() + result.count()) * c.shape("key")[-2];
+          },
       .reading = "A query whose keys are all masked gives NaN, as `softmax` does.",
   };
 }

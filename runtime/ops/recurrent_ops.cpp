@@ -69,6 +69,12 @@ OpDef recurrent(std::string_view name, int gates, int states, std::initializer_l
             return shapes;
           },
       .tuned = tuned_recurrent,
+      .multiply_adds =
+          [](const Call& c, const Shape&) {
+            const int64_t directions = c.has("weight_ih_back") ? 2 : 1;
+            return directions * c.shape("x").count(0, 2) *
+                   (c.shape("weight_ih").count() + c.shape("weight_hh").count());
+          },
   };
 }
 

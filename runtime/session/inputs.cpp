@@ -81,8 +81,7 @@ std::optional<Tensor> with_overflow_kept(const Tensor& given) {
 }
 
 Tensor image_tensor(const Function& function, const Feature& feature, const Tensor& pixels) {
-  const bool is_pixels = pixels.rank() == 2 || (pixels.rank() == 3 && pixels.shape()[2] >= 1 && pixels.shape()[2] <= 4);
-  if (!is_pixels) return pixels;
+  if (!are_pixels(pixels)) return pixels;
   require_image_size(function, feature, pixels.shape()[0], pixels.shape()[1]);
   return tensor_from_pixels(pixels, feature.color_space);
 }
@@ -154,9 +153,14 @@ const Feature& input_feature(const Function& function, std::string_view name) {
   throw Error("the model has no input '", name, "'; it takes: ", input_names(function));
 }
 
+bool allows_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {
+  return is_allowed(feature, input_value(function, feature.name).type,
+                    {1, channel_count(feature.color_space), height, width});
+}
+
 void require_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {
+  if (allows_image_size(function, feature, height, width)) return;
   const Type& declared = input_value(function, feature.name).type;
-  if (is_allowed(feature, declared, {1, channel_count(feature.color_space), height, width})) return;
   throw Error("input '", feature.name, "' is an image of ", width, " x ", height, " pixels, but the model wants ",
               allowed_image_sizes(feature, declared), " (width x height); resize it first");
 }

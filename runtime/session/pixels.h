@@ -13,6 +13,10 @@ inline bool has_8_bit_pixels(const Feature& feature) {
   return feature.kind == Feature::Kind::kImage && feature.color_space != ColorSpace::kGrayscaleFp16;
 }
 
+inline bool are_pixels(const Tensor& tensor) {
+  return tensor.rank() == 2 || (tensor.rank() == 3 && tensor.shape()[2] >= 1 && tensor.shape()[2] <= 4);
+}
+
 // In the pixels' dtype. Alpha is dropped, grey is repeated for a colour image, and colour becomes luma for a grey one.
 Tensor tensor_from_pixels(const Tensor& pixels, ColorSpace space);
 

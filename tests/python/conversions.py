@@ -43,6 +43,12 @@ def from_torch(module: torch.nn.Module, example: dict[str, torch.Tensor], **opti
     return ct.convert(traced, **{"inputs": inputs, **options}), traced
 
 
+def quantized(model: ct.models.MLModel, dtype: str = "int4") -> ct.models.MLModel:
+    compression = ct.optimize.coreml
+    config = compression.OpLinearQuantizerConfig(dtype=dtype, granularity="per_block", block_size=32)
+    return compression.linear_quantize_weights(model, compression.OptimizationConfig(config))
+
+
 def accumulator() -> ct.models.MLModel:
     """Adds `x` to the state `total`, and returns the sum as `y`."""
 

@@ -105,7 +105,7 @@ function outputFacts(output) {
     Compared: counted(output.compared, "element"),
     "Left out": output.left_out > 0 && counted(output.left_out, "element"),
     Absolute: measure(output.max_abs_error, (error) => `up to ${rounded(error)}`),
-    Relative: measure(output.max_rel_error, (error) => `up to ${rounded(error)}`),
+    "Would show": measure(output.smallest_fault, (share) => `a fault of ${percent(share)}`),
     "At fp64": measure(output.noise_ratio, (ratio) => `${rounded(ratio)} × the noise`),
     "Source's error": measure(output.source_error, percent),
     ...(output.max_abs_error !== 0 && {
@@ -118,6 +118,7 @@ function outputFacts(output) {
 
 function outputOutcome(output) {
   if (output.compared === 0) return output.ok ? "no element compared" : `expected ${shapeText(output.expected_shape)}`;
+  if (output.ties > 0) return `${grouped(output.ties)} of ${counted(output.compared, "element")} differ through near ties`;
   if (!output.ok) return `${grouped(output.differing)} of ${counted(output.compared, "element")} differ`;
   return output.error ? `within ${percent(magnitude(output.error))} of the scale` : "equal";
 }

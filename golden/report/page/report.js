@@ -4,22 +4,24 @@
 const MEANING_OF_KIND = {
   logic: "No choice of precision mends this.",
   overflow: "An infinity or NaN arises on the way that the run at fp64 does not have.",
-  compression: "The weights have lost too much to quantization, palettization or pruning.",
+  compression: "Weights or activations have lost too much to quantization, palettization or pruning.",
   kernel: "This says nothing about the model.",
 };
+
+// A sentence may start with a path or with milrun's name, whose case must stay.
+const capitalized = (text) => text.replace(/^(?!milrun)[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
 
 function verdictHeader(report) {
   const { verdict, kind, model, source, summary, kernels } = report;
   const against = source ? [muted(" against "), code(source)] : report.outputs.length > 0 && muted(" against fp64");
   const notes = [
     MEANING_OF_KIND[kind],
-    verdict === "error" && "Nothing could be judged.",
+    verdict === "error" && !report.partial && "Nothing could be judged.",
     kernels &&
       `Kernels: ${counted(kernels.compared, "op")} compared with libtorch, ` +
         `${grouped(kernels.skipped)} skipped, ${grouped(kernels.differing)} differ.`,
   ].filter(Boolean);
-  // A summary may start with a path or with milrun's name, whose case must stay.
-  const headline = summary.replace(/^(?!milrun)[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
+  const headline = capitalized(summary);
   return pageHeader(
     { verdict, kind, subject: model && [code(model), against], headline },
     notes.length > 0 && html("p", { class: "muted" }, notes.join(" ")),
@@ -82,10 +84,10 @@ function snippet(caption, text) {
 
 function adviceSection(report, network) {
   const { hints, keep_fp32, op_selector, rerun } = report;
-  const cure = [`A run confirms that keeping ${counted(keep_fp32.length, "op")} at fp32 is enough: `];
+  const cure = report.findings.find(({ rule }) => rule === "keep_at_fp32");
   const parts = [
     hints.length > 0 && html("ul", {}, hints.map((hint) => html("li", {}, hint))),
-    op_selector && snippet([cure, opLinks(network, keep_fp32)], op_selector),
+    op_selector && snippet([capitalized(cure.message), ". The ops: ", opLinks(network, keep_fp32)], op_selector),
     rerun && snippet("To repeat this failure:", rerun),
   ];
   return parts.some(Boolean) && section("advice", report.verdict === "pass" ? "Notes" : "What to do", null, parts);
@@ -164,6 +166,10 @@ function showReport(report) {
     document.querySelector("main"),
     verdictHeader(report),
     html("div", { class: "findings" }, whereSection(report, network), adviceSection(report, network)),
+    sizesSection(report),
+    metricsSection(report),
+    worstSection(report),
+    costsSection(report, network),
     views.map((view) => view.element),
     outputsSection(report),
     warningsSection(report, network),

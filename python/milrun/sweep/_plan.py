@@ -15,7 +15,7 @@ import torch
 from milrun._errors import Error
 from milrun.sweep import _graphs
 from milrun.sweep._call import LARGEST_FLEXIBLE_SIZE, TorchCall
-from milrun.sweep._samples import database, sample_calls
+from milrun.sweep._samples import call_pools, database, plainest, varied_calls
 
 GRAPH_UNITS = 80
 MOST_DRAWN = 400
@@ -73,6 +73,10 @@ def calls_of(unit: str, seed: int) -> Iterator[TorchCall]:
     if operator_of(unit) == _graphs.NAME:
         while True:  # Exporting takes several times as long, and both frontends lead to the same passes.
             yield _with_settings(_graphs.random_graph(chance), "export" if chance.random() < 0.15 else "trace", chance)
-    samples = list(itertools.islice(sample_calls(unit, chance), MOST_DRAWN))
+    pools = call_pools(unit, chance)
+    # An operator is given up after a few refusals, which must not come before the call that is likeliest to convert.
+    for pool, frontend in itertools.product(filter(None, pools), ("trace", "export")):
+        yield replace(plainest(pool), frontend=frontend)
+    samples = list(itertools.islice(varied_calls(pools), MOST_DRAWN))
     for lap, (position, sample) in itertools.product(range(4), enumerate(samples)):
         yield _with_settings(sample, "export" if (lap + position) % 2 else "trace", chance)

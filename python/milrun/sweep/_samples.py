@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import itertools
+import math
 import random
 import re
 import sys
@@ -192,8 +193,8 @@ def _module_calls(name: str, info: Any, chance: random.Random) -> Iterator[Torch
                 yield TorchCall(name, (text,), writer.operands, layer=layer, traits=traits)
 
 
-def sample_calls(name: str, chance: random.Random) -> Iterator[TorchCall]:
-    """So that the first few differ as much as they can, each next one has the most traits that were seldom seen."""
+def call_pools(name: str, chance: random.Random) -> list[list[TorchCall]]:
+    """An operator's calls on floats, on integers and on bools, or a module's."""
     info = database()[name]
     if hasattr(info, "module_cls"):
         sources = [_module_calls(name, info, chance)]
@@ -206,6 +207,21 @@ def sample_calls(name: str, chance: random.Random) -> Iterator[TorchCall]:
             pools.append([])
             pools[-1].extend(source)
         chance.shuffle(pools[-1])
+    return pools
+
+
+def plainest(pool: list[TorchCall]) -> TorchCall:
+    """The call with the least to it, on operands that are large enough to show a fault."""
+
+    def plainness(call: TorchCall) -> tuple[bool, int, int]:
+        sizes = [math.prod(each.shape) for each in call.operands.values()]
+        return max(sizes, default=0) < 3, len(call.layer + "".join(call.lines)), -min([*sizes, 20])
+
+    return min(pool, key=plainness)
+
+
+def varied_calls(pools: list[list[TorchCall]]) -> Iterator[TorchCall]:
+    """So that the first few differ as much as they can, each next one has the most traits that were seldom seen."""
     seen: Counter[str] = Counter()
     # Floats come three times as often as integers, and those twice as often as bools.
     for turn in itertools.cycle([0, 0, 1, 0, 0, 2, 0, 0, 1]):

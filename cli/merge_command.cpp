@@ -1,0 +1,40 @@
+#include <iostream>
+
+#include "cli/command.h"
+#include "golden/report/merge.h"
+#include "runtime/io/files.h"
+
+namespace milrun::cli {
+namespace {
+
+struct MergeFlags {
+  std::vector<std::filesystem::path> files;
+  ReportFlags reports;
+};
+
+int merge_files(const MergeFlags& flags) {
+  require_separate({flags.reports.json, flags.reports.junit, flags.reports.html}, flags.files);
+  std::vector<std::pair<std::string, std::string>> texts;
+  for (const std::filesystem::path& file : flags.files) texts.emplace_back(file.string(), read_file(file));
+  const auto merged = golden::merge_reports(texts);
+  if (const auto* report = std::get_if<golden::Report>(&merged)) {
+    std::cout << to_text(*report) << std::flush;
+    flags.reports.write(*report);
+    return static_cast<int>(report->verdict);
+  }
+  const std::span<const golden::CaseResult> cases = std::get<std::vector<golden::CaseResult>>(merged);
+  std::cout << golden::to_text(cases) << std::flush;
+  flags.reports.write(cases);
+  return std::ranges::all_of(cases, &golden::CaseResult::passed) ? 0 : 1;
+}
+
+}  // namespace
+
+Action add_merge(CLI::App& command, golden::TorchModule& /*torch*/) {
+  const auto flags = std::make_shared<MergeFlags>();
+  command.add_option("REPORT", flags->files, "The --json of each shard of `parity --data` or of `test`")->required();
+  flags->reports.add_to(command);
+  return [flags] { return merge_files(*flags); };
+}
+
+}  // namespace milrun::cli

@@ -1,0 +1,66 @@
+#include "golden/remedy/mixed_precision.h"
+
+#include <cmath>
+
+#include "golden/coremltools_names.h"
+#include "golden/verdict/run_watch.h"
+
+namespace milrun::golden {
+
+bool is_infinite_fp16(const Tensor& constant) {
+  return constant.defined() && constant.dtype() == kFp16 && survey_of(constant).non_finite > 0 &&
+         std::ranges::any_of(constant.to_vector(), [](double x) { return std::isinf(x); });
+}
+
+MixedPrecision::MixedPrecision(const Experiment& experiment, OpSet kept)
+    : experiment_(experiment), function_(experiment.function()), kept_(std::move(kept)) {}
+
+bool MixedPrecision::rounds(const Operation& op) const {
+  return op.def->role == Role::kWriteState || (!kept_[op.index] && !is_inserted_cast(function_, op));
+}
+
+void MixedPrecision::before(const Operation& op, std::span<Datum> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const ValueId id = op.arguments[i].value;
+    auto* tensor = std::get_if<Tensor>(&arguments[i]);
+    if (tensor == nullptr || function_[id].type.dtype != kFp16 || !function_[id].type.is_tensor()) continue;
+    const Operation* producer = experiment_.producer(id);
+    if (!experiment_.is_constant(id)) {
+      if (rounds(op) && producer != nullptr && !rounds(*producer)) *tensor = tensor->rounded_to(kFp16);
+    } else if (kept_[op.index] && !op.def->multiply_adds && is_infinite_fp16(*tensor)) {
+      std::vector<double> values = tensor->to_vector();
+      for (double& value : values) value = std::clamp(value, lowest_value(kFp32), highest_value(kFp32));
+      *tensor = Tensor::of(kFp32, tensor->shape(), values);
+    }
+  }
+}
+
+void MixedPrecision::after(Call& call) {
+  const Nature nature = call.op().def->nature;
+  if (!rounds(call.op()) || (nature != Nature::kArithmetic && nature != Nature::kRandom)) return;
+  for (int i = 0; i < std::ssize(call.results()); ++i) {
+    auto& tensor = std::get<Tensor>(call.results()[i]);
+    if (call.result_dtype(i) == kFp16) tensor = tensor.rounded_to(kFp16);
+  }
+}
+
+OpProfile::OpProfile(const Function& function)
+    : peaks(function.operation_count), multiply_adds(peaks), elements(peaks), value_peaks_(function.values.size()) {}
+
+void OpProfile::after(Call& call) {
+  const Operation& op = call.op();
+  double& peak = peaks[op.index];
+  for (const Argument& argument : op.arguments) peak = std::max(peak, value_peaks_[argument.value]);
+  for (int i = 0; i < std::ssize(call.results()); ++i) {
+    const auto* tensor = std::get_if<Tensor>(&call.results()[i]);
+    if (tensor == nullptr) continue;
+    elements[op.index] += static_cast<double>(tensor->count());
+    if (i == 0 && op.def->multiply_adds)
+      multiply_adds[op.index] += static_cast<double>(op.def->multiply_adds(call, tensor->shape()));
+    if (!is_float(call.result_dtype(i))) continue;
+    value_peaks_[op.results[i]] = survey_of(*tensor).peak;
+    peak = std::max(peak, value_peaks_[op.results[i]]);
+  }
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "golden/experiment/experiment.h"
+
+namespace milrun::golden {
+
+// By the index of an op.
+using OpSet = std::vector<bool>;
+
+// In a run at fp32, rounds what a conversion with an `op_selector` would: the arguments and results of every op but
+// those that are kept, and whatever goes into a state. A kept op also gets a finite constant for each infinite one.
+class MixedPrecision : public Observer {
+ public:
+  MixedPrecision(const Experiment& experiment, OpSet kept);
+
+  void before(const Operation& op, std::span<Datum> arguments) override;
+  void after(Call& call) override;
+
+ private:
+  bool rounds(const Operation& op) const;
+
+  const Experiment& experiment_;
+  const Function& function_;
+  OpSet kept_;
+};
+
+// Whether it holds what fp16 makes of a number such as `finfo.min`.
+bool is_infinite_fp16(const Tensor& constant);
+
+// What a run shows of each op.
+class OpProfile : public Observer {
+ public:
+  explicit OpProfile(const Function& function);
+  void after(Call& call) override;
+
+  // By op: the largest finite magnitude that it gave or read, and its work.
+  std::vector<double> peaks;
+  std::vector<double> multiply_adds;
+  std::vector<double> elements;
+
+ private:
+  std::vector<double> value_peaks_;
+};
+
+}  // namespace milrun::golden

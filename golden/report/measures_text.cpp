@@ -1,0 +1,93 @@
+#include "golden/report/measures_text.h"
+
+#include "golden/report/wording.h"
+
+namespace milrun::golden {
+namespace {
+
+using Rows = OutputMetrics::Rows;
+
+std::string value_words(const OutputMetrics& output, std::string_view metric) {
+  return metric_value(output.estimate(*output.find(metric)).value);
+}
+
+std::string output_lead(const OutputMetrics& output) {
+  const Series* top1 = output.find("top1");
+  if (output.rows == Rows::kValues || top1 == nullptr) return str("the PSNR is ", value_words(output, "psnr"), " dB");
+  Tally same;
+  for (const Tally& tally : top1->by_sample) same.add(tally);
+  const int64_t rows = std::llround(same.weight);
+  const int64_t changed = rows - std::llround(same.sum);
+  if (output.rows == Rows::kLabels)
+    return str(changed, " of ", counted(rows, "label"), changed == 1 ? " changes" : " change");
+  const std::string perplexity = output.find("perplexity") == nullptr
+                                     ? ""
+                                     : str("the perplexity is ", value_words(output, "perplexity"),
+                                           " against the source's ", value_words(output, "source_perplexity"), ", ");
+  return str(perplexity, "the KL divergence is ", value_words(output, "kl"), " and ", changed, " of ",
+             counted(rows, "top token"), changed == 1 ? " changes" : " change");
+}
+
+}  // namespace
+
+std::string lead_words(const Measures& measures) {
+  const OutputMetrics* lead = nullptr;
+  const auto psnr = [](const OutputMetrics& output) { return output.estimate(*output.find("psnr")).value; };
+  for (const OutputMetrics& output : measures.metrics) {
+    if (output.find("psnr") == nullptr) continue;
+    if (lead == nullptr || output.rows > lead->rows || (output.rows == lead->rows && psnr(output) < psnr(*lead)))
+      lead = &output;
+  }
+  const std::string samples = str("on ", measures.is_partial ? "the first " : "", counted(measures.samples, "sample"));
+  if (lead == nullptr) return samples;
+  return str(samples, ", ", output_lead(*lead), measures.metrics.size() > 1 ? str(" in '", lead->name, "'") : "");
+}
+
+std::string describe_metrics(const OutputMetrics& output) {
+  Names lines{str("'", output.name, "'")};
+  for (const Series& series : output.series) {
+    const Estimate found = output.estimate(series);
+    // A softmax of what are no scores says nothing. The JSON has it all the same.
+    if (output.rows == Rows::kValues && (series.metric == "kl" || series.metric == "top1")) continue;
+    const std::string value = str(series.metric, " ", metric_value(found.value));
+    if (series.by_sample.size() == 1) {
+      lines[0] += (lines[0].ends_with('\'') ? ": " : ", ") + value;
+    } else {
+      const std::string interval = found.interval ? str("95%: ", metric_value(found.interval->first), " to ",
+                                                        metric_value(found.interval->second), "; ")
+                                                  : "";
+      lines.push_back(str("  ", value, " (", interval, "worst sample ", metric_value(found.worst), ")"));
+    }
+  }
+  Names changes;
+  for (const LabelChange& change : output.changes)
+    changes.push_back(str("'", change.sample, "' ", change.from, " -> ", change.to));
+  if (!changes.empty()) lines.push_back("  changed: " + first_few(changes, 4));
+  return join(lines, "\n");
+}
+
+std::string describe_outcome(const Outcome& outcome) {
+  const Requirement& wanted = outcome.requirement;
+  return str("'", wanted.output, "' ", wanted.metric, wanted.is_ceiling ? " at most " : " at least ",
+             precise(wanted.limit), outcome.is_met() ? ": met, at " : ": missed, at ", metric_value(outcome.value));
+}
+
+std::string describe_samples(const Measures& measures) {
+  const DataSummary& data = *measures.data;
+  Names worst;
+  for (const WorstSample& sample : data.worst) worst.push_back(str("'", sample.name, "' ", percent(sample.error)));
+  worst.resize(std::min<size_t>(worst.size(), 3));
+  return str(measures.samples, " compared, ", data.thorough, " of them in full",
+             data.over_budget > 0 ? str(", ", data.over_budget, " over the budget") : "",
+             data.unreadable > 0 ? str(", ", data.unreadable, " left out") : "",
+             worst.empty() ? "" : "; the largest errors: " + join(worst));
+}
+
+std::string describe_cost(const Cost& cost) {
+  return str(cost.kl ? "KL " + rounded(*cost.kl) : "error " + percent(cost.error), " from ",
+             cost.weight.empty() ? str("quantize '", cost.op, "'") : str("'", cost.weight, "'"),
+             cost.module.empty() || cost.weight.starts_with(cost.module) ? "" : " in " + cost.module,
+             cost.clipped > 0 ? str(", which clips ", percent(*cost.clipped)) : "");
+}
+
+}  // namespace milrun::golden

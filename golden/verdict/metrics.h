@@ -1,0 +1,115 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "golden/finding.h"
+#include "golden/verdict/compare.h"
+
+namespace milrun::golden {
+
+// A mean in the making.
+struct Tally {
+  double sum = 0;
+  double weight = 0;
+
+  void add(const Tally& other) { *this = {sum + other.sum, weight + other.weight}; }
+  double mean() const { return sum / weight; }
+};
+
+// What one output of one step adds to each metric. Masks, and what is not finite in the source, are left out.
+struct RowMeasures {
+  double peak = 0;
+  Tally squared_error;
+  // By row along the last axis; empty if that has one element. NaN for a row that is all mask.
+  std::vector<double> cosine;
+  std::vector<double> top1;
+  std::vector<double> kl;
+  std::vector<int64_t> top;  // The position of the row's largest element, on each side.
+  std::vector<int64_t> source_top;
+  // With `next_tokens`, one for each row: minus the log of that token's probability.
+  Tally surprise;
+  Tally source_surprise;
+  bool are_probabilities = false;
+};
+RowMeasures measure_rows(const Target& target, const Tensor& actual, std::span<const int64_t> next_tokens = {});
+
+// One metric of one output.
+struct Series {
+  std::string metric;
+  std::vector<Tally> by_sample;  // For psnr, of squared errors; for a perplexity, of surprises.
+};
+
+struct Estimate {
+  double value = 0;
+  std::optional<std::pair<double, double>> interval;  // 95%, from the spread between samples.
+  // Among single samples: the worst, and the values that one in a hundred and one in ten are worse than.
+  double worst = 0;
+  double worst_hundredth = 0;
+  double worst_tenth = 0;
+};
+
+struct LabelChange {
+  std::string sample;
+  std::string from;
+  std::string to;
+};
+
+// One float output over all samples and steps.
+struct OutputMetrics {
+  // What its rows are, as far as can be told. It decides only what a report leads with.
+  enum class Rows : uint8_t { kValues, kLabels, kTokens };
+
+  std::string name;
+  Rows rows = Rows::kValues;
+  double peak = 0;
+  std::vector<Series> series;
+  std::vector<LabelChange> changes;  // The first few.
+  std::vector<Tally> kl_by_position;
+  std::vector<Tally> top1_by_position;
+
+  // Null if it does not apply.
+  const Series* find(std::string_view metric) const;
+  Series& find_or_add(std::string_view metric);
+  double value_of(const Series& of, const Tally& tally) const;
+  Estimate estimate(const Series& of) const;
+  void merge(const OutputMetrics& further);
+};
+
+// A user's own. Nothing where it does not apply.
+struct OwnMetric {
+  std::string name;
+  std::function<std::optional<double>(const std::string& output, const Tensor& actual, const Tensor& expected)> measure;
+};
+
+struct MetricOptions {
+  std::vector<OwnMetric> own;
+  Names labels;  // For scores that have as many, and bring none of their own.
+};
+
+// Measures one sample. An output whose shape is wrong adds nothing.
+std::vector<OutputMetrics> measure_sample(const Function& function, const std::string& name,
+                                          std::span<const Target> targets, const Steps& outputs,
+                                          const MetricOptions& options,
+                                          const std::vector<std::vector<int64_t>>& next_tokens = {});
+void merge_metrics(std::vector<OutputMetrics>& all, const std::vector<OutputMetrics>& further);
+
+// `kl` and `perplexity` are; a floor suits the others.
+bool is_better_low(std::string_view metric);
+// From `METRIC=LIMIT` or `OUTPUT:METRIC=LIMIT`.
+Requirement parse_requirement(const std::string& text);
+
+// A requirement on one output, with what was measured.
+struct Outcome {
+  Requirement requirement;
+  double value = 0;
+
+  bool is_met() const { return requirement.is_ceiling ? value <= requirement.limit : value >= requirement.limit; }
+};
+// Refuses a requirement that applies to nothing.
+std::vector<Outcome> check_requirements(const std::vector<Requirement>& requirements,
+                                        const std::vector<OutputMetrics>& metrics);
+
+}  // namespace milrun::golden

@@ -1,0 +1,113 @@
+#include <Eigen/Core>
+#include <cmath>
+
+#include "golden/verdict/metrics.h"
+#include "kernels/tuned/convert.h"
+#include "kernels/tuned/scratch.h"
+#include "kernels/tuned/threads.h"
+
+namespace milrun::golden {
+namespace {
+
+using Row = Eigen::ArrayXd;
+
+// One row of both sides.
+struct RowPair {
+  RowPair(const Target& target, const Tensor& actual, int64_t row, int64_t width) : ours(width), theirs(width) {
+    for (auto [tensor, values] : {std::pair(&actual, &ours), std::pair(&target.expected, &theirs)}) {
+      tuned::convert(tuned::skip_bytes(tensor->data(), byte_size(tensor->dtype(), row * width)), tensor->dtype(),
+                     values->data(), kFp64, width);
+    }
+    if (target.scales->count() == 1 && target.left_out.empty() && theirs.allFinite()) return;
+    for (int64_t i = 0; i < width; ++i) {
+      const int64_t element = row * width + i;
+      if (std::isfinite(theirs[i]) && !target.scales->is_mask(element) && !target.is_left_out(element))
+        places.push_back(i);
+    }
+    ours = Row(ours(places));
+    theirs = Row(theirs(places));
+  }
+
+  int64_t place_of(Eigen::Index kept) const { return places.empty() ? kept : places[kept]; }
+  std::optional<Eigen::Index> find(int64_t place) const {
+    const auto kept = places.empty() ? place : std::ranges::find(places, place) - places.begin();
+    return kept >= 0 && kept < theirs.size() ? std::optional(kept) : std::nullopt;
+  }
+
+  Row ours;
+  Row theirs;
+  std::vector<int64_t> places;  // Of the elements that are left; empty if all are.
+};
+
+bool are_probabilities(const Row& row) {
+  return row.minCoeff() >= 0 && std::abs(row.sum() - 1) <= policy::kProbabilitySlack;
+}
+
+double cosine_of(const Row& a, const Row& b) {
+  const double lengths = a.matrix().norm() * b.matrix().norm();
+  if (lengths == 0) return (a == b).all() ? 1 : 0;
+  return (a * b).sum() / lengths;
+}
+
+Row logarithms(const Row& row, bool of_probabilities) {
+  if (of_probabilities) return (row.max(0) / row.max(0).sum()).max(policy::kLeastProbability).log();
+  const Row shifted = row - row.maxCoeff();
+  return shifted - std::log(shifted.exp().sum());
+}
+
+}  // namespace
+
+RowMeasures measure_rows(const Target& target, const Tensor& actual, std::span<const int64_t> next_tokens) {
+  const bool has_rows = actual.rank() > 0 && actual.shape()[-1] > 1;
+  const int64_t width = has_rows ? actual.shape()[-1] : std::max<int64_t>(actual.count(), 1);
+  const int64_t rows = actual.count() / width;
+  RowMeasures all{.are_probabilities = has_rows};
+  for (int64_t row = 0; row < rows && all.are_probabilities; ++row) {
+    const RowPair pair(target, actual, row, width);
+    all.are_probabilities = pair.theirs.size() == 0 || are_probabilities(pair.theirs);
+  }
+  for (std::vector<double>* values : {&all.cosine, &all.top1, &all.kl}) values->assign(has_rows ? rows : 0, NAN);
+  all.top.resize(all.kl.size());
+  all.source_top.resize(all.kl.size());
+
+  struct Sums {
+    double peak = 0;
+    Tally squared_error;
+    Tally surprise;
+    Tally source_surprise;
+  };
+  std::vector<Sums> sums(rows);
+  tuned::parallel_for(rows, tuned::grain_of(width), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const RowPair pair(target, actual, row, width);
+      if (pair.theirs.size() == 0) continue;
+      sums[row] = {pair.theirs.abs().maxCoeff(),
+                   {(pair.ours - pair.theirs).square().sum(), static_cast<double>(pair.ours.size())}};
+      if (!has_rows) continue;
+      all.top[row] = pair.place_of(std::ranges::max_element(pair.ours) - pair.ours.begin());
+      all.source_top[row] = pair.place_of(std::ranges::max_element(pair.theirs) - pair.theirs.begin());
+      // A row with a NaN is as wrong as can be, which no mean may pass over.
+      const bool is_spoiled = pair.ours.hasNaN() || (pair.ours == INFINITY).any();
+      const Row ours = logarithms(pair.ours, all.are_probabilities);
+      const Row theirs = logarithms(pair.theirs, all.are_probabilities);
+      const double kl = (theirs.exp() * (theirs - ours)).sum();
+      all.cosine[row] = pair.ours.allFinite() ? cosine_of(pair.ours, pair.theirs) : 0;
+      all.top1[row] = !is_spoiled && all.top[row] == all.source_top[row] ? 1 : 0;
+      all.kl[row] = is_spoiled || std::isnan(kl) ? INFINITY : std::max(kl, 0.0);
+      if (const auto next = std::ssize(next_tokens) == rows ? pair.find(next_tokens[row]) : std::nullopt) {
+        sums[row].surprise = {is_spoiled ? INFINITY : -ours[*next], 1};
+        sums[row].source_surprise = {-theirs[*next], 1};
+      }
+    }
+  });
+  for (const Sums& row : sums) {
+    all.peak = std::max(all.peak, row.peak);
+    all.squared_error.add(row.squared_error);
+    all.surprise.add(row.surprise);
+    all.source_surprise.add(row.source_surprise);
+  }
+  if (std::isnan(all.squared_error.sum)) all.squared_error.sum = INFINITY;
+  return all;
+}
+
+}  // namespace milrun::golden

@@ -1,0 +1,57 @@
+"""The entrances to `milrun.repair`, which imports coremltools and torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from milrun._errors import Error
+from milrun._model import ModelLike
+from milrun._preprocess import Preprocess
+from milrun._question import Require
+
+if TYPE_CHECKING:
+    from milrun.repair.compress import Compressed
+    from milrun.repair.convert import Conversion
+
+
+@contextmanager
+def _importing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise Error(f"{what} needs torch and coremltools: {error}") from error
+
+
+def convert(
+    module: Any,
+    example: Any,
+    *,
+    data: Any = None,
+    require: Require | None = None,
+    preprocess: Preprocess | None = None,
+    **arguments: Any,
+) -> Conversion:
+    """`ct.convert` with a verdict, which mends the conversion until it passes.
+
+    `example` is as `inputs` of `parity`, and `data`, `require` and `preprocess` as there. The other arguments go to
+    `ct.convert`; without `inputs`, those follow from the example. The module is not changed. If no remedy helps, the
+    result has the best model and a failing report.
+    """
+    with _importing("convert"):
+        from milrun.repair.convert import convert
+    return convert(module, example, data, require, preprocess, arguments)
+
+
+def compress(
+    model: ModelLike, data: Any, *, require: Require | None = None, max_bytes: int | None = None, source: Any = None
+) -> Compressed:
+    """The smallest mixture of weight formats that meets `require` or, with only `max_bytes`, the best that fits.
+
+    Half of `data` guides the search, and the other half judges its result, against `source` or else `model` itself.
+    With neither limit, the budget must hold for each sample.
+    """
+    with _importing("compress"):
+        from milrun.repair.compress import compress
+    return compress(model, data, require, max_bytes, source)

@@ -1,0 +1,1 @@
+"""`milrun.convert` and `milrun.compress`, which drive coremltools. They measure nothing themselves."""

@@ -1,0 +1,169 @@
+"""The remedies that a failed conversion points to, the smallest first."""
+
+from __future__ import annotations
+
+import copy
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+import torch
+
+from milrun._report import Report
+from milrun.repair import _steps
+from milrun.repair._recipe import Frontend, Recipe
+from milrun.repair._rewrites import REWRITES
+
+
+@dataclass(frozen=True)
+class Attempt:
+    recipe: Recipe
+    model: Any
+    """None if capturing or converting raised."""
+    report: Report
+    raised_at: str | None = None
+    """The torch op that the converter was at."""
+
+    def facts(self, rule: str) -> dict[str, Any] | None:
+        found = (each["facts"] for each in [*self.report.findings, *self.report.warnings] if each["rule"] == rule)
+        return next(found, None)
+
+    def ops_at_fault(self) -> list[str]:
+        names = [self.raised_at] if self.raised_at else []
+        names += [self.report.source_op["name"]] if self.report.source_op else []
+        names += (self.facts("fused_source_ops") or {}).get("source_ops", [])
+        # A program that cannot run has no culprit, but the converter names its ops after the source's.
+        names += re.findall(r"'([a-z_]+?)(?:_\d+)?(?:_cast_fp16)?' \(function", self.report.summary)
+        plain = (name.removeprefix("aten::").split(".")[0] for name in names)
+        functional = (name if name.endswith("__") else name.removesuffix("_") for name in plain)
+        return [name for name in dict.fromkeys(functional) if hasattr(torch.ops.aten, name)]
+
+
+def op_being_converted(error: Exception) -> str | None:
+    frames = [
+        frame for frame, _ in traceback.walk_tb(error.__traceback__) if "frontend/torch" in frame.f_code.co_filename
+    ]
+    kinds = [getattr(frame.f_locals.get("node"), "kind", None) for frame in frames]
+    named = re.search(r"fx node \S+, kind (\w+)", str(error))
+    return named[1] if named else next((kind for kind in kinds if isinstance(kind, str)), None)
+
+
+def _with(recipe: Recipe, repair: str, **changes: Any) -> Recipe:
+    return replace(recipe, repairs=(*recipe.repairs, repair), **changes)
+
+
+def _with_arguments(recipe: Recipe, repair: str, **arguments: Any) -> Recipe:
+    return _with(recipe, repair, arguments={**recipe.arguments, **arguments})
+
+
+def _edges(attempt: Attempt) -> Iterator[Recipe]:
+    recipe, inputs = attempt.recipe, attempt.recipe.arguments["inputs"]
+    facts = attempt.facts("wrong_preprocessing") or attempt.facts("coarse_preprocessing")
+    if facts and "right_scale" in facts:
+        bias = facts["right_bias"] if len(facts["right_bias"]) > 1 else facts["right_bias"][0]
+        position = [each.name for each in attempt.model.get_spec().description.input].index(facts["input"])
+        image = copy.copy(inputs[position])
+        image.scale, image.bias = facts["right_scale"], bias
+        image.color_layout = getattr(ct.colorlayout, facts["right_color_layout"] + "_FLOAT16" * facts["is_fp16"])
+        repair = f"Gave image '{facts['input']}' the source's scale, bias and colour order."
+        yield _with_arguments(recipe, repair, inputs=[*inputs[:position], image, *inputs[position + 1 :]])
+    if (facts := attempt.facts("misnamed_inputs")) and set(facts["inputs"]) == set(facts["parameters"]):
+        ordered = sorted(inputs, key=lambda each: facts["parameters"].index(each.name))
+        yield _with_arguments(recipe, "Listed the inputs in the order of forward.", inputs=ordered)
+
+
+def _is_fp16(recipe: Recipe) -> bool:
+    return recipe.arguments.get("compute_precision") != ct.precision.FLOAT32
+
+
+def _with_fp32_outputs(recipe: Recipe, model: Any) -> Recipe:
+    described = model.get_spec().description.output
+    is_fp16 = (each.type.multiArrayType.dataType == each.type.multiArrayType.FLOAT16 for each in described)
+    pairs = zip(recipe.arguments["outputs"], is_fp16, strict=True)
+    outputs = [ct.TensorType(each.name, dtype=np.float32) if widens else each for each, widens in pairs]
+    return _with_arguments(recipe, "Made the outputs fp32, since fp16 cannot hold them.", outputs=outputs)
+
+
+def _precision(attempt: Attempt) -> Iterator[Recipe]:
+    recipe, report = attempt.recipe, attempt.report
+    if attempt.facts("infinite_constant") and recipe.frontend.endswith("trace") and not recipe.clamps_masks:
+        yield _with(recipe, "Clamped the mask constants that fp16 cannot hold to 1e4.", clamps_masks=True)
+    if report.op_selector:
+        (cure,) = (each["message"] for each in report.findings if each["rule"] == "keep_at_fp32")
+        count, share, which = re.search(r"keeping (.*) at fp32 is enough, (.*):\n(.*)", cure).groups()  # type: ignore[union-attr]
+        condition = report.op_selector.partition("lambda op: ")[2].removesuffix(")")
+        cured = _with(recipe, f"Kept {count} at fp32, {share}: {which}.", selectors=(*recipe.selectors, condition))
+        yield (
+            _with_fp32_outputs(cured, attempt.model)
+            if attempt.facts("needs_fp32_outputs") and "outputs" in recipe.arguments
+            else cured
+        )
+    if (attempt.facts("wrong_scalar") or {}).get("is_unstorable") and _is_fp16(recipe):
+        repair = f"Kept every {report.culprit_type} at fp32, since fp16 cannot hold its constant."
+        yield _with(recipe, repair, selectors=(*recipe.selectors, f"op.op_type != {report.culprit_type!r}"))
+
+
+def _through_export(recipe: Recipe) -> list[Frontend]:
+    """Tracing an exported program would freeze its sizes, and lose its state."""
+    may_trace = not any(recipe.flexible_axes()) and not recipe.arguments.get("states")
+    frontends: list[Frontend] = ["export, then trace", "export"] if may_trace else ["export"]
+    return sorted(frontends, key=lambda frontend: frontend != recipe.frontend)
+
+
+def _other_frontends(recipe: Recipe) -> Iterator[Recipe]:
+    words = {
+        "trace": "torch.jit.trace",
+        "export": "torch.export",
+        "export, then trace": "torch.export, and traced that",
+    }
+    is_exported = bool(recipe.decomposed or recipe.rewritten)
+    frontends: list[Frontend] = [*sorted(_through_export(recipe)), "trace"]
+    for frontend in frontends:
+        if frontend != recipe.frontend and not (frontend == "trace" and is_exported):
+            yield _with(recipe, f"Captured it with {words[frontend]}.", frontend=frontend)
+
+
+def _other_ops(attempt: Attempt, table: str) -> Iterator[Recipe]:
+    recipe = attempt.recipe
+    for name in attempt.ops_at_fault():
+        if name in recipe.rewritten or (table == "decomposed" and name in recipe.decomposed):
+            continue
+        if not (name in REWRITES if table == "rewritten" else _steps.decomposition(name)):
+            continue
+        repair = (
+            f"Wrote aten::{name} in other ops."
+            if table == "rewritten"
+            else f"Replaced aten::{name} by PyTorch's own decomposition."
+        )
+        for frontend in _through_export(recipe):
+            yield _with(recipe, repair, frontend=frontend, **{table: (*getattr(recipe, table), name)})
+
+
+def remedies(attempt: Attempt, blamed_pass: Callable[[Attempt], str | None]) -> Iterator[Recipe]:
+    recipe, report = attempt.recipe, attempt.report
+    yield from _edges(attempt)
+    yield from _precision(attempt)
+    if report.kind in ("logic", "shape") or report.verdict == "error":
+        if report.mistake == "frozen_by_tracing" and recipe.frontend == "trace":
+            yield _with(
+                recipe, "Captured it with torch.jit.script, which keeps its loops and branches.", frontend="script"
+            )
+        if attempt.model is not None and not report.mistake and (name := blamed_pass(attempt)):
+            yield _with(recipe, f"Left out the pass {name}.", left_out=(*recipe.left_out, name))
+        yield from _other_frontends(recipe)
+    if report.kind != "preprocessing":
+        yield from _other_ops(attempt, "decomposed")
+        yield from _other_ops(attempt, "rewritten")
+
+
+def last_resort(attempt: Attempt) -> Recipe | None:
+    recipe = attempt.recipe
+    if not _is_fp16(recipe) or attempt.report.kind not in ("logic", "overflow", "precision"):
+        return None
+    repair = "Converted all of it at fp32. That doubles the size of its weights, and keeps it off the Neural Engine."
+    kept = tuple(each for each in recipe.repairs if not each.startswith("Kept "))
+    return _with_arguments(replace(recipe, selectors=(), repairs=kept), repair, compute_precision=ct.precision.FLOAT32)

@@ -1,0 +1,48 @@
+"""Parts of a repaired conversion. Their text goes into its script, so they may use only what that imports."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+
+
+def copy_of(module: Any) -> Any:
+    """Tracing writes to buffers, and the converter may edit weights."""
+    if isinstance(module, torch.export.ExportedProgram):
+        return copy.deepcopy(module.module())
+    # A weight that a hook computes, as weight_norm's, refuses to be copied.
+    held = (value for part in module.modules() for value in vars(part).values() if torch.is_tensor(value))
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in held}).eval()
+
+
+def clamp_masks(traced: Any, limit: float = 1e4) -> None:
+    """Brings the constants that fp16 would make infinite down to a size that still masks."""
+
+    def clamped(values: torch.Tensor) -> torch.Tensor:
+        return torch.where(values.isfinite() & (values.abs() > 65504), values.sign() * limit, values)
+
+    torch._C._jit_pass_inline(traced.graph)
+    for node in traced.graph.findAllNodes("prim::Constant"):
+        kind = node.kindOf("value") if node.hasAttribute("value") else None
+        if kind == "f":
+            node.f_("value", clamped(torch.tensor(node.f("value"), dtype=torch.float64)).item())
+        elif kind == "t" and node.t("value").is_floating_point():
+            node.t_("value", clamped(node.t("value")))
+    for buffer in traced.buffers():
+        if buffer.is_floating_point():
+            buffer.copy_(clamped(buffer))
+
+
+def overloads(name: str) -> list[Any]:
+    packet = getattr(torch.ops.aten, name)
+    known = torch._C._dispatch_get_all_op_names()
+    forms = (getattr(packet, overload) for overload in packet.overloads())
+    return [form for form in forms if form.name() in known and not form._schema.is_mutable]
+
+
+def decomposition(name: str) -> dict[Any, Any]:
+    """PyTorch's own, of one op."""
+    table = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}
+    return {form: table[form] for form in overloads(name) if form in table}

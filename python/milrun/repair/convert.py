@@ -1,0 +1,234 @@
+"""Converts a module, judges the result, and mends the conversion until it passes."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+import torch
+from coremltools.converters.mil import converter
+
+from milrun import _blame, _native
+from milrun._arrays import is_instance, leaves, to_array
+from milrun._data import steps_in
+from milrun._errors import Error
+from milrun._failures import refusal
+from milrun._parity import judge, names_of
+from milrun._progress import Progress
+from milrun._report import Report
+from milrun._source import parameters_of
+from milrun.repair._recipe import Recipe
+from milrun.repair._remedies import Attempt, last_resort, op_being_converted, remedies
+
+MOST_ATTEMPTS = 24
+_GRAVITY = {"precision": 2, "overflow": 3, "preprocessing": 4, "logic": 5, "shape": 6}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    model: Any
+    """The `MLModel` that passes or, if none does, the best. None if nothing would convert."""
+    report: Report
+    repairs: list[str]
+    script: str
+    """Python that repeats the conversion with torch and coremltools alone."""
+
+    def __bool__(self) -> bool:
+        return bool(self.report)
+
+    def __repr__(self) -> str:
+        outcome = [] if self.report else ["No remedy makes it pass. This is the best that was found."]
+        confirmed = "repaired, as this conversion confirms" if self.report else "tried"
+        return "\n".join([*outcome, repr(self.report), *(f"  {confirmed}: {repair}" for repair in self.repairs)])
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """coremltools draws several progress bars in each call, and logs the errors that it raises."""
+    logger = logging.getLogger("coremltools")
+    with contextlib.ExitStack() as undo, contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _is_picture(value: Any) -> bool:
+    return is_instance(value, "PIL.Image", "Image")
+
+
+def _described_inputs(module: Any, step: Any) -> list[Any]:
+    """For a user who gives no `inputs`. They are named as the example's keys are, or as the module's parameters."""
+    parameters = parameters_of(getattr(module, "forward", None))
+    if isinstance(step, Mapping):
+        order = sorted(step, key=parameters.index) if set(step) <= set(parameters) else list(step)
+        named = [(name, step[name]) for name in order]
+    else:
+        values = [value for _, value in leaves(step)]
+        names = parameters if len(parameters) >= len(values) else [f"input_{i}" for i in range(len(values))]
+        named = list(zip(names, values, strict=False))
+
+    def described(name: str, value: Any) -> Any:
+        if _is_picture(value):
+            layout = ct.colorlayout.GRAYSCALE if value.mode == "L" else ct.colorlayout.RGB
+            return ct.ImageType(
+                name, (1, 1 if value.mode == "L" else 3, value.height, value.width), color_layout=layout
+            )
+        array = to_array(value, f"input '{name}'")
+        return ct.TensorType(
+            name, array.shape or (1,), {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int32)
+        )
+
+    return [described(name, value) for name, value in named]
+
+
+def _example_tensors(step: Any, inputs: list[Any]) -> tuple[torch.Tensor, ...]:
+    if isinstance(step, Mapping):
+        names = [getattr(each, "name", None) for each in inputs]
+        step = [step[name] for name in names] if set(names) <= set(step) else list(step.values())
+    values = [value for _, value in leaves(step)]
+    if len(values) != len(inputs):
+        raise Error(f"the example has {len(values)} inputs, but `inputs` describes {len(inputs)}")
+
+    def tensor(value: Any, described: Any) -> torch.Tensor:
+        if isinstance(described, ct.ImageType):
+            return torch.rand(*described.shape.default, generator=torch.Generator().manual_seed(0))
+        if torch.is_tensor(value):
+            return value.detach()
+        array = torch.from_numpy(to_array(value, "the example").copy())
+        return array.float() if array.is_floating_point() else array
+
+    return tuple(map(tensor, values, inputs))
+
+
+class _Search:
+    """Each failure offers remedies. The next that is tried is one of the least grave failure that has any left."""
+
+    def __init__(self, module: Any, example: Any, options: dict[str, Any], progress: Progress) -> None:
+        self._module, self._example, self._options, self._progress = module, example, options, progress
+        self._tried: set[str] = set()
+
+    def run(self, first: Recipe) -> Attempt:
+        best = self._attempt(first)
+        offers = [(best, remedies(self._with_names(best), self._blamed_pass))]
+        while _gravity(best) > 0 and offers and len(self._tried) < MOST_ATTEMPTS and not _is_hopeless(best):
+            parent, offer = min(reversed(offers), key=lambda pair: _gravity(pair[0]))
+            recipe = next(offer, None)
+            if recipe is None:
+                offers.remove((parent, offer))
+            elif replace(recipe, repairs=()).script() not in self._tried:
+                attempt = self._attempt(recipe)
+                best = min(best, attempt, key=_rank)
+                if _symptom(attempt) != _symptom(parent) and (attempt.model is not None or attempt.raised_at):
+                    offers.append((attempt, remedies(self._with_names(attempt), self._blamed_pass)))
+        if (
+            not best.report
+            and (recipe := last_resort(self._with_names(best)))
+            and (attempt := self._attempt(recipe)).report
+        ):
+            return attempt
+        return best
+
+    def _convert(self, recipe: Recipe) -> Any:
+        with quietly():
+            return recipe.run(self._module, _example_tensors(steps_in(self._example)[0], recipe.arguments["inputs"]))
+
+    def _judge(self, model: Any, source: Any, inputs: Any, **changes: Any) -> Report:
+        return Report(judge(model, source, inputs, {**self._options, **changes}), *names_of(model, source))
+
+    def _attempt(self, recipe: Recipe) -> Attempt:
+        self._tried.add(replace(recipe, repairs=()).script())
+        self._progress.tell(f"conversion {len(self._tried)}. {recipe.repairs[-1] if recipe.repairs else ''}")
+        try:
+            model = self._convert(recipe)
+        except Exception as error:
+            converter._reset_conversion_state()
+            failure = _native.error_report("refused", {"message": f"it does not convert: {refusal(error)}"})
+            return Attempt(
+                recipe, None, Report(failure, "", names_of(None, self._module)[1]), op_being_converted(error)
+            )
+        self._progress.clear()
+        return Attempt(recipe, model, self._judge(model, self._module, self._example))
+
+    @staticmethod
+    def _with_names(attempt: Attempt) -> Attempt:
+        """The converter names what the user does not after the graph's values, which a remedy changes."""
+        arguments = dict(attempt.recipe.arguments)
+        if attempt.model is None or "classifier_config" in arguments:
+            return attempt
+        description = attempt.model.get_spec().description
+        for side, features in (("inputs", description.input), ("outputs", description.output)):
+            given = arguments.get(side) or [ct.TensorType() for _ in features]
+            if len(given) == len(features):
+                arguments[side] = [copy.copy(each) for each in given]
+                for each, feature in zip(arguments[side], features, strict=True):
+                    each.name = feature.name
+        return replace(attempt, recipe=replace(attempt.recipe, arguments=arguments))
+
+    def _blamed_pass(self, attempt: Attempt) -> str | None:
+        if attempt.report.verdict != "fail":
+            return None
+        self._progress.tell("looking for the converter's pass at fault")
+
+        def judged(model: Any, graph: Any = self._module) -> Report:
+            return self._judge(
+                model, graph, attempt.report.inputs if self._options["data"] else self._example, data=None, time_limit=0
+            )
+
+        found = _blame.find(lambda: self._convert(attempt.recipe), judged, attempt.report)
+        # Without the pass that casts, all would be at fp32.
+        return found.stage if found.pipeline is not None and found.stage != "common::add_fp16_cast" else None
+
+
+def _gravity(attempt: Attempt) -> int:
+    """A pass that overflows on the way will not hold on other inputs."""
+    if attempt.report:
+        return int(attempt.report.op_selector is not None)
+    return _GRAVITY.get(str(attempt.report.kind), 7 if attempt.model is not None else 8)
+
+
+def _rank(attempt: Attempt) -> tuple[int, float]:
+    return _gravity(attempt), max((float(output["error"] or 0) for output in attempt.report.outputs), default=0)
+
+
+def _symptom(attempt: Attempt) -> tuple[Any, ...]:
+    report = attempt.report
+    return _gravity(attempt), str(report.source_op), attempt.raised_at, report.op_selector
+
+
+def _is_hopeless(attempt: Attempt) -> bool:
+    """No conversion mends what is wrong with the source, the data or the machine."""
+    rule = attempt.report.findings[0]["rule"]
+    if attempt.report.partial:
+        raise KeyboardInterrupt
+    return attempt.report.verdict == "error" and rule != "refused"
+
+
+def convert(
+    module: Any, example: Any, data: Any, require: Any, preprocess: Any, arguments: dict[str, Any]
+) -> Conversion:
+    is_exported = is_instance(module, "torch.export", "ExportedProgram")
+    if not is_exported and not isinstance(module, torch.nn.Module):
+        raise Error(f"the module must be an nn.Module or an ExportedProgram, not a {type(module).__name__}")
+    if example is None:
+        raise Error("convert needs an example to capture the module with")
+    step = steps_in(example)[0]
+    inputs = list(arguments.get("inputs") or _described_inputs(module.module() if is_exported else module, step))
+    _example_tensors(step, inputs)
+    # Each attempt reads the data again.
+    samples = data if data is None or isinstance(data, str | os.PathLike) or iter(data) is not data else list(data)
+    first = Recipe({**arguments, "inputs": inputs}, "export" if is_exported else "trace")
+    with Progress() as progress:
+        best = _Search(module, example, {"data": samples, "require": require, "preprocess": preprocess}, progress).run(
+            first
+        )
+    return Conversion(best.model, best.report, list(best.recipe.repairs), best.recipe.script())

@@ -1,0 +1,128 @@
+"""`parity --data` on a folder of photos, its shards, and `merge`."""
+
+import json
+import shlex
+import signal
+import subprocess
+from xml.etree import ElementTree
+
+import coremltools as ct
+import numpy as np
+import pytest
+import torch
+from case_folders import convert
+from conftest import ROOT
+from PIL import Image
+from torch import nn
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classifier")
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(3, 32, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(512, 10, bias=False), nn.Softmax(1))
+    image = ct.ImageType("photo", (1, 3, 16, 16), scale=1 / 32, bias=[-4] * 3)
+    options = {
+        "minimum_deployment_target": ct.target.iOS18,
+        "classifier_config": ct.ClassifierConfig(list("abcdefghij")),
+    }
+    traced, dense = convert(net, torch.rand(1, 3, 16, 16), inputs=[image], **options)
+    traced.save(str(folder / "net.pt"))
+    dense.save(str(folder / "dense.mlpackage"))
+    palette = ct.optimize.coreml.OptimizationConfig(ct.optimize.coreml.OpPalettizerConfig("uniform", 3))
+    ct.optimize.coreml.palettize_weights(dense, palette).save(str(folder / "small.mlpackage"))
+
+    (folder / "photos/more").mkdir(parents=True)
+    chance = np.random.default_rng(0)
+    for i in range(30):
+        picture = Image.fromarray(chance.integers(0, 256, (4, 4, 3), dtype=np.uint8)).resize(
+            tuple(chance.integers(9, 70, 2))
+        )
+        mode, suffix = [("RGB", "jpg"), ("RGBA", "png"), ("L", "JPEG"), ("P", "png")][i % 4]
+        picture.convert(mode).save(folder / "photos" / ("more" if i % 3 else "") / f"{i}.{suffix}")
+    (folder / "photos/.DS_Store").write_text("")
+    (folder / "photos/broken.jpg").write_bytes((folder / "photos/0.jpg").read_bytes()[:300])
+    return folder
+
+
+def test_photos_of_mixed_sizes_and_formats_against_both_sources(milrun, files):
+    report = milrun.json("parity", files / "dense.mlpackage", "--torch", files / "net.pt", "--data", files / "photos")
+    assert (report["verdict"], report["samples"], report["data"]["problems"][0]["sample"]) == ("pass", 30, "broken.jpg")
+    assert report["data"]["unreadable"] == 1
+
+    words = ["parity", files / "small.mlpackage", "--reference", files / "dense.mlpackage", "--data", files / "photos"]
+    report = milrun.json(*words, "--require", "top1=1", "--require", "kl=5", "--junit", "junit.xml")
+    (metrics,) = report["metrics"].values()
+    assert report["kind"] == "compression" and f"{len(metrics['changed'])} of 30 labels change" in report["summary"]
+    assert metrics["changed"][0]["source"] in "abcdefghij"
+    cases = ElementTree.parse(milrun.folder / "junit.xml").findall(".//testcase")
+    assert [case.find("failure") is not None for case in cases] == [True, True, False] and float(
+        cases[0].get("time")
+    ) > 0
+
+    report = milrun.json(*words)
+    assert milrun(*shlex.split(report["rerun"])[1:]).returncode == 1
+    assert "METRIC=LIMIT" in milrun(*words, "--require", "top1>0.9").stderr
+
+
+def test_shards_merge_into_the_report_of_the_whole(milrun, files):
+    words = ["parity", files / "small.mlpackage", "--reference", files / "dense.mlpackage", "--data", files / "photos"]
+    ((name, whole),) = milrun.json(*words, "--time-limit", 0)["metrics"].items()
+    for factor, verdict in ((1.001, "pass"), (0.999, "fail")):
+        require = ["--require", f"kl={whole['kl'] * factor}", "--time-limit", 0]
+        statuses = {milrun(*words, *require, "--shard", f"{i}/3", "--json", f"{i}.json").returncode for i in range(3)}
+        merged = milrun.json("merge", "0.json", "1.json", "2.json", "--html", "merged.html")
+        assert statuses == {0, 1} and (merged["verdict"], merged["samples"], merged["data"]["unreadable"]) == (
+            verdict,
+            30,
+            1,
+        )
+        assert all(
+            merged["metrics"][name][each] == pytest.approx(whole[each]) for each in ("psnr", "cosine", "top1", "kl")
+        )
+    assert "only 2 of 3 shards" in milrun("merge", "0.json", "1.json").stderr
+    assert "twice" in milrun("merge", "0.json", "1.json", "1.json").stderr
+    assert milrun("merge", "merged.html").returncode == 2
+
+
+def test_shards_of_case_folders_merge(milrun):
+    for i in (1, 2):
+        milrun("test", ROOT / "examples", "--shard", f"{i}/2", "--json", f"{i}.json")
+    assert milrun("merge", "1.json", "2.json").stdout.endswith("2 passed, 0 failed\n")
+
+
+def test_ctrl_c_gives_a_partial_report(milrun):
+    ops = "".join(f"tensor<fp32, [500000]> x{i + 1} = tan(x = x{i});" for i in range(30))
+    (milrun.folder / "slow.mil").write_text(
+        f"program(1.3) {{ func main<ios17>(tensor<fp32, [500000]> x0) {{ {ops} }} -> (x30); }}"
+    )
+    (milrun.folder / "data").mkdir()
+    np.save(milrun.folder / "data/0.npy", np.full(500000, 1e-3, np.float32))
+    for i in range(1, 500):
+        (milrun.folder / f"data/{i}.npy").symlink_to("0.npy")
+    process = subprocess.Popen(
+        [ROOT / "build/milrun", "parity", "slow.mil", "--data", "data", "--json", "report.json"],
+        cwd=milrun.folder,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    while (
+        not int(next(line for line in open(f"/proc/{process.pid}/status") if line.startswith("SigCgt")).split()[1], 16)
+        & 2
+    ):  # noqa: SIM115
+        assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    assert "partial" in process.communicate()[0] and process.returncode == 2
+    assert json.loads((milrun.folder / "report.json").read_text())["partial"]
+
+
+def test_failing_inputs_never_overwrite_another_models(milrun):
+    reruns = []
+    for size in (4, 5, 4):
+        (folder := milrun.folder / str(size)).mkdir(exist_ok=True)
+        floats = f"tensor<fp16, [{size}]>"
+        body = f"{floats} a = mul(x = x, y = fp16(60000)); {floats} y = mul(x = a, y = a);"
+        (folder / "model.mil").write_text(f"program(1.3) {{ func main<ios17>({floats} x) {{ {body} }} -> (y); }}")
+        reruns.append(milrun.json("parity", folder / "model.mil")["rerun"])
+    assert [milrun(*shlex.split(rerun)[1:]).returncode for rerun in reruns] == [1, 1, 1]
+    assert sorted(file.name for file in milrun.folder.glob("*.npz")) == ["model-2.failing.npz", "model.failing.npz"]

@@ -1,0 +1,231 @@
+"""`milrun.convert` and `milrun.compress`."""
+
+import copy
+import subprocess
+import sys
+
+import coremltools as ct
+import numpy as np
+import pytest
+import torch
+from conversions import FP32, Formula, from_torch, quantized
+from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
+from PIL import Image
+from torch import nn
+from torchvision import transforms
+
+import milrun
+
+IOS18 = {"minimum_deployment_target": ct.target.iOS18}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def conversions(monkeypatch):
+    """The calls of `ct.convert` so far."""
+    calls, convert = [], ct.convert
+    monkeypatch.setattr(
+        ct, "convert", lambda *arguments, **options: calls.append(options) or convert(*arguments, **options)
+    )
+    return calls
+
+
+def names_of(model):
+    description = model.get_spec().description
+    return [each.name for each in (*description.input, *description.output)]
+
+
+def test_a_correct_model_costs_one_conversion(conversions):
+    net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    before = copy.deepcopy(net.state_dict())
+    result = milrun.convert(net, torch.randn(2, 4), **IOS18)
+    assert result.report and result.repairs == [] and len(conversions) == 1
+    assert net.training and all(torch.equal(before[name], value) for name, value in net.state_dict().items())
+
+
+class RmsNorm(nn.Module):
+    def forward(self, x):
+        return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)
+
+
+def test_a_cure_covers_like_layers_and_holds_on_larger_inputs(conversions):
+    net = nn.Sequential(
+        RmsNorm(), nn.Linear(16, 16), Formula(lambda x: x * 2000), RmsNorm(), nn.Linear(16, 16), RmsNorm()
+    )
+    result = milrun.convert(net, torch.randn(4, 16), **IOS18)
+    assert len(conversions) == 2 and "100% of the multiply-adds at fp16" in result.repairs[0]
+    assert milrun.parity(result.model, net, torch.randn(4, 16) * 1000, strict=True)  # Now the first norm is at risk.
+
+
+def test_an_overflow_that_the_outputs_bear_is_cured_too():
+    net, x = Formula(lambda x: x + 1 / (x.abs() + 300).square()), torch.randn(8)
+    result = milrun.convert(net, x, **IOS18)
+    assert result.repairs and milrun.parity(result.model, net, x, strict=True)
+
+
+def test_a_cure_holds_on_all_the_samples():
+    def both(x):
+        return (x[0] * x[0]).sqrt() + x[1].exp().log()
+
+    net, samples = Formula(both), [torch.tensor([[400.0], [1]]), torch.tensor([[1.0], [20]]), torch.ones(2, 1)]
+    model = from_torch(net, {"x": samples[0]}, **IOS18)[0]
+    selector = milrun.parity(model, net, data=samples).op_selector
+    assert milrun.parity(
+        eval(f"from_torch(net, {{'x': samples[0]}}, {selector}, **IOS18)")[0], net, data=samples, strict=True
+    )
+
+
+def test_a_mask_of_finfo_min_and_an_overflow_behind_it_are_both_repaired():
+    def attend(x):
+        keep = (torch.arange(8) < 5).to(x.dtype) * (x[0] == x[0])
+        return RmsNorm()(500 * (x + (1 - keep) * torch.finfo(torch.float32).min).softmax(-1) * 8)
+
+    net, x = Formula(attend), torch.randn(4, 8)
+    result = milrun.convert(net, x, **IOS18)
+    assert result.report and milrun.parity(result.model, net, torch.randn(4, 8))
+    selector = milrun.parity(from_torch(net, {"x": x}, **IOS18)[0], net, x).op_selector
+    assert milrun.parity(eval(f"from_torch(net, {{'x': x}}, {selector}, **IOS18)")[0], net, x)
+
+
+def write_through_view(x):
+    y = x.clone()
+    y.view(-1).relu_()
+    return y
+
+
+def masked_write(x):
+    flags = x > 0
+    flags[x.abs() > 1] = False
+    return flags
+
+
+def masked_values(x):
+    y, mask = x.clone(), torch.tensor([True, False, True, False])
+    y[mask] = x[:2] * 2
+    return y
+
+
+BUGS = {
+    "a pass": (lambda x: x.pow(2).sqrt(), "pass common::fuse_pow2_sqrt"),
+    "the frontend": (write_through_view, "torch.export"),
+    "a decomposition": (lambda x: nn.functional.softplus(x, threshold=0.5), "decomposition"),
+    "an op that raises": (lambda x: torch.lerp(x, x.cos(), x.sin()).xlogy(x.exp()), "decomposition"),
+    "linspace": (lambda x: torch.linspace(0, x.abs().sum(), steps=10), "linspace"),
+    "tensor_split": (lambda x: x.flatten()[:10].tensor_split(4), ""),
+    "index_put of bools": (masked_write, ""),
+    "index_put of rows": (masked_values, ""),
+}
+
+
+@pytest.mark.parametrize(("formula", "words"), BUGS.values(), ids=BUGS)
+def test_a_converter_bug_is_repaired_for_other_inputs_too(formula, words):
+    registered = dict(_TORCH_OPS_REGISTRY.name_to_func_mapping)
+    net = Formula(formula)
+    result = milrun.convert(net, torch.randn(4, 5), **FP32, **IOS18)
+    assert result.report and words in " ".join(result.repairs), result
+    assert all(milrun.parity(result.model, net, torch.randn(4, 5) * 30**i) for i in range(2))
+    assert registered == _TORCH_OPS_REGISTRY.name_to_func_mapping
+
+
+def test_linspace_with_a_run_time_end_gets_a_static_shape():
+    class Ticks(nn.Module):
+        def forward(self, x):
+            return torch.linspace(0, x.shape[0], steps=10) + x.sum()
+
+    inputs = [ct.TensorType("x", (ct.RangeDim(2, 2000, 998),), np.float32)]
+    result = milrun.convert(Ticks(), torch.zeros(998), inputs=inputs, **IOS18)
+    assert result.repairs and milrun.load(result.model).outputs[0].shape == (10,)
+    assert milrun.parity(result.model, Ticks(), data=[torch.zeros(size) for size in range(2, 2000, 37)])
+
+
+def test_the_names_stay_and_the_script_needs_no_milrun(tmp_path):
+    definition = """
+import torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.softplus(x, threshold=0.5), (x * 300).square().mean().sqrt()
+module, example = Net(), torch.linspace(-2, 2, 8)
+"""
+    exec(definition, scope := {})
+    plain = ct.convert(torch.jit.trace(scope["module"], scope["example"]), inputs=[ct.TensorType(shape=(8,))], **IOS18)
+    result = milrun.convert(scope["module"], scope["example"], inputs=[ct.TensorType(shape=(8,))], **IOS18)
+    assert len(result.repairs) == 2 and names_of(result.model) == names_of(plain) and "milrun" not in result.script
+    (tmp_path / "again.py").write_text(f"{definition}{result.script}\nmlmodel.save('again.mlpackage')\n")
+    subprocess.run([sys.executable, "-E", "again.py"], cwd=tmp_path, check=True, capture_output=True)
+    assert milrun.parity(tmp_path / "again.mlpackage", scope["module"], torch.randn(8))
+
+
+def test_preprocess_gives_the_right_image_type():
+    net, picture = (
+        nn.Conv2d(3, 4, 3),
+        Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)),
+    )
+    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
+    image = ct.ImageType("photo", (1, 3, 8, 8))
+    result = milrun.convert(net, picture, preprocess=transform, inputs=[image], **IOS18)
+    assert result.report and "bias=[-2" in result.script and image.scale == 1
+
+
+def test_fp32_everywhere_says_what_it_costs():
+    linear = nn.Linear(8, 1, bias=False)
+    linear.weight.data = torch.tensor([[1000.1, -1000.2] * 4])
+    result = milrun.convert(linear, 1 + torch.randn(3, 8) * 1e-5, **IOS18)
+    assert result.report and "Neural Engine" in result.repairs[-1]
+
+
+def test_what_cannot_be_repaired_comes_back_as_a_failure():
+    result = milrun.convert(Formula(lambda x: torch.linalg.eigvalsh(x @ x.T)), torch.randn(3, 3), **IOS18)
+    assert (result.model, result.report.verdict) == (None, "error") and "No remedy" in repr(result)
+    result = milrun.convert(
+        Formula(lambda x: x + x.numpy().sum() if not x.requires_grad else x),
+        torch.randn(3),
+        data=[torch.randn(3)],
+        **IOS18,
+    )
+    assert result.model is not None and result.report.verdict == "fail"
+
+
+class Uneven(nn.Module):
+    """Nearly all of its output comes through its first layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(128, 128) for _ in range(6))
+
+    def forward(self, x):
+        return sum(layer(x).tanh() * 0.02 ** bool(i) for i, layer in enumerate(self.layers))
+
+
+def test_compress_meets_a_limit_in_less_than_any_uniform_setting():
+    net, data = Uneven(), list(torch.randn(24, 1, 128))
+    dense = from_torch(net, {"x": data[0]}, **IOS18)[0]
+    assert not milrun.parity(quantized(dense), net, data=data, require={"psnr": 45})
+    result = milrun.compress(dense, iter(data), require={"psnr": 45}, source=net)
+    uniform = [each["bytes"] for each in result.report.sizes if each["uniform"] and each["value"] >= 45]
+    assert result.report and result.report.samples == 12 and result.size_bytes < 0.8 * min(uniform)
+
+    model, compression = dense, ct.optimize.coreml
+    for config in result.config:
+        is_palette = isinstance(next(iter(config.op_name_configs.values())), compression.OpPalettizerConfig)
+        model = (compression.palettize_weights if is_palette else compression.linear_quantize_weights)(model, config)
+    assert next(iter(milrun.parity(model, result.model, data=data).metrics.values()))["psnr"] == np.inf
+
+
+def test_compress_keeps_within_a_size_or_says_that_it_cannot():
+    data = list(torch.randn(8, 1, 128))
+    dense = from_torch(Uneven(), {"x": data[0]}, minimum_deployment_target=ct.target.iOS16)[0]
+    result = milrun.compress(dense, data, max_bytes=70_000)
+    assert result.report and 60_000 < result.size_bytes <= 70_000
+    assert result.model.get_spec().specificationVersion == dense.get_spec().specificationVersion
+    assert milrun.compress(dense, data, max_bytes=1000).report.findings[0]["rule"] == "too_large"
+    assert (
+        milrun.compress(dense, data, max_bytes=70_000, require={"psnr": 70}).report.findings[0]["rule"]
+        == "requirement_missed"
+    )
+    for model, samples, words in [(result.model, data, "compressed weights already"), (dense, data[:1], "two samples")]:
+        with pytest.raises(milrun.Error, match=words):
+            milrun.compress(model, samples)
