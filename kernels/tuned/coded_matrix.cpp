@@ -40,8 +40,10 @@ HWY_INLINE void scale_row(const CodedMatrix& matrix, const float* scales, const 
     });
   }
   for (int64_t first = 0; first < depth; first += block_depth, ++scales, ++offsets) {
+    const Floats scale = hn::Set(d, *scales);
+    const Floats offset = hn::Set(d, *offsets);
     for_each_vector<float>(first, first + block_depth, [=](int64_t k, auto extent) MILRUN_INLINE_LAMBDA {
-      extent.store(scaled(value(k, extent), hn::Set(d, *scales), hn::Set(d, *offsets), rounds), y + k);
+      extent.store(scaled(value(k, extent), scale, offset, rounds), y + k);
     });
   }
 }

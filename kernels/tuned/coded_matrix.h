@@ -38,6 +38,8 @@ bool can_overflow(const CodedMatrix& matrix);
 
 // Writes the rows [first, last), `stride` elements apart.
 void decode_rows(const CodedMatrix& matrix, int64_t first, int64_t last, float* y, int64_t stride);
+// Writes them as the panels of a `Product` at fp32, whose columns they are.
+void decode_panels(const CodedMatrix& matrix, int64_t first, int64_t last, float* panels);
 // Writes all of it as fp16 or fp32, on all threads.
 void decode(const CodedMatrix& matrix, void* y, DType dtype);
 

@@ -76,17 +76,6 @@ void Product::pack_columns(const void* weights, int64_t first, int64_t last, voi
   }
 }
 
-void Product::pack_coded_columns(const CodedMatrix& coded, int64_t first, int64_t last, void* packed) const {
-  const int64_t width = kernel_.panel_width;
-  const Scratch decoded(panel_bytes_);
-  for (int64_t column = first; column < last; column += width, packed = skip_bytes(packed, panel_bytes_)) {
-    const bool is_full = column + width <= columns_;
-    decode_rows(coded, column, std::min(column + width, columns_), decoded.data<float>(), depth_);
-    if (!is_full) std::memset(packed, 0, panel_bytes_);
-    (is_full ? pack_panel_ : pack_last_panel_)(decoded.data(), packed);
-  }
-}
-
 void Product::pack_part(const void* weights, void* packed, int64_t part) const {
   const int64_t width = kernel_.panel_width;
   const int64_t first = part * part_columns();
@@ -136,8 +125,10 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
                        int64_t last_column) const {
   const int64_t width = kernel_.panel_width;
   // A single row uses each weight once, so it gains nothing from blocks, and reads best in long runs.
-  // Weights that are packed here have the cache to themselves.
-  const int64_t step = last_row - first_row == 1 ? 4 * width : block_columns_ * (call.weights.is_packed ? 1 : 2);
+  // Weights that are packed here have the cache to themselves, unless they are decoded first.
+  const int64_t step = last_row - first_row == 1
+                           ? 4 * width
+                           : block_columns_ * (call.weights.is_packed || call.weights.coded != nullptr ? 1 : 2);
   const int64_t block_bytes = ceil_div(std::min(step, last_column - first_column), width) * panel_bytes_;
   const int64_t packed_here_bytes = call.weights.is_packed ? 0 : block_bytes;
   const Scratch packed_here(packed_here_bytes + (widens_first_ ? 2 * block_bytes / depth_ * slab_depth_ : 0));
@@ -149,7 +140,7 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
       block = skip_bytes(call.weights.data, column / width * panel_bytes_);
       next_block = end < last_column ? skip_bytes(block, block_bytes) : call.next_weights;
     } else if (call.weights.coded != nullptr) {
-      pack_coded_columns(*call.weights.coded, column, end, packed_here.data());
+      decode_panels(*call.weights.coded, column, end, packed_here.data<float>());
     } else {
       pack_columns(call.weights.data, column, end, packed_here.data());
     }

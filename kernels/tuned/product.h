@@ -73,7 +73,6 @@ class Product {
 
   int64_t part_columns() const { return ceil_div(8 << 20, panel_bytes_) * kernel_.panel_width; }
   void pack_columns(const void* weights, int64_t first, int64_t last, void* packed) const;
-  void pack_coded_columns(const CodedMatrix& coded, int64_t first, int64_t last, void* packed) const;
   void run_few_coded_rows(const Call& call, int64_t first_column, int64_t last_column) const;
   void run_part(const Call& call, int64_t first_row, int64_t last_row, int64_t first_column, int64_t last_column) const;
   void widen_slab(ProductTile& tile, int64_t first_term, void* widened) const;

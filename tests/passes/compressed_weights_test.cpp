@@ -147,6 +147,7 @@ TEST_F(CodedWeights, PalettesAreReadAsTheyAre) {
     SCOPED_TRACE(indices);
     EXPECT_TRUE(stays_compressed(palette(indices, {45, 96}, {1, 1}), 96));
     EXPECT_TRUE(stays_compressed(palette(indices, {45, 96}, {15, 1}, kFp32), 96));
+    EXPECT_TRUE(stays_compressed(scaled(palette(indices, {80, 96}, {5, 1}), random(kFp16, {80, 1})), 96));
     EXPECT_TRUE(stays_compressed(palette(indices, {57, 75}, {3, 5}), 75));
     EXPECT_TRUE(stays_compressed(scaled(palette(indices, {45, 96}, {3, 1}), random(kFp16, {45, 1})), 96));
   }
