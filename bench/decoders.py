@@ -123,7 +123,9 @@ def linear_ms(package: Path, threads: int) -> float:
         return sum(op["ms"] for op in json.loads(report.read_text())["ops"] if op["type"] == "linear")
 
 
-def measure(rows: list[Row], folder: Path, llama_bench: Path, threads: int, rounds: int) -> dict[tuple[Row, str], float]:
+def measure(
+    rows: list[Row], folder: Path, llama_bench: Path, threads: int, rounds: int
+) -> dict[tuple[Row, str], float]:
     load = functools.cache(functools.partial(milrun.load, threads=threads))
     timers: dict[tuple[Row, str], Callable[[], float]] = {}
     for row in rows:

@@ -99,7 +99,9 @@ class Decoder(Writer):
         for layer in range(config.layers):
             x = self.op(self.tokens, "add", x=x, y=self.attention(self.norm(x), layer))
             x = self.op(self.tokens, "add", x=x, y=self.feed_forward(self.norm(x)))
-        self.lines.append(f"{tensor((1, '?', config.vocabulary))} logits = linear(x = {self.norm(x)}, weight = {embedding});")
+        self.lines.append(
+            f"{tensor((1, '?', config.vocabulary))} logits = linear(x = {self.norm(x)}, weight = {embedding});"
+        )
         return "logits"
 
     def linear(self, x: str, depth: int, width: int) -> str:
@@ -115,7 +117,9 @@ class Decoder(Writer):
     def feed_forward(self, x: str) -> str:
         width, hidden = self.config.width, self.config.hidden
         gate = self.op(tensor((1, "?", hidden)), "silu", x=self.linear(x, width, hidden))
-        return self.linear(self.op(tensor((1, "?", hidden)), "mul", x=gate, y=self.linear(x, width, hidden)), hidden, width)
+        return self.linear(
+            self.op(tensor((1, "?", hidden)), "mul", x=gate, y=self.linear(x, width, hidden)), hidden, width
+        )
 
     def by_heads(self, x: str, heads: int) -> str:
         size = self.config.head_width

@@ -5,7 +5,7 @@
 
 #include "kernels/reference/quantization.h"
 
-// Compressed weights, read where the model stores them.
+// Compressed weights, read in the form in which the model stores them.
 namespace milrun::tuned {
 
 // A row-major matrix of codes. An element is its code, or the entry that the code picks from its block's table; then,

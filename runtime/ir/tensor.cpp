@@ -1,52 +1,12 @@
 #include "runtime/ir/tensor.h"
 
-#include <sys/mman.h>
-
-#include <atomic>
 #include <cstring>
-#include <new>
 
-#include "base/caller.h"
 #include "base/error.h"
 #include "kernels/reference/convert.h"
 #include "kernels/tuned/convert.h"
 
 namespace milrun {
-namespace {
-
-constexpr size_t kPageBytes = 4 << 10;
-constexpr size_t kHugePageBytes = 2 << 20;
-
-// A load may wait for a recent store to the same place in another page. A result that starts a cache line further
-// into its page than its operand, as after two allocations in a row, can so make a kernel four times as slow.
-size_t alignment_for(size_t size_bytes) {
-  if (size_bytes >= kHugePageBytes) return kHugePageBytes;
-  return size_bytes >= 2 * kPageBytes ? kPageBytes : 64;
-}
-
-}  // namespace
-
-std::shared_ptr<std::byte> allocate_bytes(size_t size_bytes) {
-  const std::align_val_t alignment{alignment_for(size_bytes)};
-  require_tensor_size(size_bytes);
-  const std::shared_ptr<std::atomic<uint64_t>>& live_bytes = caller().live_bytes;
-  const bool is_allowed = (*live_bytes += size_bytes) <= limits().memory_bytes;
-  void* memory = is_allowed ? ::operator new(size_bytes, alignment, std::nothrow) : nullptr;
-  if (memory == nullptr) {
-    const std::string lack =
-        str("no memory for a tensor of ", size_bytes, " bytes beside the ", *live_bytes -= size_bytes, " in use");
-    if (is_allowed) throw LimitReached(lack);
-    reach_limit("max-memory", str(lack, ": the memory limit is ", limits().memory_bytes, " bytes"));
-  }
-#ifdef MADV_HUGEPAGE
-  // With small pages, faulting a large tensor in takes longer than computing it. This is only a hint.
-  if (size_bytes >= kHugePageBytes) madvise(memory, size_bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
-#endif
-  return {static_cast<std::byte*>(memory), [=](std::byte* bytes) {
-            ::operator delete(bytes, alignment);
-            *live_bytes -= size_bytes;
-          }};
-}
 
 Tensor::Tensor(DType dtype, const Shape& shape)
     : Tensor(dtype, shape, allocate_bytes(byte_size(dtype, shape.checked_count()))) {

@@ -5,6 +5,7 @@
 #include "runtime/exec/buffer_pool.h"
 #include "runtime/exec/observer.h"
 #include "runtime/io/model.h"
+#include "runtime/ir/allocation.h"
 #include "runtime/ops/builder.h"
 #include "tests/support/files.h"
 #include "tests/support/text_program.h"
@@ -103,6 +104,19 @@ TEST(Memory, ContiguousSlicesAndPiecesAreViews) {
   const Features outputs = session.run({{"x", x}});
   EXPECT_THAT(values_of(outputs), ElementsAre(4, 5));
   EXPECT_EQ(outputs[0].tensor().data(), &x.values<float>()[4]);
+}
+
+TEST(PackedWeights, StayApartAndOutliveTheirNeighbours) {
+  std::vector<Tensor> weights;
+  for (int i = 0; i < 12; ++i) {  // More than one slab holds.
+    Tensor& weight = weights.emplace_back(allocate_packed((3 << 20) + i));
+    std::ranges::fill(weight.mutable_values<uint8_t>(), i);
+  }
+  for (int i = 0; i < 12; ++i) {
+    EXPECT_EQ(weights[i].at(0), i);
+    EXPECT_EQ(weights[i].at(weights[i].count() - 1), i);
+    weights[i] = {};
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/image.h"
+#include "runtime/ir/allocation.h"
 #include "runtime/ir/mapping.h"
 #include "runtime/ops/call.h"
 #include "runtime/ops/coded_weights.h"
@@ -69,7 +70,7 @@ template <class Packer>
 Tensor pack_once(const Call& c, std::string_view name, std::string_view key, const Packer& packer, DType dtype) {
   return c.shared(key, [&] {
     const Tensor weight = c.tensor(name).as(dtype);
-    Tensor packed(kUint8, {packer.packed_bytes()});
+    Tensor packed = allocate_packed(packer.packed_bytes());
     if constexpr (requires { packer.packing_parts(); }) {
       for (int64_t part = 0; part < packer.packing_parts(); ++part) {
         packer.pack_part(weight.data(), packed.mutable_data(), part);
@@ -82,6 +83,9 @@ Tensor pack_once(const Call& c, std::string_view name, std::string_view key, con
     return packed;
   });
 }
+
+// With its codes and scales moved out of the file's small pages, which slow a product of one row by a fifth.
+CodedWeight packed_once(const Call& c, const CodedWeight& weight);
 
 // A float weight, in the dtype in which it is held. It is packed once if it is constant, and otherwise by its kernel on
 // every run.

@@ -16,9 +16,9 @@ Kernel coded_product(Call& c, MatmulGeometry geometry, const Fusion& fusion) {
   geometry.transpose_y = true;
   const tuned::Matmul matmul(geometry, kFp32, kFp32);
   c.reserve_scratch(matmul.scratch_bytes());
-  return [matmul, y = fusion.coded, x = c.bind("x"), bias = c.bind("bias"),
+  return [matmul, y = packed_once(c, *fusion.coded), x = c.bind("x"), bias = c.bind("bias"),
           finish = Finish(c, fusion)](const Operands& io) {
-    matmul(io.in(x), {.coded = &y->matrix}, io.in(bias), io.out(), io.scratch(), finish(io));
+    matmul(io.in(x), {.coded = &y.matrix}, io.in(bias), io.out(), io.scratch(), finish(io));
   };
 }
 

@@ -72,9 +72,9 @@ int winograd_side(const Call& c, const ConvGeometry& geometry) {
 Kernel coded_convolution(Call& c, const ConvGeometry& geometry, const Fusion& fusion) {
   const tuned::Conv conv(geometry, Method::kDirect, fusion.layouts, kFp32, kFp32);
   c.reserve_scratch(conv.scratch_bytes());
-  return [conv, weight = fusion.coded, x = c.bind("x"), bias = c.bind("bias"),
+  return [conv, weight = packed_once(c, *fusion.coded), x = c.bind("x"), bias = c.bind("bias"),
           finish = Finish(c, fusion)](const Operands& io) {
-    conv({io.in(x), nullptr, nullptr, io.in(bias), io.out(), io.scratch(), &weight->matrix}, finish(io));
+    conv({io.in(x), nullptr, nullptr, io.in(bias), io.out(), io.scratch(), &weight.matrix}, finish(io));
   };
 }
 
