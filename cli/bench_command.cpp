@@ -33,8 +33,15 @@ double milliseconds_since(Clock::time_point start) {
 // Each op's time in the run that it spent least in. An op with blocks is counted through the ops inside.
 class Profile : public Observer {
  public:
-  explicit Profile(const Function& function) : best_ms_(function.operation_count, INFINITY), run_ms_(best_ms_.size()) {}
+  explicit Profile(const Plan& plan)
+      : plan_(plan), best_ms_(plan.function().operation_count, INFINITY), run_ms_(best_ms_.size()) {}
 
+  // Watching an update would make it copy the whole state, which no other run does.
+  bool watches(const Operation& op) const override {
+    const bool moves_elements = op.def->nature == Nature::kExact || op.def->role == Role::kCast;
+    if (!moves_elements || !plan_.state_replaced_by(op)) return true;
+    return plan_.function()[op.results[0]].type.shape != plan_.function()[*plan_.state_replaced_by(op)].type.shape;
+  }
   void before(const Operation& /*op*/, std::span<Datum> /*arguments*/) override { started_ = Clock::now(); }
   void after(Call& call) override {
     if (call.op().blocks.empty()) run_ms_[call.op().index] += milliseconds_since(started_);
@@ -45,6 +52,7 @@ class Profile : public Observer {
   double milliseconds(const Operation& op) const { return best_ms_[op.index]; }
 
  private:
+  const Plan& plan_;
   std::vector<double> best_ms_;
   std::vector<double> run_ms_;
   Clock::time_point started_;
@@ -66,7 +74,7 @@ std::vector<double> sorted_run_times(Session& session, const Features& inputs, d
 
 nlohmann::ordered_json slowest_first(Session& session, const Features& inputs) {
   const Function& function = session.plan().function();
-  Profile profile(function);
+  Profile profile(session.plan());
   for (int run = 0; run < 3; ++run) {
     session.run(inputs, &profile);
     profile.end_run();

@@ -88,7 +88,12 @@ void Schedule::fold_weights() {
   Executor executor(*this, /*seed=*/0);
   for (const Operation* op : weights) {
     const bool is_output = std::ranges::any_of(op->results, [&](ValueId id) { return outputs.contains(id); });
-    if (!folds_all && !is_output && count_of(op->results[0]) > kSmallWeight) continue;
+    const int64_t count = count_of(op->results[0]);
+    // coremltools can give a palette a table for each column of a group, which saves no memory to begin with.
+    const int lut = op->find_argument("lut");
+    const bool saves_nothing =
+        options_.weights == kCompressed && lut >= 0 && 2 * count_of(op->arguments[lut].value) >= count;
+    if (!folds_all && !is_output && !saves_nothing && count > kSmallWeight) continue;
     std::vector<Datum> results = executor.expand(*op);
     for (size_t i = 0; i < results.size(); ++i) {
       constants_[op->results[i]] = std::move(results[i]);

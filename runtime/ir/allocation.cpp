@@ -39,7 +39,7 @@ void delete_bytes(void* memory, size_t size_bytes) {
 
 // Counts what `take` gives against the caller's limit, until `release` has had it back.
 template <class Take, class Release>
-std::shared_ptr<std::byte> within_limit(size_t size_bytes, const Take& take, Release release) {
+std::shared_ptr<std::byte> within_limit(size_t size_bytes, const Take& take, const Release& release) {
   require_tensor_size(size_bytes);
   const std::shared_ptr<std::atomic<uint64_t>>& live_bytes = caller().live_bytes;
   const bool is_allowed = (*live_bytes += size_bytes) <= limits().memory_bytes;

@@ -53,6 +53,11 @@ CodedWeight transposed(const CodedMatrix& matrix) {
   return weight;
 }
 
+// A table that serves only a few elements of a row takes longer to load than they do.
+bool has_short_tables(const CodedMatrix& matrix, bool is_transposed) {
+  return matrix.tables && (is_transposed ? matrix.table_block.rows : matrix.table_block.depth) < 8;
+}
+
 // How an op could read one of its arguments in coded form.
 enum class Reading : uint8_t { kNone, kProduct, kTransposedProduct, kRows };
 
@@ -143,7 +148,8 @@ class Compressor {
   // Null if no kernel can read it.
   std::shared_ptr<const CodedWeight> coded(ValueId id, bool is_transposed) {
     const auto [entry, is_new] = weights_.try_emplace({id, is_transposed});
-    if (const std::optional<CodedWeight> weight = is_new ? describe(id) : std::nullopt) {
+    const std::optional<CodedWeight> weight = is_new ? describe(id) : std::nullopt;
+    if (weight && !has_short_tables(weight->matrix, is_transposed)) {
       entry->second = std::make_shared<const CodedWeight>(is_transposed ? transposed(weight->matrix) : *weight);
       if (is_transposed) std::ranges::for_each(weight->storage, release_mapped_pages);
     }

@@ -201,6 +201,7 @@ TEST_F(CodedWeights, APointwiseConvolutionReadsThem) {
 
 TEST_F(CodedWeights, OtherFormsAreExpanded) {
   EXPECT_FALSE(stays_compressed(scaled(plain(kInt8, {45, 96}), random(kFp16, {45, 1}), kFp16), 96));
+  EXPECT_FALSE(stays_compressed(palette(kUint4, {45, 96}, {3, 96}), 96));
 }
 
 // One weight is gathered from, multiplied with and read whole.
