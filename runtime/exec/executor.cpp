@@ -1,5 +1,6 @@
 #include "runtime/exec/executor.h"
 
+#include <cstring>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -251,8 +252,8 @@ void Executor::compute(Call& call, Step& step) try {
   }
   const auto unchanged = [&](const Layout& layout) {
     const auto& tensor = std::get<Tensor>(*call.operands()[layout.argument].datum);
-    if (layout.elements.defined()) return identical(tensor, layout.elements);
-    return tensor.dtype() == layout.dtype && tensor.shape() == layout.shape;
+    return tensor.dtype() == layout.dtype && tensor.shape() == layout.shape &&
+           (!layout.elements || std::memcmp(layout.elements->data(), tensor.data(), tensor.size_bytes()) == 0);
   };
   if (!step.reusable || !std::ranges::all_of(step.layouts, unchanged)) prepare(call, step);
 
@@ -309,16 +310,15 @@ void Executor::prepare(Call& call, Step& step) {
                                           [&] { return converted_constant(constant, binding.dtype); });
   }
 
-  // Bounds and sizes are often computed, and seldom change.
-  constexpr int64_t kMostCompared = Shape::kMaxRank;
   bool is_comparable = true;
   step.layouts.clear();
   for (size_t i = 0; i < op.arguments.size(); ++i) {
     if (call.operands()[i].is_constant) continue;
     const auto& tensor = std::get<Tensor>(*call.operands()[i].datum);
-    const bool was_read = std::ranges::count(call.computed_values_read(), i) > 0;
-    is_comparable &= !was_read || tensor.count() <= kMostCompared;
-    step.layouts.push_back({i, tensor.dtype(), tensor.shape(), was_read && is_comparable ? tensor.clone() : Tensor()});
+    Layout& layout = step.layouts.emplace_back(Layout{i, tensor.dtype(), std::nullopt, tensor.shape()});
+    if (std::ranges::count(call.computed_values_read(), i) == 0) continue;
+    is_comparable &= tensor.dtype() == kInt32 && tensor.count() <= Shape::kMaxRank;
+    if (is_comparable) std::memcpy(layout.elements.emplace().data(), tensor.data(), tensor.size_bytes());
   }
   step.reusable = is_comparable;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -53,8 +54,9 @@ class Executor final : public Context {
   struct Layout {
     size_t argument;
     DType dtype;
+    // If the step depends on its elements. Bounds and sizes are often computed, and seldom change.
+    std::optional<std::array<int32_t, Shape::kMaxRank>> elements;
     Shape shape;
-    Tensor elements;  // A copy, if the step depends on them.
   };
   struct ResultDTypes {
     DType held;
