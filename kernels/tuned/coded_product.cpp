@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t kStep = 2 * kLanes<float>;  // Terms.
 constexpr int kGroup = 4;                     // Rows of the matrix that are summed side by side.
-constexpr int64_t kChunk = 32;                // Rows whose scales are widened together.
+constexpr int64_t kChunk = 64;                // Rows whose scales are widened together.
 
 struct Job {
   const CodedMatrix& matrix;
@@ -146,7 +146,7 @@ struct Group {
 
 // Each sum has one vector to itself, so it is the same whichever rows it is taken with.
 template <class Reader, int kRows, bool kBlockIsOneStep, class Decoder>
-HWY_NOINLINE void sum_group(const Job& job, const Group<Decoder>& group, int64_t first_row) {
+HWY_INLINE void sum_group(const Job& job, const Group<Decoder>& group, int64_t first_row) {
   constexpr int64_t kGroupBytes = kGroup * std::min(Reader::kStepBytes, Bytes::kStepBytes);
   // Weights that came into the first-level cache early would push the tables out.
   constexpr int kLocality = std::is_same_v<Decoder, ByTableOfScale> ? 2 : 3;
