@@ -123,7 +123,9 @@ def linear_ms(package: Path, threads: int) -> float:
         return sum(op["ms"] for op in json.loads(report.read_text())["ops"] if op["type"] == "linear")
 
 
-def measure(rows: list[Row], folder: Path, llama_bench: Path, threads: int, rounds: int) -> dict[tuple[Row, str], float]:
+def measure(
+    rows: list[Row], folder: Path, llama_bench: Path, threads: int, rounds: int
+) -> dict[tuple[Row, str], float]:
     load = functools.cache(functools.partial(milrun.load, threads=threads))
     timers: dict[tuple[Row, str], Callable[[], float]] = {}
     for row in rows:
@@ -159,7 +161,7 @@ def main() -> None:
     parser.add_argument("llama_bench", type=Path, help="llama.cpp's llama-bench, built for this processor")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count() or 1}))
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--models", type=Path, default=BUILD / "decoders", help="where the converted models are kept")
     arguments = parser.parse_args()
     rows = [row for row in ROWS if row.name in arguments.only]

@@ -147,6 +147,7 @@ TEST_F(CodedWeights, PalettesAreReadAsTheyAre) {
     SCOPED_TRACE(indices);
     EXPECT_TRUE(stays_compressed(palette(indices, {45, 96}, {1, 1}), 96));
     EXPECT_TRUE(stays_compressed(palette(indices, {45, 96}, {15, 1}, kFp32), 96));
+    EXPECT_TRUE(stays_compressed(scaled(palette(indices, {80, 96}, {5, 1}), random(kFp16, {80, 1})), 96));
     EXPECT_TRUE(stays_compressed(palette(indices, {57, 75}, {3, 5}), 75));
     EXPECT_TRUE(stays_compressed(scaled(palette(indices, {45, 96}, {3, 1}), random(kFp16, {45, 1})), 96));
   }
@@ -200,6 +201,7 @@ TEST_F(CodedWeights, APointwiseConvolutionReadsThem) {
 
 TEST_F(CodedWeights, OtherFormsAreExpanded) {
   EXPECT_FALSE(stays_compressed(scaled(plain(kInt8, {45, 96}), random(kFp16, {45, 1}), kFp16), 96));
+  EXPECT_FALSE(stays_compressed(palette(kUint4, {45, 96}, {3, 96}), 96));
 }
 
 // One weight is gathered from, multiplied with and read whole.
