@@ -28,7 +28,6 @@ SENTENCES = [
 PROMPT = "It is a truth universally acknowledged, that"
 CONTEXT = 64
 DECODED_TOKENS = 30
-MOST_RECONVERSIONS = 3
 
 
 @dataclass
@@ -172,9 +171,9 @@ MODELS = {
 COMPRESSED = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def convert(subject: Subject, traced: Any, variant: str, **overrides: Any) -> Any:
+def convert(subject: Subject, traced: Any, variant: str) -> Any:
     precision = ct.precision.FLOAT32 if variant == "fp32" else ct.precision.FLOAT16
-    options = {"minimum_deployment_target": ct.target.iOS18, "compute_precision": precision, **overrides}
+    options = {"minimum_deployment_target": ct.target.iOS18, "compute_precision": precision}
     converted = ct.convert(traced, inputs=subject.inputs, states=subject.states or None, **options)
     if variant != "int4":
         return converted
@@ -191,16 +190,12 @@ def trace(subject: Subject) -> Any:
     return traced
 
 
-def advice_cures(subject: Subject, report: milrun.Report) -> bool:
-    """Converts again as the report advises, which confirms its cause. One fault may hide the next."""
-    selectors: list[Callable[[Any], bool]] = []
-    while report.op_selector and len(selectors) < MOST_RECONVERSIONS:
-        selectors.append(eval(report.op_selector.partition("=")[2], {"ct": ct}).op_selector)
-        precision = ct.transform.FP16ComputePrecision(lambda op: all(selects(op) for selects in selectors))
-        converted = convert(subject, trace(subject), "fp16", compute_precision=precision)
-        report = milrun.parity(converted, subject.module, subject.steps)
-        print(f"converted as advised\n{report}", file=sys.stderr, flush=True)
-    return bool(selectors and report)
+def repaired(subject: Subject) -> str | None:
+    """What one call of `milrun.convert` does to make it pass."""
+    arguments = {"inputs": subject.inputs, "states": subject.states or None}
+    conversion = milrun.convert(subject.module, subject.steps, minimum_deployment_target=ct.target.iOS18, **arguments)
+    print(conversion, file=sys.stderr, flush=True)
+    return " ".join(conversion.repairs) if conversion else None
 
 
 def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) -> dict[str, Any]:
@@ -218,12 +213,12 @@ def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) 
     if flags.keep:
         converted.save(str(flags.output / f"{Path(name).name}-{variant}.mlpackage"))
     facts = {"problem": subject.further_check(converted), "report": json.loads(report.to_json())}
-    return {"model": name, "variant": variant, "cured": advice_cures(subject, report), **seconds, **facts}
+    return {"model": name, "variant": variant, "cured": report.op_selector and repaired(subject), **seconds, **facts}
 
 
 def table_row(result: dict[str, Any]) -> str:
     report = result["report"]
-    verdict = " ".join(filter(None, (report["verdict"], report["kind"], result["cured"] and "(cured)")))
+    verdict = " ".join(filter(None, (report["verdict"], report["kind"], result["cured"] and "(repaired)")))
     error = max((float(output["error"] or 0) for output in report["outputs"]), default=float("nan"))
     times = (
         f"{result[key]:.1f}" if key in result else ""
@@ -238,7 +233,7 @@ def is_as_it_should_be(result: dict[str, Any]) -> bool:
         print(f"{result['model']} at {result['variant']}: {result['problem']}", file=sys.stderr)
     if result["variant"] == "fp32":
         return report["verdict"] == "pass" and not result["problem"]
-    return report["verdict"] == "pass" or report["kind"] == "compression" or result["cured"]
+    return report["verdict"] == "pass" or report["kind"] == "compression" or bool(result["cured"])
 
 
 def main() -> int:
