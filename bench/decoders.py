@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("llama_bench", type=Path, help="llama.cpp's llama-bench, built for this processor")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count() or 1}))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--models", type=Path, default=BUILD / "decoders", help="where the converted models are kept")
     arguments = parser.parse_args()
     rows = [row for row in ROWS if row.name in arguments.only]
