@@ -5,6 +5,7 @@ position that follows from the mask's length, with a flexible number of tokens.
 """
 
 from pathlib import Path
+from typing import Any
 
 import coremltools as ct
 import numpy as np
@@ -52,8 +53,8 @@ class StatefulDecoder(nn.Module):
         return self.model(input_ids, attention_mask=causal_mask, past_key_values=cache, use_cache=True).logits
 
 
-def smollm2() -> StatefulDecoder:
-    model = LlamaForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", torch_dtype=torch.float32)
+def smollm2(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> StatefulDecoder:
+    model = LlamaForCausalLM.from_pretrained(name, torch_dtype=torch.float32)
     return StatefulDecoder(model).eval()
 
 
@@ -87,21 +88,24 @@ def trace(decoder: StatefulDecoder) -> torch.jit.ScriptModule:
     return traced
 
 
-def convert(decoder: StatefulDecoder) -> ct.models.MLModel:
-    """At fp16."""
+def conversion_arguments(decoder: StatefulDecoder) -> dict[str, Any]:
+    """Of `ct.convert`, at fp16."""
     tokens, end = (ct.RangeDim(1, decoder.context, default=1) for _ in range(2))
     cache = ct.TensorType(shape=decoder.key_cache.shape, dtype=np.float16)
-    return ct.convert(
-        trace(decoder),
-        inputs=[
+    return {
+        "inputs": [
             ct.TensorType("input_ids", (1, tokens), np.int32),
             ct.TensorType("causal_mask", (1, 1, tokens, end), np.float16),
         ],
-        outputs=[ct.TensorType("logits", dtype=np.float16)],
-        states=[ct.StateType(cache, name) for name in ("key_cache", "value_cache")],
-        minimum_deployment_target=ct.target.iOS18,
-        skip_model_load=True,
-    )
+        "outputs": [ct.TensorType("logits", dtype=np.float16)],
+        "states": [ct.StateType(cache, name) for name in ("key_cache", "value_cache")],
+        "minimum_deployment_target": ct.target.iOS18,
+        "skip_model_load": True,
+    }
+
+
+def convert(decoder: StatefulDecoder) -> ct.models.MLModel:
+    return ct.convert(trace(decoder), **conversion_arguments(decoder))
 
 
 def compress(model: ct.models.MLModel, form: str) -> ct.models.MLModel:

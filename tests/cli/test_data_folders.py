@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import coremltools as ct
@@ -11,9 +12,10 @@ import numpy as np
 import pytest
 import torch
 from case_folders import convert
-from conftest import ROOT
 from PIL import Image
 from torch import nn
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

@@ -42,25 +42,30 @@ const Name kNames[] = {
 
 // With the name in every field that holds text.
 Report report_naming(const std::string& name) {
-  return {
-      .model = name,
-      .source = name,
-      .verdict = Verdict::kFail,
-      .kind = Kind::kLogic,
-      .summary = {Rule::kRefused, {{"message", name}}},
-      .diagnosis = {.culprit = name,
-                    .culprit_type = name,
-                    .module = name,
-                    .source_op = SourceOp{name, name, name, 1},
-                    .mil_ops = {name, name},
-                    .hints = {{Rule::kKernelDifference, {{"message", name}}}},
-                    .cure =
-                        Finding{Rule::kKeepAtFp32,
-                                {{"ops", Names{name}}, {"selector_names", Names{name}}, {"spares_transposes", false}}},
-                    .ops = {{.name = name, .type = name, .module = name}}},
-      .warnings = {{Rule::kInputsNotSaved, {{"message", name}}, name}},
-      .rerun = name,
-      .outputs = {{.name = name, .ok = false}}};
+  return {.model = name,
+          .source = name,
+          .verdict = Verdict::kFail,
+          .kind = Kind::kLogic,
+          .summary = {Rule::kRefused, {{"message", name}}},
+          .diagnosis = {.culprit = name,
+                        .culprit_type = name,
+                        .module = name,
+                        .source_op = SourceOp{name, name, name, 1},
+                        .mil_ops = {name, name},
+                        .hints = {{Rule::kKernelDifference, {{"message", name}}}},
+                        .cure = Finding{Rule::kKeepAtFp32,
+                                        {{"ops", Names{name}},
+                                         {"modules", Names{name}},
+                                         {"samples", int64_t{1}},
+                                         {"multiply_adds_at_fp16", 1.0},
+                                         {"selector_types", Names{name}},
+                                         {"selector_pairs", Names{name + " " + name}},
+                                         {"selector_names", Names{name}},
+                                         {"spares_transposes", false}}},
+                        .ops = {{.name = name, .type = name, .module = name}}},
+          .warnings = {{Rule::kInputsNotSaved, {{"message", name}}, name}},
+          .rerun = name,
+          .outputs = {{.name = name, .ok = false}}};
 }
 
 std::vector<CaseResult> suite_naming(const std::string& name) {

@@ -117,7 +117,7 @@ TEST(Verdict, OverflowIsFoundThoughItNeverReachesAnOutputAndComesWithACure) {
   EXPECT_EQ(report.kind, Kind::kOverflow);
   EXPECT_EQ(report.diagnosis.culprit, "square");
   EXPECT_THAT(report.diagnosis.cure.value().get<Names>("ops"), ElementsAre("square", "root"));
-  EXPECT_THAT(op_selector(*report.diagnosis.cure), HasSubstr(R"(not in {"square", "root"})"));
+  EXPECT_THAT(op_selector(*report.diagnosis.cure), HasSubstr(R"(not in {"square", "sqrt"})"));
 }
 
 TEST(Verdict, AnAuditNeedsNoSourceAndGivesHeadroom) {

@@ -97,8 +97,14 @@ def test_a_crash_costs_one_call(sweep, translate, tmp_path):
     translate("cos", crash_once)
     assert sweep("cos") == 0
     (operator,) = sweep.summary["operators"]
-    assert (sweep.summary["calls"], operator["reasons"][0]["calls"]) == (4, 1)
-    assert "SIGKILL" in operator["reasons"][0]["reason"]
+    crashes = [each["calls"] for each in operator["reasons"] if "SIGKILL" in each["reason"]]
+    assert (sweep.summary["calls"], crashes) == (4, [1])
+
+
+def test_the_plainest_call_is_tried_before_an_operator_is_given_up():
+    first = next(_plan.calls_of("nn.functional.avg_pool2d", 0))
+    assert (first.frontend, first.precision, first.flexible_axes) == ("trace", "fp32", {})
+    assert "=" not in "".join(first.lines)
 
 
 def test_a_sweep_that_was_cut_short_goes_on_to_the_same_result(sweep):

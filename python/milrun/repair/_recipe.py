@@ -69,17 +69,17 @@ class Recipe:
             + ")"
         )
 
-        used = [
-            _steps.copy_of,
-            *[_steps.clamp_masks] * self.clamps_masks,
-            *[_steps.overloads] * bool(self.decomposed or self.rewritten),
-        ]
-        used += [*[_steps.decomposition] * bool(self.decomposed), *(REWRITES[name] for name in self.rewritten)]
+        is_traced = self.frontend == "trace"
+        used: list[Any] = [_steps.copy_of, *[_steps.clamp_masks] * self.clamps_masks]
+        used += [_steps.overloads] * bool(self.decomposed or (self.rewritten and not is_traced))
+        used += [_steps.decomposition, _steps.without_primitives] * bool(self.decomposed)
+        used += [_steps.Rewriting] * bool(self.rewritten and is_traced)
+        used += dict.fromkeys(REWRITES[name] for name in self.rewritten)
         head = "".join(
             f"# {line}\n" for repair in self.repairs for line in textwrap.wrap(repair, 110, subsequent_indent="  ")
         )
         parts = [
-            f"{head}import copy\nfrom typing import Any\n\nimport coremltools as ct\nimport numpy as np\nimport torch\n",
+            f"{head}import copy\nimport functools\nfrom typing import Any\n\nimport coremltools as ct\nimport numpy as np\nimport torch\n",
             *map(_text_of, used),
             f"def convert({', '.join(['module', 'example', *unspelled])}):\n"
             + textwrap.indent(
@@ -103,16 +103,23 @@ class Recipe:
             return ["program = torch.jit.script(copy_of(module))"]
         if self.frontend != "trace":
             tables = [f"**decomposition({name!r})" for name in self.decomposed]
-            tables += [f"**dict.fromkeys(overloads({name!r}), own_{name})" for name in self.rewritten]
+            tables += [
+                f"**dict.fromkeys(overloads({name!r}), functools.partial({REWRITES[name].__name__}, {name!r}))"
+                for name in self.rewritten
+            ]
             lines += [
                 f"program = torch.export.export(copy_of(module), example{self._dynamic_shapes()})",
                 f"program = program.run_decompositions({{{', '.join(tables)}}})",
             ]
+            lines += ["program = without_primitives(program)"] * bool(self.decomposed)
             traced = "program.module()"
         if self.frontend != "export":
-            lines.append(
-                f"with torch.no_grad():\n    program = torch.jit.trace({traced}, example, strict=False, check_trace=False)"
-            )
+            rewrites = ", ".join(f"{name}={REWRITES[name].__name__}" for name in self.rewritten)
+            modes = f", Rewriting({rewrites})" if rewrites and self.frontend == "trace" else ""
+            lines += [
+                f"with torch.no_grad(){modes}:",
+                f"    program = torch.jit.trace({traced}, example, strict=False, check_trace=False)",
+            ]
             lines += ["    clamp_masks(program)"] * self.clamps_masks
         return lines
 

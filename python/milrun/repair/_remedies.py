@@ -7,11 +7,12 @@ import re
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import coremltools as ct
 import numpy as np
 import torch
+from coremltools.converters.mil.mil import types
 
 from milrun._report import Report
 from milrun.repair import _steps
@@ -32,6 +33,11 @@ class Attempt:
         found = (each["facts"] for each in [*self.report.findings, *self.report.warnings] if each["rule"] == rule)
         return next(found, None)
 
+    def has_fragile_range(self) -> bool:
+        """The length of a range whose step is computed depends on rounding, so it may be right only by luck."""
+        ranges = self.model._mil_program.find_ops(op_type="range_1d")
+        return any(op.step.val is None and op.step.dtype != types.int32 for op in ranges)
+
     def ops_at_fault(self) -> list[str]:
         names = [self.raised_at] if self.raised_at else []
         names += [self.report.source_op["name"]] if self.report.source_op else []
@@ -41,6 +47,13 @@ class Attempt:
         plain = (name.removeprefix("aten::").split(".")[0] for name in names)
         functional = (name if name.endswith("__") else name.removesuffix("_") for name in plain)
         return [name for name in dict.fromkeys(functional) if hasattr(torch.ops.aten, name)]
+
+
+class Clues(Protocol):
+    """What costs further runs or conversions to find."""
+
+    def blamed_pass(self, attempt: Attempt) -> str | None: ...
+    def functions_called(self) -> list[str]: ...
 
 
 def op_being_converted(error: Exception) -> str | None:
@@ -127,37 +140,45 @@ def _other_frontends(recipe: Recipe) -> Iterator[Recipe]:
             yield _with(recipe, f"Captured it with {words[frontend]}.", frontend=frontend)
 
 
-def _other_ops(attempt: Attempt, table: str) -> Iterator[Recipe]:
-    recipe = attempt.recipe
-    for name in attempt.ops_at_fault():
-        if name in recipe.rewritten or (table == "decomposed" and name in recipe.decomposed):
-            continue
-        if not (name in REWRITES if table == "rewritten" else _steps.decomposition(name)):
-            continue
-        repair = (
-            f"Wrote aten::{name} in other ops."
-            if table == "rewritten"
-            else f"Replaced aten::{name} by PyTorch's own decomposition."
-        )
+def _decomposed(recipe: Recipe, name: str) -> Iterator[Recipe]:
+    if name not in (*recipe.rewritten, *recipe.decomposed) and _steps.decomposition(name):
+        repair = f"Replaced aten::{name} by PyTorch's own decomposition."
         for frontend in _through_export(recipe):
-            yield _with(recipe, repair, frontend=frontend, **{table: (*getattr(recipe, table), name)})
+            yield _with(recipe, repair, frontend=frontend, decomposed=(*recipe.decomposed, name))
 
 
-def remedies(attempt: Attempt, blamed_pass: Callable[[Attempt], str | None]) -> Iterator[Recipe]:
+def _rewritten(recipe: Recipe, name: str, clues: Clues) -> Iterator[Recipe]:
+    if name in REWRITES and name not in recipe.rewritten:
+        # Tracing sees only the functions that the module itself calls.
+        same: list[Frontend] = ["trace"] if recipe.frontend == "trace" and name in clues.functions_called() else []
+        others = tuple(each for each in recipe.decomposed if each != name)
+        for frontend in [*same, *_through_export(recipe)]:
+            repair = f"Wrote aten::{name} in other ops."
+            yield _with(recipe, repair, frontend=frontend, rewritten=(*recipe.rewritten, name), decomposed=others)
+
+
+def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
+    if attempt.model is not None and attempt.has_fragile_range() and "linspace" in clues.functions_called():
+        yield from _rewritten(recipe, "linspace", clues)
     yield from _edges(attempt)
     yield from _precision(attempt)
+    if report or report.kind == "preprocessing":
+        return
+    suspects = attempt.ops_at_fault()
     if report.kind in ("logic", "shape") or report.verdict == "error":
         if report.mistake == "frozen_by_tracing" and recipe.frontend == "trace":
-            yield _with(
-                recipe, "Captured it with torch.jit.script, which keeps its loops and branches.", frontend="script"
-            )
-        if attempt.model is not None and not report.mistake and (name := blamed_pass(attempt)):
+            repair = "Captured it with torch.jit.script, which keeps its loops and branches."
+            yield _with(recipe, repair, frontend="script")
+        if attempt.model is not None and not report.mistake and (name := clues.blamed_pass(attempt)):
             yield _with(recipe, f"Left out the pass {name}.", left_out=(*recipe.left_out, name))
         yield from _other_frontends(recipe)
-    if report.kind != "preprocessing":
-        yield from _other_ops(attempt, "decomposed")
-        yield from _other_ops(attempt, "rewritten")
+        # An op that the converter folded into a constant leaves no culprit.
+        if attempt.model is not None and not report.mistake and not suspects:
+            suspects = [name for name in clues.functions_called() if name in REWRITES]
+    for name in suspects:
+        yield from _decomposed(recipe, name)
+        yield from _rewritten(recipe, name, clues)
 
 
 def last_resort(attempt: Attempt) -> Recipe | None:

@@ -43,6 +43,28 @@ def overloads(name: str) -> list[Any]:
 
 
 def decomposition(name: str) -> dict[Any, Any]:
-    """PyTorch's own, of one op."""
+    """PyTorch's own, of one op. Some only hand over to an op with an underscore before their name."""
     table = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}
-    return {form: table[form] for form in overloads(name) if form in table}
+    forms = [*overloads(name), *(overloads(f"_{name}") if hasattr(torch.ops.aten, f"_{name}") else [])]
+    own = {form: table[form] for form in forms if form in table}
+    # An exported program cannot hold the primitives that are views.
+    views = (getattr(torch.ops.prims, view).default for view in ("broadcast_in_dim", "squeeze", "transpose", "view_of"))
+    return own and own | {view: view.impl_aten for view in views}
+
+
+def without_primitives(program: Any) -> Any:
+    """Decompositions end in PyTorch's primitives, which coremltools knows only as ATen's ops."""
+    primitives = {node.target for node in program.graph.nodes if getattr(node.target, "namespace", "") == "prims"}
+    return program.run_decompositions({each: each.impl_aten for each in primitives}) if primitives else program
+
+
+class Rewriting(torch.overrides.TorchFunctionMode):
+    """While it is entered, the functions of torch with these names are written in other ops."""
+
+    def __init__(self, **rewrites: Any) -> None:
+        self.rewrites = rewrites
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        name, options = getattr(function, "__name__", ""), options or {}
+        result = self.rewrites[name](name, *arguments, **options) if name in self.rewrites else NotImplemented
+        return function(*arguments, **options) if result is NotImplemented else result

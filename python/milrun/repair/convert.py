@@ -28,6 +28,7 @@ from milrun._report import Report
 from milrun._source import parameters_of
 from milrun.repair._recipe import Recipe
 from milrun.repair._remedies import Attempt, last_resort, op_being_converted, remedies
+from milrun.repair._steps import copy_of
 
 MOST_ATTEMPTS = 24
 _GRAVITY = {"precision": 2, "overflow": 3, "preprocessing": 4, "logic": 5, "shape": 6}
@@ -110,16 +111,27 @@ def _example_tensors(step: Any, inputs: list[Any]) -> tuple[torch.Tensor, ...]:
     return tuple(map(tensor, values, inputs))
 
 
+class _Recorder(torch.overrides.TorchFunctionMode):
+    def __init__(self) -> None:
+        self.names: dict[str, None] = {}
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        self.names[getattr(function, "__name__", "").partition(".")[0]] = None
+        return function(*arguments, **(options or {}))
+
+
 class _Search:
     """Each failure offers remedies. The next that is tried is one of the least grave failure that has any left."""
 
-    def __init__(self, module: Any, example: Any, options: dict[str, Any], progress: Progress) -> None:
+    def __init__(self, module: Any, example: Any, first: Recipe, options: dict[str, Any], progress: Progress) -> None:
+        self._first = first
         self._module, self._example, self._options, self._progress = module, example, options, progress
         self._tried: set[str] = set()
+        self._called: list[str] | None = None
 
-    def run(self, first: Recipe) -> Attempt:
-        best = self._attempt(first)
-        offers = [(best, remedies(self._with_names(best), self._blamed_pass))]
+    def run(self) -> Attempt:
+        best = self._attempt(self._first)
+        offers = [(best, remedies(self._with_names(best), self))]
         while _gravity(best) > 0 and offers and len(self._tried) < MOST_ATTEMPTS and not _is_hopeless(best):
             parent, offer = min(reversed(offers), key=lambda pair: _gravity(pair[0]))
             recipe = next(offer, None)
@@ -129,7 +141,7 @@ class _Search:
                 attempt = self._attempt(recipe)
                 best = min(best, attempt, key=_rank)
                 if _symptom(attempt) != _symptom(parent) and (attempt.model is not None or attempt.raised_at):
-                    offers.append((attempt, remedies(self._with_names(attempt), self._blamed_pass)))
+                    offers.append((attempt, remedies(self._with_names(attempt), self)))
         if (
             not best.report
             and (recipe := last_resort(self._with_names(best)))
@@ -157,7 +169,20 @@ class _Search:
                 recipe, None, Report(failure, "", names_of(None, self._module)[1]), op_being_converted(error)
             )
         self._progress.clear()
-        return Attempt(recipe, model, self._judge(model, self._module, self._example))
+        report = self._judge(model, self._module, self._example)
+        if report and recipe.frontend != self._first.frontend and any(recipe.flexible_axes()):
+            # Another frontend may have frozen a size, which the example cannot show.
+            drawn = self._judge(model, self._module, None, data=None, require=None)
+            report = drawn if drawn.kind in ("logic", "shape") else report
+        return Attempt(recipe, model, report)
+
+    def functions_called(self) -> list[str]:
+        if self._called is None:
+            example = _example_tensors(steps_in(self._example)[0], self._first.arguments["inputs"])
+            with contextlib.suppress(Exception), torch.no_grad(), _Recorder() as recorder:
+                copy_of(self._module)(*(each.clone() for each in example))
+            self._called = list(recorder.names)
+        return self._called
 
     @staticmethod
     def _with_names(attempt: Attempt) -> Attempt:
@@ -171,10 +196,12 @@ class _Search:
             if len(given) == len(features):
                 arguments[side] = [copy.copy(each) for each in given]
                 for each, feature in zip(arguments[side], features, strict=True):
-                    each.name = feature.name
+                    # An output that is an input unchanged has its name, which a remedy cannot keep.
+                    is_input = side == "outputs" and any(feature.name == other.name for other in description.input)
+                    each.name = None if is_input else feature.name
         return replace(attempt, recipe=replace(attempt.recipe, arguments=arguments))
 
-    def _blamed_pass(self, attempt: Attempt) -> str | None:
+    def blamed_pass(self, attempt: Attempt) -> str | None:
         if attempt.report.verdict != "fail":
             return None
         self._progress.tell("looking for the converter's pass at fault")
@@ -190,9 +217,9 @@ class _Search:
 
 
 def _gravity(attempt: Attempt) -> int:
-    """A pass that overflows on the way will not hold on other inputs."""
+    """A pass that overflows on the way, or whose shapes rest on rounding, will not hold on other inputs."""
     if attempt.report:
-        return int(attempt.report.op_selector is not None)
+        return int(attempt.report.op_selector is not None or attempt.has_fragile_range())
     return _GRAVITY.get(str(attempt.report.kind), 7 if attempt.model is not None else 8)
 
 
@@ -227,8 +254,7 @@ def convert(
     # Each attempt reads the data again.
     samples = data if data is None or isinstance(data, str | os.PathLike) or iter(data) is not data else list(data)
     first = Recipe({**arguments, "inputs": inputs}, "export" if is_exported else "trace")
+    options = {"data": samples, "require": require, "preprocess": preprocess}
     with Progress() as progress:
-        best = _Search(module, example, {"data": samples, "require": require, "preprocess": preprocess}, progress).run(
-            first
-        )
+        best = _Search(module, example, first, options, progress).run()
     return Conversion(best.model, best.report, list(best.recipe.repairs), best.recipe.script())
