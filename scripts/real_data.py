@@ -53,6 +53,7 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 def package(folder: Path, form: str, make_dense: Callable[[], Any]) -> Path:
     """`form` is fp16, or the name of a scheme of `milrun.compress`."""
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{form}.mlpackage"
     if form == "fp16" and not path.exists():
         make_dense().save(str(path))
@@ -120,7 +121,9 @@ def resnet(flags: argparse.Namespace, form: str) -> tuple[Any, Path]:
     module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     picture = transform.transforms[1](Image.open(pictures(flags)[0]).convert("RGB").resize((256, 256)))
-    return module, package(flags.output / "resnet18", form, lambda: converted(module, picture, preprocess=transform))
+    return module, package(
+        flags.output / "resnet18", form, lambda: converted(module, picture, preprocess=transform, **IOS18)
+    )
 
 
 def pictures(flags: argparse.Namespace) -> list[Path]:
@@ -131,9 +134,22 @@ def photos(flags: argparse.Namespace) -> None:
     module, dense = resnet(flags, "fp16")
     source = dense.with_name("source.pt")
     torch.jit.trace(module, torch.zeros(1, 3, 224, 224)).save(source)
-    for form, against in (("fp16", ("--torch", source)), ("int8", ("--torch", source)), ("int8", ("--reference", dense))):
+    for form, against in (
+        ("fp16", ("--torch", source)),
+        ("int8", ("--torch", source)),
+        ("int8", ("--reference", dense)),
+    ):
         path = resnet(flags, form)[1]
-        command = ["build/milrun", "parity", path, *against, "--data", flags.photos, "--html", path.with_suffix(".html")]
+        command = [
+            "build/milrun",
+            "parity",
+            path,
+            *against,
+            "--data",
+            flags.photos,
+            "--html",
+            path.with_suffix(".html"),
+        ]
         print(f"{timed(lambda: subprocess.run(command, check=False))[1]:.1f} s", flush=True)  # noqa: B023
 
 

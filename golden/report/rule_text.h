@@ -26,7 +26,7 @@ class Words {
   // ` at model.py:12`, or nothing.
   std::string place() const { return (*this)["file"].empty() ? "" : str(" at ", (*this)["file"], ":", count("line")); }
   // `scale=0.5, bias=[0, 0, 0], color_layout=ct.colorlayout.RGB`, from `image_type_facts`.
-  std::string image_type(const std::string& prefix) const;
+  std::string image_type(const std::string& prefix, bool with_one_scale = false) const;
   // The sentence of its first cause; empty if it has none.
   std::string cause() const;
 

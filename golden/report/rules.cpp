@@ -35,11 +35,17 @@ const RuleText& text_with(Key RuleText::* key, Key wanted) {
 
 std::string Words::cause() const { return finding.causes.empty() ? "" : sentence(finding.causes[0]); }
 
-std::string Words::image_type(const std::string& prefix) const {
+std::string Words::image_type(const std::string& prefix, bool with_one_scale) const {
   const auto digits = [](double value) { return str(std::setprecision(6), value); };
-  Names bias;
-  for (const double value : finding.get<std::vector<double>>(prefix + "bias")) bias.push_back(digits(value));
-  return str("scale=", digits(number(prefix + "scale")),
+  const auto digits_of = [&](const std::string& fact) {
+    Names values;
+    for (const double value : finding.get<std::vector<double>>(prefix + fact)) values.push_back(digits(value));
+    return values;
+  };
+  const Names scales = digits_of("scales");
+  with_one_scale = with_one_scale || std::ranges::count(scales, scales[0]) == std::ssize(scales);
+  const Names bias = digits_of(with_one_scale ? "bias" : "biases");
+  return str("scale=", with_one_scale ? digits(number(prefix + "scale")) : str("[[[", join(scales, "]], [["), "]]]"),
              ", bias=", bias.size() == 1 ? bias[0] : str("[", join(bias), "]"), ", color_layout=ct.colorlayout.",
              (*this)[prefix + "color_layout"], is("is_fp16") ? "_FLOAT16" : "");
 }

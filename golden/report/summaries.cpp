@@ -45,17 +45,16 @@ std::string preprocessing_sentence(const Words& f) {
     return str(has, ", but the source's preprocessing mixes colours, which no ImageType can. Do that in the model");
   return str(
       has, ", which is not the source's preprocessing. Convert with\nct.ImageType(name=", quote_for_python(f["input"]),
-      ", shape=(", join(f.finding.get<Shape>("shape")), "), ", f.image_type("right_"), ")");
+      ", shape=(", join(f.finding.get<Shape>("shape")), "), ", f.image_type("right_", true), ")");
 }
 
 std::string coarse_preprocessing_sentence(const Words& f) {
-  return str("the ImageType of '", f["input"],
-             "' is near the source's preprocessing, but the difference puts the outputs off by ", f.share("error"),
-             ", over the budget of ", f.share("budget"),
-             ".\nIt has one scale for all colours. Normalize in the model, with scale=1/255, or come nearest "
-             "with\nct.ImageType(name=",
-             quote_for_python(f["input"]), ", shape=(", join(f.finding.get<Shape>("shape")), "), ",
-             f.image_type("right_"), ")");
+  return str(
+      "the ImageType of '", f["input"],
+      "' is near the source's preprocessing, but the difference puts the outputs off by ", f.share("error"),
+      ", over the budget of ", f.share("budget"),
+      ".\nIt has one scale for all colours. Give each its own, with\nct.ImageType(name=", quote_for_python(f["input"]),
+      ", shape=(", join(f.finding.get<Shape>("shape")), "), ", f.image_type("right_"), ")");
 }
 
 std::string lost_precision_sentence(const Words& f) {
@@ -151,8 +150,8 @@ constexpr RuleText kSummaryTexts[] = {
      "`preprocessing`: an image's scale, bias or colour order is not the source's",
      "Convert with the `ImageType` that is printed", preprocessing_sentence},
     {Rule::kCoarsePreprocessing, "coarse_preprocessing",
-     "`preprocessing`: one scale for all colours costs more than the budget", "Normalize inside the model",
-     coarse_preprocessing_sentence},
+     "`preprocessing`: one scale for all colours costs more than the budget",
+     "Convert with the `ImageType` that is printed", coarse_preprocessing_sentence},
     {Rule::kStrict, "strict", "`warning`: a pass that has warnings, with `--strict`", "See each warning",
      [](const Words& f) {
        return str("it passes with ", counted(f.count("warnings"), "warning"), ", which ", option_name("strict"),

@@ -148,7 +148,11 @@ Facts image_type_facts(const ColourMap& map, const std::string& prefix) {
     bias.push_back(std::abs(value) <= policy::kSameColourShare * range_of(map) ? 0 : value);
   }
   const std::string layout = found->space == ColorSpace::kBgr ? "BGR" : bias.size() == 1 ? "GRAYSCALE" : "RGB";
-  return {{prefix + "scale", scale}, {prefix + "bias", bias}, {prefix + "color_layout", layout}};
+  return {{prefix + "scale", scale},
+          {prefix + "bias", bias},
+          {prefix + "color_layout", layout},
+          {prefix + "scales", found->scales},
+          {prefix + "biases", map.bias}};
 }
 
 }  // namespace milrun::golden

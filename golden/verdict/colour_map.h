@@ -31,8 +31,8 @@ enum class ColourFit : uint8_t {
 };
 ColourFit compare_maps(const ColourMap& model, const ColourMap& source);
 
-// The `scale`, `bias` and `color_layout` of the nearest `ImageType`, each with `prefix` before its name. None if the
-// map mixes colours.
+// The `scale`, `bias` and `color_layout` of the nearest `ImageType` with one scale, and the map's own `scales` and
+// `biases`, each with `prefix` before its name. None if the map mixes colours.
 Facts image_type_facts(const ColourMap& map, const std::string& prefix);
 
 }  // namespace milrun::golden

@@ -229,10 +229,11 @@ def test_preprocess_gives_the_right_image_type():
         nn.Conv2d(3, 4, 3),
         Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)),
     )
-    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
+    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, (0.2, 0.25, 0.5))])
     image = ct.ImageType("photo", (1, 3, 8, 8))
     result = milrun.convert(net, picture, preprocess=transform, inputs=[image], **IOS18)
-    assert result.report and "bias=[-" in result.script and image.scale == 1
+    assert result.report and "bias=[-2.5" in result.script and image.scale == 1
+    assert result.report.outputs[0]["error"] < 2e-3, "each colour has its own scale"
 
 
 def test_fp32_everywhere_says_what_it_costs():

@@ -59,6 +59,8 @@ def test_one_scale_for_three_deviations_is_measured_against_the_budget(net):
     assert report and report.hints == [] and report.outputs[0]["error"] == pytest.approx(error, rel=0.01)
     tight = milrun.parity(model, net, PICTURE, preprocess=IMAGENET, budget=0.9 * float(error))
     assert tight.findings[0]["rule"] == "coarse_preprocessing"
+    exact = with_image(net, printed_image_type(tight))
+    assert milrun.parity(exact, net, PICTURE, preprocess=IMAGENET, budget=0.9 * float(error))
 
 
 def test_a_swap_of_colours_fails_even_on_a_grey_picture(net):

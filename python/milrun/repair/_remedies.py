@@ -77,10 +77,12 @@ def _edges(attempt: Attempt) -> Iterator[Recipe]:
     recipe, inputs = attempt.recipe, attempt.recipe.arguments["inputs"]
     facts = attempt.facts("wrong_preprocessing") or attempt.facts("coarse_preprocessing")
     if facts and "right_scale" in facts:
-        bias = facts["right_bias"] if len(facts["right_bias"]) > 1 else facts["right_bias"][0]
+        scales, biases = ([float(f"{each:.7g}") for each in facts[name]] for name in ("right_scales", "right_biases"))
         position = [each.name for each in attempt.model.get_spec().description.input].index(facts["input"])
         image = copy.copy(inputs[position])
-        image.scale, image.bias = facts["right_scale"], bias
+        # coremltools multiplies by the scale as an array, so one of shape [3, 1, 1] gives each colour its own.
+        image.scale = scales[0] if np.allclose(scales, scales[0], atol=0) else [[[each]] for each in scales]
+        image.bias = biases if len(biases) > 1 else biases[0]
         image.color_layout = getattr(ct.colorlayout, facts["right_color_layout"] + "_FLOAT16" * facts["is_fp16"])
         repair = f"Gave image '{facts['input']}' the source's scale, bias and colour order."
         yield _with_arguments(recipe, repair, inputs=[*inputs[:position], image, *inputs[position + 1 :]])
