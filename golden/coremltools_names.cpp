@@ -46,7 +46,8 @@ std::vector<const Operation*> preprocessing_ops(const Function& function, const 
   std::vector<const Operation*> ops;
   for (const Operation& op : function.body.operations) {
     const bool scales = op.def->role == Role::kScaling && function.label(op).starts_with(image + "__scaled__");
-    const bool shifts = op.def->role == Role::kSum && function.label(op).starts_with(image + "__biased__");
+    const bool shifts =
+        (op.def->role == Role::kSum || op.type == "batch_norm") && function.label(op).starts_with(image + "__biased__");
     if (scales || shifts) ops.push_back(&op);
   }
   return ops;

@@ -21,7 +21,8 @@ bool is_inserted_cast(const Function& function, const Operation& op);
 // Passes that follow the one with the selector make, move or rename such ops.
 bool is_rewritten_after_selector(const Operation& op);
 
-// The leading ops that apply an image's scale and bias, in order.
+// The leading ops that apply an image's scale and bias, in order. Compressing a model fuses them into a `batch_norm`
+// if each colour has its own scale.
 std::vector<const Operation*> preprocessing_ops(const Function& function, const std::string& image);
 
 // What an `op_selector` must refuse for these ops to stay at fp32: the fact `selector_names`, and `spares_transposes`

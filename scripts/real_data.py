@@ -140,17 +140,10 @@ def photos(flags: argparse.Namespace) -> None:
         ("int8", ("--reference", dense)),
     ):
         path = resnet(flags, form)[1]
-        command = [
-            "build/milrun",
-            "parity",
-            path,
-            *against,
-            "--data",
-            flags.photos,
-            "--html",
-            path.with_suffix(".html"),
-        ]
-        print(f"{timed(lambda: subprocess.run(command, check=False))[1]:.1f} s", flush=True)  # noqa: B023
+        arguments = [path, *against, "--data", flags.photos.resolve(), "--html", path.with_suffix(".html")]
+        start = time.perf_counter()
+        subprocess.run([Path("build/milrun").resolve(), "parity", *arguments], cwd=path.parent, check=False)
+        print(f"{time.perf_counter() - start:.1f} s", flush=True)
 
 
 def smollm2(flags: argparse.Namespace, size: str, form: str) -> tuple[Any, Path, Any]:
@@ -217,6 +210,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", default=["135M", "360M"], help="of SmolLM2")
     parser.add_argument("--output", type=Path, default=Path("build/real-data"), help="where models and pages are kept")
     flags = parser.parse_args()
+    flags.output = flags.output.resolve()
     for name in flags.tasks:
         by_name[name](flags)
 

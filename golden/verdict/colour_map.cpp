@@ -47,6 +47,24 @@ std::optional<ChannelScales> channel_scales(const ColourMap& map) {
   return std::nullopt;
 }
 
+struct Affine {
+  double factor, shift;
+};
+
+Affine affine_of(const Function& function, const Operation& op, size_t channel) {
+  const auto constant = [&](std::string_view parameter, double otherwise) {
+    const int position = op.find_argument(parameter);
+    if (position < 0) return otherwise;
+    const Tensor& values = function[op.arguments[position].value].constant;
+    return values.defined() && values.count() > 0 ? values.at(static_cast<int64_t>(channel) % values.count())
+                                                  : otherwise;
+  };
+  if (op.def->role == Role::kScaling) return {constant("x", 1) * constant("y", 1), 0};
+  if (op.def->role == Role::kSum) return {1, constant("x", 0) + constant("y", 0)};
+  const double factor = constant("gamma", 1) / std::sqrt(constant("variance", 1) + constant("epsilon", 1e-5));
+  return {factor, constant("beta", 0) - factor * constant("mean", 0)};
+}
+
 }  // namespace
 
 ColourMap ColourMap::fit(const Tensor& colours, const Tensor& channels, bool channels_last) {
@@ -80,13 +98,9 @@ ColourMap ColourMap::of_model(const Function& function, const Feature& image) {
   for (size_t channel = 0; channel < channels; ++channel) {
     double& scale = map.weights[channel][colour_of(channel, image.color_space)] = 1;
     for (const Operation* op : preprocessing_ops(function, image.name)) {
-      for (const Argument& argument : op->arguments) {
-        const Tensor& constant = function[argument.value].constant;
-        if (!constant.defined() || constant.count() == 0) continue;
-        const double value = constant.at(static_cast<int64_t>(channel) % constant.count());
-        scale *= op->def->role == Role::kScaling ? value : 1;
-        map.bias[channel] = op->def->role == Role::kScaling ? map.bias[channel] * value : map.bias[channel] + value;
-      }
+      const Affine step = affine_of(function, *op, channel);
+      scale *= step.factor;
+      map.bias[channel] = map.bias[channel] * step.factor + step.shift;
     }
   }
   return map;

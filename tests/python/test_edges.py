@@ -63,6 +63,15 @@ def test_one_scale_for_three_deviations_is_measured_against_the_budget(net):
     assert milrun.parity(exact, net, PICTURE, preprocess=IMAGENET, budget=0.9 * float(error))
 
 
+def test_a_scale_for_each_colour_is_still_known_after_compression(net):
+    dense = with_image(net, scale=list(1 / (255 * DEVIATION)), bias=USUAL["bias"])
+    int8 = ct.optimize.coreml.OptimizationConfig(ct.optimize.coreml.OpLinearQuantizerConfig(weight_threshold=100))
+    small = ct.optimize.coreml.linear_quantize_weights(dense, int8)
+    assert "batch_norm" in str(small._mil_program)
+    assert milrun.parity(small, net, PICTURE, budget=0.05)
+    assert milrun.parity(small, net, PICTURE, budget=0.05, preprocess=IMAGENET)
+
+
 def test_a_swap_of_colours_fails_even_on_a_grey_picture(net):
     model = with_image(net, scale=1 / 255, color_layout=ct.colorlayout.BGR)
     assert milrun.parity(model, net, PICTURE.convert("L"), preprocess=transforms.ToTensor()).kind == "preprocessing"
