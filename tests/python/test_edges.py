@@ -64,7 +64,7 @@ def test_one_scale_for_three_deviations_is_measured_against_the_budget(net):
 
 
 def test_a_scale_for_each_colour_is_still_known_after_compression(net):
-    dense = with_image(net, scale=list(1 / (255 * DEVIATION)), bias=USUAL["bias"])
+    dense = with_image(net, scale=[[[1 / (255 * each)]] for each in DEVIATION], bias=USUAL["bias"])
     int8 = ct.optimize.coreml.OptimizationConfig(ct.optimize.coreml.OpLinearQuantizerConfig(weight_threshold=100))
     small = ct.optimize.coreml.linear_quantize_weights(dense, int8)
     assert "batch_norm" in str(small._mil_program)
