@@ -86,7 +86,8 @@ std::string describe_samples(const Measures& measures) {
 std::string describe_cost(const Cost& cost) {
   return str(cost.kl ? "KL " + rounded(*cost.kl) : "error " + percent(cost.error), " from ",
              cost.weight.empty() ? str("quantize '", cost.op, "'") : str("'", cost.weight, "'"),
-             cost.module.empty() || cost.weight.starts_with(cost.module) ? "" : " in " + cost.module,
+             cost.weight.starts_with(cost.module) ? "" : " in " + cost.module,
+             cost.module.empty() && !cost.weight.empty() ? str(" of op '", cost.op, "'") : "",
              cost.clipped > 0 ? str(", which clips ", percent(*cost.clipped)) : "");
 }
 
