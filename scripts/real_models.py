@@ -192,7 +192,7 @@ def trace(subject: Subject) -> Any:
 
 def repaired(subject: Subject) -> str | None:
     """What one call of `milrun.convert` does to make it pass."""
-    arguments = {"inputs": subject.inputs, "states": subject.states or None}
+    arguments: dict[str, Any] = {"inputs": subject.inputs, "states": subject.states or None}
     conversion = milrun.convert(subject.module, subject.steps, minimum_deployment_target=ct.target.iOS18, **arguments)
     print(conversion, file=sys.stderr, flush=True)
     return " ".join(conversion.repairs) if conversion else None

@@ -32,9 +32,8 @@ class _Signature:
         self.inputs = model.inputs
         self.roles = [self._role_of(feature) for feature in model.inputs]
         if self.roles.count("tokens") != 1:
-            raise Error(
-                f"one of the inputs must hold the token ids; the model takes: {', '.join(each.name for each in self.inputs)}"
-            )
+            names = ", ".join(each.name for each in self.inputs)
+            raise Error(f"one of the inputs must hold the token ids; the model takes: {names}")
         self.has_state = bool(model.states)
         self.fewest, self.most = _sizes(self.inputs[self.roles.index("tokens")], -1)
         masks = [

@@ -71,7 +71,7 @@ class OnnxSource(Source):
 
         model = onnx.load(self._path)
         stored = ((each.name, onnx.numpy_helper.to_array(each)) for each in model.graph.initializer)
-        return model, {name: np.require(array, requirements="CA") for name, array in stored if _is_numeric(array)}
+        return model, {name: np.require(array, requirements=["C", "A"]) for name, array in stored if _is_numeric(array)}
 
     def weights(self) -> list[tuple[str, np.ndarray]]:
         stored = self._load()[1] if importlib.util.find_spec("onnx") else {}

@@ -85,6 +85,8 @@ def open_source(source: Any, example: Sequence[Any] | None) -> Source:
         except Exception as error:
             raise Error(f"the source cannot be used: {refusal(error)}") from error
     if not callable(source):
-        kinds = "an nn.Module, TorchScript, an ExportedProgram, an MLModel, the path of one of those or of an .onnx file, or a function"
-        raise Error(f"the source must be {kinds}, not a {type(source).__name__}")
+        raise Error(
+            "the source must be an nn.Module, TorchScript, an ExportedProgram, an MLModel, the path of one of those "
+            f"or of an .onnx file, or a function, not a {type(source).__name__}"
+        )
     return (ArrayOrTensorSource if "torch" in sys.modules else ArraySource)(source, slots)

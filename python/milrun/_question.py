@@ -104,5 +104,5 @@ def labels_of(source: Any) -> list[str]:
     """Those that a model of transformers knows its classes by."""
     modules = source.modules() if callable(getattr(source, "modules", None)) else ()
     tables = (getattr(getattr(module, "config", None), "id2label", None) for module in modules)
-    table = next(filter(None, tables), {})
+    table: dict[int, str] = next(filter(None, tables), {})
     return [] if table.get(0) == "LABEL_0" else [str(table[key]) for key in sorted(table)]

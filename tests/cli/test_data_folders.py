@@ -108,10 +108,8 @@ def test_ctrl_c_gives_a_partial_report(milrun):
         stdout=subprocess.PIPE,
         text=True,
     )
-    while (
-        not int(next(line for line in open(f"/proc/{process.pid}/status") if line.startswith("SigCgt")).split()[1], 16)
-        & 2
-    ):  # noqa: SIM115
+    status = Path(f"/proc/{process.pid}/status")
+    while not int(status.read_text().split("SigCgt:")[1].split()[0], 16) & signal.SIGINT:
         assert process.poll() is None
     process.send_signal(signal.SIGINT)
     assert "partial" in process.communicate()[0] and process.returncode == 2

@@ -79,7 +79,8 @@ class Recipe:
             f"# {line}\n" for repair in self.repairs for line in textwrap.wrap(repair, 110, subsequent_indent="  ")
         )
         parts = [
-            f"{head}import copy\nimport functools\nfrom typing import Any\n\nimport coremltools as ct\nimport numpy as np\nimport torch\n",
+            f"{head}import copy\nimport functools\nfrom typing import Any\n\n"
+            "import coremltools as ct\nimport numpy as np\nimport torch\n",
             *map(_text_of, used),
             f"def convert({', '.join(['module', 'example', *unspelled])}):\n"
             + textwrap.indent(

@@ -93,11 +93,11 @@ def own_pad(name: str, x: Any, pad: Any, *more: Any, **options: Any) -> Any:
     if x.is_floating_point():
         return NotImplemented
     stored = bool if x.dtype == torch.bool else int
-    *more, value = (
+    *mode, value = (
         float(stored(each)) if isinstance(each, int | float) else each for each in (*more, options.pop("value", None))
     )
     options |= {} if value is None else {"value": value}
-    return getattr(torch.ops.aten, name)(x.float(), pad, *more, **options).to(x.dtype)
+    return getattr(torch.ops.aten, name)(x.float(), pad, *mode, **options).to(x.dtype)
 
 
 @_rewrites("instance_norm")
@@ -191,7 +191,7 @@ def own_conv_transpose(
 
 @_rewrites("_upsample_bilinear2d_aa")
 def own_antialiased_resize(_: str, x: Any, size: Any, align_corners: bool, *factors: Any) -> Any:
-    factors = (factors[0] if factors and isinstance(factors[0], list) else [*factors, None, None])[:2]
+    factors = tuple(factors[0] if factors and isinstance(factors[0], list) else [*factors, None, None])[:2]
 
     def weights(old: int, new: int, factor: float | None) -> Any:
         scale = (old - 1) / max(new - 1, 1) if align_corners else 1 / factor if factor else old / new

@@ -85,7 +85,8 @@ class Speller:
 
     def _shape(self, shape: Any) -> str | None:
         if isinstance(shape, ct.EnumeratedShapes):
-            return f"ct.EnumeratedShapes({self.spell([each.shape for each in shape.shapes])}, default={self.spell(shape.default)})"
+            shapes = self.spell([each.shape for each in shape.shapes])
+            return f"ct.EnumeratedShapes({shapes}, default={self.spell(shape.default)})"
         if shape is None:
             return None
         usual = [size.default if isinstance(size, ct.RangeDim) else size for size in shape.shape]

@@ -38,7 +38,7 @@ class Compressed:
     report: Report
     """On the samples that the search did not use. It fails if no mixture will do."""
     config: list[Any]
-    """Each `OptimizationConfig` goes to `linear_quantize_weights` or `palettize_weights`, by what it holds, in order."""
+    """In turn, each goes to `linear_quantize_weights` or `palettize_weights`, by what it holds."""
     size_bytes: int
 
     def __bool__(self) -> bool:
@@ -67,7 +67,7 @@ def _size_of(model: Any) -> int:
 
 
 def _has_room(outcome: dict[str, Any], metrics: dict[str, Any]) -> bool:
-    """The mean of as many other samples lies within about the same interval. A share of few labels has too wide a one."""
+    """The mean of as many other samples lies within about the same interval. That of top-1 is too wide to use."""
     interval = metrics[outcome["output"]]["spread"][outcome["metric"]]["interval"]
     if not outcome["met"] or interval is None or outcome["metric"] == "top1":
         return bool(outcome["met"])
