@@ -43,7 +43,7 @@ void for_each_array(const Features& features, const Visit& visit) {
 Arrays arrays_of(const Features& features) {
   Arrays arrays;
   for_each_array(features, [&](auto name, auto shape, auto dtype, const Tensor& tensor) {
-    arrays.push_back({name, shape, tensor.to_vector(), dtype});
+    arrays.push_back({std::move(name), std::move(shape), tensor.to_vector(), std::move(dtype)});
   });
   return arrays;
 }
@@ -106,7 +106,7 @@ TypedArrays Model::run(const TypedArrays& inputs) {
   TypedArrays outputs;
   for_each_array(parts_->session.run(features), [&](auto name, auto shape, auto dtype, const Tensor& tensor) {
     const bool is_callers = !tensor.storage().owner_before(borrowed) && !borrowed.owner_before(tensor.storage());
-    outputs.push_back({name, shape, dtype, is_callers ? tensor.clone().storage() : tensor.storage()});
+    outputs.push_back({std::move(name), std::move(shape), std::move(dtype), is_callers ? tensor.clone().storage() : tensor.storage()});
   });
   return outputs;
 }

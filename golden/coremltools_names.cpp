@@ -26,7 +26,7 @@ bool is_named_after(const std::string& mil_name, const std::string& source_name)
   return mil_name == source_name || mil_name == source_name + "_cast_fp16";
 }
 
-std::string module_of_weight(std::string name) {
+std::string module_of_weight(const std::string& name) {
   if (const size_t dot = name.rfind('.'); dot != std::string::npos) return name.substr(0, dot);
   const size_t end = name.rfind("_weight");
   return end == std::string::npos ? "" : name.substr(0, end);

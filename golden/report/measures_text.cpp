@@ -38,7 +38,7 @@ std::string lead_words(const Measures& measures) {
     if (lead == nullptr || output.rows > lead->rows || (output.rows == lead->rows && psnr(output) < psnr(*lead)))
       lead = &output;
   }
-  const std::string samples = str("on ", measures.is_partial ? "the first " : "", counted(measures.samples, "sample"));
+  std::string samples = str("on ", measures.is_partial ? "the first " : "", counted(measures.samples, "sample"));
   if (lead == nullptr) return samples;
   return str(samples, ", ", output_lead(*lead), measures.metrics.size() > 1 ? str(" in '", lead->name, "'") : "");
 }

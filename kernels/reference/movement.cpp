@@ -47,11 +47,11 @@ void write_strided(const StridedView& view, In x, In update, Out y) {
 }
 
 void join(const Pieces& pieces, std::span<const In> parts, Out whole) {
-  for_each_piece(pieces, parts, whole, [](auto part, auto place) { place = part; });
+  for_each_piece(pieces, parts, whole, [](const auto& part, auto place) { place = part; });
 }
 
 void split(const Pieces& pieces, In whole, std::span<const Out> parts) {
-  for_each_piece(pieces, parts, whole, [](auto part, auto place) { part = place; });
+  for_each_piece(pieces, parts, whole, [](auto part, const auto& place) { part = place; });
 }
 
 void pad(const Padding& padding, In x, Out y) {
