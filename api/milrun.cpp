@@ -69,8 +69,7 @@ Model::Model(const std::filesystem::path& path, const Options& options) {
                                            options.max_nesting, options.max_loop_iterations}));
   golden::ParityOptions judging;
   judging.run.plan = {.function = options.function,
-                      .precision = choice_named("precision", options.precision,
-                                                {Precision::kDeclared, Precision::kFp32, Precision::kFp64})};
+                      .precision = choice_named("precision", options.precision, kPrecisions)};
   judging.run.session = {options.threads, options.seed};
   judging.judge.criteria.budget = options.budget.value_or(golden::policy::kDefaultBudget);
   require(judging.judge.criteria.budget >= 0, "the budget must be 0 or more");

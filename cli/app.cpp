@@ -17,6 +17,7 @@ struct Command {
 constexpr Command kCommands[] = {
     {"run", "Run a model and save its outputs", add_run},
     {"inspect", "Show a model's inputs, outputs, ops and program", add_inspect},
+    {"check", "Say whether Core ML will load a model, and what of it the Neural Engine can run", add_check},
     {"parity", "Say whether a model computes what its source does and, if not, why and where", add_parity},
     {"test", "Run every case folder under the given folders", add_test},
     {"merge", "Make one report of the JSON reports of all shards", add_merge},

@@ -119,6 +119,7 @@ int bench(const BenchFlags& flags) {
         << ops[i]["name"].get<std::string>() << "'\n";
   }
   std::cout << golden::printable(out.str());
+  note_estimate(flags.options);
   if (flags.json.empty()) return 0;
   const nlohmann::ordered_json json{
       {"format", 1},          {"min_ms", times_ms.front()}, {"median_ms", median_ms},       {"load_ms", load_ms},

@@ -1,10 +1,12 @@
 #include "cli/command.h"
 
+#include <iostream>
 #include <map>
 
 #include "base/error.h"
 #include "base/limits.h"
 #include "golden/experiment/package_source.h"
+#include "golden/report/rules.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/files.h"
@@ -14,8 +16,9 @@ namespace milrun::cli {
 namespace {
 
 template <class Choice>
-void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, const std::vector<Choice>& choices,
+void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, std::initializer_list<Choice> listed,
                 const std::string& help) {
+  const std::vector<Choice> choices(listed);
   std::vector<std::string> names;
   for (const Choice choice : choices) names.emplace_back(name_of(choice));
   const auto choose = [&chosen, choices, names](const std::string& name) {
@@ -44,8 +47,8 @@ void add_limit_flags(CLI::App& command) {
 }  // namespace
 
 void add_shared_flags(CLI::App& command, RunOptions& options) {
-  add_choice(command, "--precision", options.plan.precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64},
-             "Round each result to its declared dtype, or hold floats at fp32 or fp64");
+  add_choice(command, "--precision", options.plan.precision, kPrecisions,
+             "Round each result to its declared dtype, hold floats at fp32 or fp64, or estimate the Neural Engine");
   add_choice(command, "--kernels", options.plan.kernels, {KernelSet::kTuned, KernelSet::kReference},
              "Which kernels to run");
   command
@@ -55,6 +58,11 @@ void add_shared_flags(CLI::App& command, RunOptions& options) {
   command.add_option("--function", options.plan.function, "The function of a multifunction model");
   command.add_option("--seed", options.session.seed, "For drawn inputs, random ops and noise")->capture_default_str();
   add_limit_flags(command);
+}
+
+void note_estimate(const RunOptions& options) {
+  if (options.plan.precision == Precision::kAne)
+    std::cerr << "note: " << golden::sentence({golden::Rule::kEstimated}) << '\n';
 }
 
 void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::vector<std::filesystem::path>& loaded) {

@@ -17,6 +17,7 @@ using Action = std::function<int()>;
 
 Action add_run(CLI::App& command, golden::TorchModule& torch);
 Action add_inspect(CLI::App& command, golden::TorchModule& torch);
+Action add_check(CLI::App& command, golden::TorchModule& torch);
 Action add_parity(CLI::App& command, golden::TorchModule& torch);
 Action add_test(CLI::App& command, golden::TorchModule& torch);
 Action add_merge(CLI::App& command, golden::TorchModule& torch);
@@ -28,6 +29,8 @@ Action add_fuzz(CLI::App& command, golden::TorchModule& torch);
 
 // --precision, --kernels, --threads, --function, --seed and the limits, which every command takes.
 void add_shared_flags(CLI::App& command, RunOptions& options);
+// For commands whose output would not say that --precision ane is an estimate.
+void note_estimate(const RunOptions& options);
 // --torch-library, which loads each library as it is parsed, and notes it in `loaded`.
 void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::vector<std::filesystem::path>& loaded);
 // --budget, --atol and --rtol.

@@ -57,6 +57,7 @@ int run_model(const RunFlags& flags) {
   for (size_t step = 0; step < outputs.size(); ++step) {
     write_outputs(plan->function(), files[step], outputs[step]);
   }
+  note_estimate(flags.options);
   for (const golden::Finding& warning : open.warnings()) {
     std::cerr << golden::printable("warning: " + sentence_with_op(warning)) << '\n';
   }

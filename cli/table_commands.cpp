@@ -13,9 +13,10 @@ Action add_ops(CLI::App& /*command*/, golden::TorchModule& /*torch*/) {
   };
 }
 
-Action add_rules(CLI::App& /*command*/, golden::TorchModule& /*torch*/) {
-  return [] {
-    std::cout << golden::rule_table();
+Action add_rules(CLI::App& command, golden::TorchModule& /*torch*/) {
+  const CLI::Option* device = command.add_flag("--device", "Only what Core ML refuses, with the evidence");
+  return [device] {
+    std::cout << (device->count() > 0 ? golden::device_rule_table() : golden::rule_table());
     return 0;
   };
 }

@@ -54,6 +54,7 @@ int run_cases(TestFlags flags, golden::TorchModule& torch) {
   if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.run.session.threads == 0)
     flags.options.run.session.threads = 1;
 
+  note_estimate(flags.options.run);
   Progress progress;
   size_t finished = 0;
   flags.suite.on_result = [&](const golden::CaseResult& result) {

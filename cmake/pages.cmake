@@ -15,4 +15,5 @@ function(embed_page name)
 endfunction()
 
 embed_page(report elements.js table.js network.js depth_chart.js graph.js outputs.js samples.js report.js)
+embed_page(check elements.js table.js network.js graph.js check.js)
 embed_page(suite elements.js table.js suite.js)

@@ -32,6 +32,14 @@ std::string module_of_weight(std::string name) {
   return end == std::string::npos ? "" : name.substr(0, end);
 }
 
+std::string module_of_op(const Function& function, const Operation& op) {
+  for (const Argument& argument : op.arguments) {
+    const bool is_weight = argument.name == "weight" || argument.name == "gamma";
+    if (is_weight) return module_of_weight(function[argument.value].name);
+  }
+  return {};
+}
+
 bool is_inserted_cast(const Function& function, const Operation& op) {
   if (op.def->role != Role::kCast) return false;
   const Value& result = function[op.results[0]];

@@ -14,6 +14,8 @@ bool is_named_after(const std::string& mil_name, const std::string& source_name)
 
 // The module that has a weight of this name, whether that is the source's or what coremltools made of it.
 std::string module_of_weight(std::string name);
+// The same for an op that has such a weight, and otherwise empty.
+std::string module_of_op(const Function& function, const Operation& op);
 
 // coremltools puts these in around the ops that it moves to fp16, and takes them out around the ones that it keeps.
 bool is_inserted_cast(const Function& function, const Operation& op);

@@ -2,7 +2,9 @@
 #include "golden/parity.h"
 
 #include "golden/experiment/samples.h"
+#include "golden/lint/device_rules.h"
 #include "golden/lint/edges.h"
+#include "golden/lint/placement.h"
 #include "golden/locate/culprit.h"
 #include "golden/locate/mistakes.h"
 #include "golden/remedy/cure.h"
@@ -37,7 +39,9 @@ bool is_refusal(Rule rule) {
 // Holds each op to the oracle. A disagreement is milrun's own fault, and overrides whatever else the report says.
 bool kernels_are_right(Experiment& experiment, OpOracle& oracle, Precision precision, Report& report) {
   OpCheck check(oracle);
-  experiment.run_every_op(Work::kCheckKernels, precision, report.inputs, check);
+  // The oracle knows nothing of the Neural Engine.
+  experiment.run_every_op(Work::kCheckKernels, precision == Precision::kAne ? Precision::kDeclared : precision,
+                          report.inputs, check);
   report.kernels = {check.compared(), check.skipped(), std::ssize(check.faults())};
   if (check.faults().empty()) return true;
 
@@ -63,6 +67,26 @@ void check_kernels_only(Experiment& experiment, const Steps& inputs, OpOracle& o
   report.summary = {Rule::kKernelsAgree, {{"kernels", std::string(name_of(experiment.options().plan.kernels))}}};
 }
 
+void add_placements(const Experiment& experiment, std::vector<OpReport>& rows) {
+  const Function& function = experiment.function();
+  const std::vector<OpPlacement> placed = place_ops(function);
+  std::map<std::string, std::optional<bool>> by_result;
+  for_each_operation(function.body, [&](const Operation& op) {
+    for (const ValueId id : op.results) by_result[function[id].name] = placed[op.index].can_run();
+  });
+  for (OpReport& row : rows) row.neural_engine = by_result[row.name];
+}
+
+// They come first, and stand for what a run says of the same op.
+void add_refusals(const Program& program, std::vector<Finding>& warnings) {
+  std::vector<Finding> refusals = device_findings(program);
+  std::erase_if(refusals, std::not_fn(is_refused));
+  std::erase_if(warnings, [&](const Finding& warning) {
+    return warning.rule == Rule::kDeviceMayDiffer && std::ranges::count(refusals, warning.op, &Finding::op) > 0;
+  });
+  warnings.insert(warnings.begin(), refusals.begin(), refusals.end());
+}
+
 void locate(Experiment& experiment, const Judgement& judgement, const ParityOptions& options, Diagnosis& diagnosis) {
   const bool is_wrong_function = judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape;
   if (is_wrong_function && experiment.source() != nullptr &&
@@ -76,6 +100,7 @@ void locate(Experiment& experiment, const Judgement& judgement, const ParityOpti
   if (judgement.targets.empty()) return;
   const Traces traces(experiment, judgement);
   diagnosis.ops = traces.list_ops();
+  add_placements(experiment, diagnosis.ops);
   if (is_wrong_function) {
     find_culprit(traces, diagnosis);
   } else if (judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision) {
@@ -152,6 +177,8 @@ void check_conversion(Experiment& experiment, const Steps& inputs, const ParityO
   if (experiment.source() != nullptr && !is_partial) report.warnings = capture_warnings(experiment, judgement);
   add_warnings(report.warnings, edge_warnings(experiment.function()));
   add_warnings(report.warnings, trials.warnings);
+  add_refusals(*experiment.program(), report.warnings);
+  if (experiment.precision_on_trial() == Precision::kAne) report.diagnosis.hints.push_back({Rule::kEstimated});
   if (report.verdict == Verdict::kPass && judgement.compression && trials.measures.samples == 1)
     report.warnings.push_back({Rule::kOneSample});
   report.trials = trials.count;

@@ -17,6 +17,7 @@ kernels/reference/
 kernels/tuned/
 runtime/ir/
 runtime/ops/
+runtime/device/
 runtime/exec/
 runtime/passes/
 runtime/session/

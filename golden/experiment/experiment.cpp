@@ -26,11 +26,8 @@ Experiment::Experiment(std::shared_ptr<const Program> program, SourceModel* sour
       source_(source),
       options_(std::move(options)),
       progress_(std::move(progress)),
-      producers_(function_.values.size()) {
+      producers_(producers_of(function_)) {
   options_.session.input_overflow = Overflow::kKept;
-  for_each_operation(function().body, [&](const Operation& op) {
-    for (const ValueId id : op.results) producers_[id] = &op;
-  });
   has_weights_ = has_ops(Nature::kWeight);
 }
 

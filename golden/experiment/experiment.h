@@ -25,6 +25,7 @@ enum class Work : uint8_t {
   kFindTies,
   kMatchWeights,
   kFindOverflow,
+  kWatchSums,
   kCheckKernels,
   kFindMistake,
   kTraceModel,
@@ -89,6 +90,7 @@ class Experiment {
 
   // The operation that gives a value; null for an input or a constant.
   const Operation* producer(ValueId id) const { return producers_[id]; }
+  const Producers& producers() const { return producers_; }
   bool has_ops(Nature nature) const;
   // A stored constant or a decompressed weight.
   bool is_constant(ValueId id) const;
@@ -142,7 +144,7 @@ class Experiment {
   SourceModel* source_;
   RunOptions options_;
   Progress progress_;
-  std::vector<const Operation*> producers_;
+  Producers producers_;
   bool has_weights_ = false;
   std::map<Form, Runner> runners_;
   std::optional<std::chrono::steady_clock::time_point> deadline_;

@@ -62,6 +62,40 @@ std::optional<Finding> output_warning(const Feature& feature, const Datum& datum
   return {};
 }
 
+// The op that decides the range of a value: the last one that does more than cast or rearrange it.
+const Operation* last_computing_op(const Producers& producers, ValueId id) {
+  const Operation* op = producers[id];
+  while (op != nullptr &&
+         (op->def->nature == Nature::kView || op->def->role == Role::kCast || op->def->role == Role::kTranspose))
+    op = producers[op->arguments[op->find_argument("x")].value];
+  return op;
+}
+
+bool stays_dark(const Function& function, const Operation& op) {
+  if (op.type != "clip")
+    return op.type == "sigmoid" || op.type == "sigmoid_hard" || op.type == "tanh" || op.type == "softmax";
+  const Tensor& highest = function[op.arguments[op.find_argument("beta")].value].constant;
+  return highest.defined() && highest.count() == 1 && highest.at(0) <= policy::kDarkestPicture;
+}
+
+std::optional<Finding> foreseen_warning(const Function& function, const Producers& producers, size_t position) {
+  const Feature& feature = function.interface.outputs[position];
+  const ValueId id = function.body.outputs[position];
+  const auto about = [&](Rule rule, const Operation* last) {
+    return Finding{rule, {{"output", feature.name}, {"last_op", last != nullptr ? last->type : ""}}};
+  };
+  const Operation* last = last_computing_op(producers, id);
+  const Type& type = function[id].type;
+  if (type.is_tensor() && type.shape && std::ranges::count(*type.shape, 0) > 0) return about(Rule::kEmptyOutput, last);
+  if (last == nullptr) return {};
+  if (has_8_bit_pixels(feature) && stays_dark(function, *last)) return about(Rule::kDarkImage, last);
+  const int scores = last->find_argument("probabilities");
+  if (feature.kind != Feature::Kind::kDictionary || scores < 0) return {};
+  last = last_computing_op(producers, last->arguments[scores].value);
+  if (last != nullptr && last->def->multiply_adds) return about(Rule::kScoresAreNoProbabilities, last);
+  return {};
+}
+
 bool needs_every_sample(Rule rule) {
   return rule == Rule::kEmptyOutput || rule == Rule::kConstantOutput || rule == Rule::kDarkImage;
 }
@@ -98,6 +132,15 @@ std::vector<Finding> edge_warnings(const Function& function) {
   return warnings;
 }
 
+std::vector<Finding> foreseen_output_warnings(const Function& function) {
+  const Producers producers = producers_of(function);
+  std::vector<Finding> warnings;
+  for (size_t i = 0; i < function.interface.outputs.size(); ++i) {
+    if (auto warning = foreseen_warning(function, producers, i)) warnings.push_back(*warning);
+  }
+  return warnings;
+}
+
 std::vector<Finding> input_warnings(const Function& function, const Features& inputs) {
   std::vector<Finding> warnings;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -131,6 +174,11 @@ void merge_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& fu
 
 void add_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& further) {
   for (const Finding& warning : further) {
+    if (warning.rule == Rule::kSumNearLimit) {
+      const auto same = std::ranges::find(so_far, warning.rule, &Finding::rule);
+      if (same != so_far.end() && same->get<double>("peak") < warning.get<double>("peak")) *same = warning;
+      if (same != so_far.end()) continue;
+    }
     if (!is_among(so_far, warning)) so_far.push_back(warning);
   }
 }

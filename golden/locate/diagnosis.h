@@ -21,6 +21,7 @@ struct OpReport {
   std::optional<double> noise;
   std::optional<double> source_error;  // The fp64 run against the source's value that it stands for.
   std::string module;
+  std::optional<bool> neural_engine;  // Whether it can run there.
 
   // How many times larger an fp16 result could be before it overflows.
   std::optional<double> headroom() const {

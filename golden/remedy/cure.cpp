@@ -6,6 +6,7 @@
 #include <set>
 
 #include "golden/remedy/op_patterns.h"
+#include "golden/verdict/sum_watch.h"
 
 namespace milrun::golden {
 namespace {
@@ -37,6 +38,7 @@ class CureSearch {
         diagnosis_(diagnosis),
         patterns_(fp16_patterns(experiment)),
         profile_(function_),
+        sums_(experiment),
         undoing_(samples[0]->compression.get()),
         goal_(samples[0]->criteria),
         checkpoint_(Precision::kFp32, samples[0]->inputs) {}
@@ -97,7 +99,7 @@ class CureSearch {
     try {
       for (const Judgement* sample : samples_)
         outputs.push_back(
-            experiment_.run(Work::kFindCure, Precision::kFp32, sample->inputs, {undoing_, &mixed, &profile_}));
+            experiment_.run(Work::kFindCure, Precision::kFp32, sample->inputs, {undoing_, &mixed, &profile_, &sums_}));
     } catch (const Error&) {
       return false;
     }
@@ -127,7 +129,7 @@ class CureSearch {
     OpSet is_covered(function_.operation_count);
     for (const size_t p : smallest_first) {
       needed[p] = std::ranges::any_of(patterns_[p].ops, [&](const Operation* op) {
-        const bool is_too_large = profile_.peaks[op->index] > policy::kHighestCuredValue;
+        const bool is_too_large = profile_.peaks[op->index] > policy::kHighestCuredValue || sums_.is_near(*op);
         return !is_covered[op->index] &&
                (is_too_large || (samples_[0]->kind == Kind::kLogic && reads_infinite_constant(function_, *op)));
       });
@@ -254,6 +256,7 @@ class CureSearch {
   Diagnosis& diagnosis_;
   std::vector<OpPattern> patterns_;
   OpProfile profile_;
+  SumWatch sums_;
   Compression* undoing_;  // A cure does not answer for what compression loses.
   Criteria goal_;
   bool needs_fp32_outputs_ = false;
@@ -267,8 +270,7 @@ class CureSearch {
 
 bool may_be_cured(const Experiment& experiment, const Judgement& judgement) {
   if (experiment.precision_on_trial() != Precision::kDeclared || judgement.targets.empty()) return false;
-  if (judgement.kind == Kind::kNone)
-    return std::ranges::count(judgement.warnings, Rule::kHiddenOverflow, &Finding::rule) > 0;
+  if (judgement.kind == Kind::kNone) return hides_overflow(judgement);
   if (judgement.kind != Kind::kLogic) return judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision;
   bool found = false;
   for_each_operation(experiment.function().body,

@@ -245,6 +245,13 @@ constexpr RuleText kHintTexts[] = {
                   f["message"].empty() ? "that gives a model without this fault" : f["message"],
                   ". Give `blame` a function that repeats it");
      }},
+    {Rule::kEstimated, "estimated", "The precision on trial is `ane`: see [device.md](device.md)",
+     "Confirm it on a device",
+     [](const Words&) {
+       return str(
+           "this is an estimate of the Neural Engine's arithmetic, from public measurements of single ops. A device "
+           "will differ in detail");
+     }},
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "golden/report/case_result.h"
+#include "golden/report/check_report.h"
 #include "golden/report/json_parts.h"
 #include "golden/report/quoting.h"
 #include "golden/report/report.h"
@@ -9,6 +10,9 @@ namespace {
 // cmake/pages.cmake makes these from golden/report/page/.
 constexpr std::string_view kReportPage =
 #include "golden/report/page/report.inc"
+    ;
+constexpr std::string_view kCheckPage =
+#include "golden/report/page/check.inc"
     ;
 constexpr std::string_view kSuitePage =
 #include "golden/report/page/suite.inc"
@@ -57,6 +61,8 @@ std::string to_html(const Report& report) {
   }
   return fill(kReportPage, to_text(report), data);
 }
+
+std::string to_html(const ModelCheck& check) { return fill(kCheckPage, to_text(check), Json::parse(to_json(check))); }
 
 std::string to_html(std::span<const CaseResult> results) {
   return fill(kSuitePage, to_text(results), Json::parse(to_json(results)));

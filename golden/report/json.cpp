@@ -1,5 +1,7 @@
 #include "base/error.h"
+#include "golden/lint/device_rules.h"
 #include "golden/report/case_result.h"
+#include "golden/report/check_report.h"
 #include "golden/report/json_parts.h"
 #include "golden/report/report.h"
 #include "golden/report/rules.h"
@@ -10,6 +12,8 @@ namespace {
 constexpr int kFormat = 1;
 
 Json sizes(const Shape& shape) { return std::vector<int64_t>(shape.begin(), shape.end()); }
+
+Json flag_or_null(std::optional<bool> flag) { return flag ? Json(*flag) : Json(); }
 
 // Names come from the model, and need not be valid UTF-8.
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
@@ -49,7 +53,8 @@ Json op_json(const OpReport& op) {
           {"error", number(op.error)},
           {"noise", number(op.noise)},
           {"source_error", number(op.source_error)},
-          {"module", text_or_null(op.module)}};
+          {"module", text_or_null(op.module)},
+          {"neural_engine", flag_or_null(op.neural_engine)}};
 }
 
 Json cost_json(const Cost& cost) {
@@ -93,12 +98,34 @@ Json finding_json(const Finding& finding) {
           {"facts", std::move(facts)}};
 }
 
+Json graded_finding_json(const Finding& finding) {
+  const DeviceRule* rule = device_rule(finding.rule);
+  Json json = finding_json(finding);
+  json["severity"] = severity_of(finding);
+  json["module"] = text_or_null(finding.has("module") ? finding.get<std::string>("module") : "");
+  json["grade"] = rule != nullptr ? Json(std::string(1, static_cast<char>(rule->grade))) : Json();
+  json["evidence"] = rule != nullptr ? Json(rule->evidence) : Json();
+  return json;
+}
+
+Json placement_json(const OpPlacement& op) {
+  return {{"name", op.name},
+          {"type", op.type},
+          {"neural_engine", flag_or_null(op.can_run())},
+          {"reason", text_or_null(reason_for(op.eligibility))},
+          {"splits", op.splits},
+          {"multiply_adds", number(op.multiply_adds)},
+          {"module", text_or_null(op.module)},
+          {"dtype", name_of(op.result.dtype)},
+          {"shape", op.result.shape ? sizes(*op.result.shape) : Json()},
+          {"arguments", op.arguments}};
+}
+
 Json kernels_json(const KernelReport& kernels) {
   return {{"compared", kernels.compared}, {"skipped", kernels.skipped}, {"differing", kernels.differing}};
 }
 
 Json case_json(const CaseResult& result) {
-  const auto flag = [](const std::optional<bool>& value) { return value ? Json(*value) : Json(); };
   return {{"name", result.name},
           {"passed", result.passed},
           {"problem", text_or_null(result.problem)},
@@ -107,8 +134,8 @@ Json case_json(const CaseResult& result) {
           {"kind", text_or_null(result.kind)},
           {"culprit", text_or_null(result.culprit)},
           {"module", text_or_null(result.module)},
-          {"culprit_right", flag(result.culprit_right)},
-          {"module_right", flag(result.module_right)},
+          {"culprit_right", flag_or_null(result.culprit_right)},
+          {"module_right", flag_or_null(result.module_right)},
           {"text", result.text}};
 }
 
@@ -147,6 +174,26 @@ std::string to_json(const Report& report) {
             {"sizes", list(report.sizes, size_json)}};
   json.update(measures_json(report.measures));
   json["ops"] = list(diagnosis.ops, op_json);
+  return dump(json, 1) + '\n';
+}
+
+std::string to_json(const ModelCheck& check) {
+  const auto tally = [&](std::optional<bool> can_run) {
+    const PlacementTally found = tally_placements(check.ops, can_run);
+    return Json{{"ops", found.ops}, {"multiply_adds", found.multiply_adds}, {"share", number(found.share)}};
+  };
+  const Json json{{"format", kFormat},
+                  {"model", text_or_null(check.model)},
+                  {"function", check.function},
+                  {"refused", check.refusals() > 0},
+                  {"summary", summary_text(check)},
+                  {"findings", list(check.findings, graded_finding_json)},
+                  {"neural_engine",
+                   {{"summary", engine_text(check)},
+                    {"can", tally(true)},
+                    {"cannot", tally(false)},
+                    {"unknown", tally(std::nullopt)}}},
+                  {"ops", list(check.ops, placement_json)}};
   return dump(json, 1) + '\n';
 }
 

@@ -23,6 +23,7 @@ std::string_view describe(Work work) {
                                          "looking for near ties",
                                          "matching compressed weights to the source's",
                                          "looking for overflow",
+                                         "measuring sums of products",
                                          "checking each op against libtorch",
                                          "looking for a mistake in how the source was captured",
                                          "tracing the model",

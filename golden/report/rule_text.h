@@ -46,5 +46,6 @@ std::span<const RuleText> summary_texts();
 std::span<const RuleText> mistake_texts();
 std::span<const RuleText> hint_texts();
 std::span<const RuleText> warning_texts();
+std::span<const RuleText> device_texts();
 
 }  // namespace milrun::golden

@@ -20,6 +20,10 @@ constexpr RuleGroup kRuleGroups[] = {
      mistake_texts},
     {"Hints", "They explain a failure or qualify a pass, and follow the summary in `findings`.", hint_texts},
     {"Warnings", "They are in `warnings`. With `--strict`, each fails.", warning_texts},
+    {"Devices",
+     "They are the `findings` of `milrun check`, with their evidence in [device.md](device.md). Those that Core ML "
+     "refuses are also in the `warnings` of `parity`.",
+     device_texts},
 };
 
 template <class Key>

@@ -19,5 +19,7 @@ std::string op_selector(const Finding& finding);
 
 // docs/rules.md.
 std::string rule_table();
+// The table in docs/device.md.
+std::string device_rule_table();
 
 }  // namespace milrun::golden

@@ -16,6 +16,21 @@ std::string hidden_overflow_sentence(const Words& f) {
              ". It does little harm on these inputs, and may do more on others");
 }
 
+std::string sum_near_limit_sentence(const Words& f) {
+  Names others = f.finding.get<Names>("ops");
+  std::erase(others, f.finding.op);
+  const bool overflows = f.number("peak") >= f.number("limit");
+  return str("a sum in this ", f["type"], " reaches ", f.measure("peak"),
+             ". On the Neural Engine a sum of products ends at ", f.measure("limit"), ", even on its way, so ",
+             overflows ? "it would give inf" : "a larger input would give inf",
+             others.empty() ? "" : str(". Also near that: ", in_quotes(others)));
+}
+
+// With no run, the last op stands for the range.
+std::string origin_words(const Words& f, std::string_view goes, std::string_view comes) {
+  return f.finding.has("last_op") ? str(comes, " straight from a ", f["last_op"]) : str(goes, " ", range_words(f));
+}
+
 constexpr RuleText kWarningTexts[] = {
     {Rule::kUnreadableSamples, "unreadable_samples",
      "Some samples cannot be read, or the model or the source does not take them", "Mend or remove them",
@@ -30,6 +45,9 @@ constexpr RuleText kWarningTexts[] = {
      }},
     {Rule::kHiddenOverflow, "hidden_overflow", "An infinity or NaN that fp64 does not have arose on the way",
      "Keep those ops at fp32, or scale their values down", hidden_overflow_sentence},
+    {Rule::kSumNearLimit, "sum_near_limit",
+     "A sum in an fp16 product, or a part of one, reaches half of 32768, where it becomes inf on the Neural Engine",
+     "Scale its weight down, or keep it at fp32", sum_near_limit_sentence},
     {Rule::kInputOverflows, "input_overflows", "A finite input is beyond fp16, and became an infinity",
      "For a mask, use -1e4",
      [](const Words& f) {
@@ -53,7 +71,10 @@ constexpr RuleText kWarningTexts[] = {
      "Make the random values inputs of the model", [](const Words&) { return str("this pass rests on shapes alone"); }},
     {Rule::kEmptyOutput, "empty_output", "An output has no element on any input that was tried",
      "Give inputs that lead to some",
-     [](const Words& f) { return str("output '", f["output"], "' is empty, so none of its values was compared"); }},
+     [](const Words& f) {
+       return str("output '", f["output"], "' is empty",
+                  f.finding.has("last_op") ? " on every input" : ", so none of its values was compared");
+     }},
     {Rule::kConstantOutput, "constant_output", "An output is one value throughout, on every input that was tried",
      "Give inputs that move it",
      [](const Words& f) {
@@ -74,13 +95,13 @@ constexpr RuleText kWarningTexts[] = {
      }},
     {Rule::kDarkImage, "dark_image", "An 8-bit image output lies in 0..1", "Multiply it by 255 in the model",
      [](const Words& f) {
-       return str("image '", f["output"], "' goes ", range_words(f),
+       return str("image '", f["output"], "' ", origin_words(f, "goes", "comes"),
                   ", which is black in 8 bits. Scale it to 0..255 in the model");
      }},
     {Rule::kScoresAreNoProbabilities, "scores_are_no_probabilities", "A classifier's scores lie outside 0..1",
      "End the model with a softmax",
      [](const Words& f) {
-       return str("the scores in '", f["output"], "' go ", range_words(f),
+       return str("the scores in '", f["output"], "' ", origin_words(f, "go", "come"),
                   ", but apps show them as probabilities. End the model with a softmax");
      }},
     {Rule::kPreprocessingDiffers, "preprocessing_differs",

@@ -5,6 +5,8 @@
 
 #include "golden/lint/edges.h"
 #include "golden/verdict/preprocessing.h"
+#include "golden/verdict/run_watch.h"
+#include "golden/verdict/sum_watch.h"
 #include "runtime/session/pixels.h"
 
 namespace milrun::golden {
@@ -168,6 +170,7 @@ class DataTrials {
       excused_ += passes ? 1 : 0;
       data_.over_budget += passes ? 0 : 1;
     }
+    if (!options_.only_measures && std::isfinite(glance.error)) watch_sums(glance);
     if (!worst_ || glance.error > worst_->error) worst_ = glance;
     if (!furthest_short_ || glance.shortfall > furthest_short_->shortfall) furthest_short_ = glance;
     if (drawn_.size() < policy::kRandomThoroughSamples) {
@@ -180,6 +183,26 @@ class DataTrials {
     if (static_cast<size_t>(place - data_.worst.begin()) == policy::kWorstListed) return;
     data_.worst.insert(place, {glance.sample.name, glance.error, thumbnail_of(function_, glance.sample.inputs[0])});
     data_.worst.resize(std::min(data_.worst.size(), policy::kWorstListed));
+  }
+
+  // A sum near its limit leaves no trace in the outputs, so the worst samples need not be the ones that have it.
+  void watch_sums(const Glance& glance) {
+    const Precision precision = experiment_.precision_on_trial();
+    if (!keeps_declared_dtypes(precision) || watched_multiply_adds_ == 0) return;
+    if (std::ranges::any_of(trials_.warnings, tells_of_sum_overflow)) return;
+    double largest = 0;
+    for (const Features& step : glance.sample.inputs) {
+      for (const NamedDatum& input : step)
+        largest = std::max(largest, is_float(input.tensor().dtype()) ? survey_of(input.tensor()).peak : 0);
+    }
+    const bool is_unusual = largest > policy::kNotablyLargerInput * largest_watched_input_;
+    if (watched_multiply_adds_ > policy::kMostWatchedMultiplyAdds && !is_unusual) return;
+    SumWatch sums(experiment_);
+    experiment_.run(Work::kWatchSums, precision, glance.sample.inputs, {&sums});
+    watched_multiply_adds_ = watched_multiply_adds_.value_or(0) + sums.multiply_adds;
+    largest_watched_input_ = std::max(largest_watched_input_, largest);
+    add_warnings(trials_.warnings, sums.warnings());
+    if (std::ranges::any_of(trials_.warnings, tells_of_sum_overflow)) look_into(glance, judging_);
   }
 
   // True if it passes. A fault outranks any other failure, and that a pass; among equals, the larger error decides.
@@ -197,7 +220,7 @@ class DataTrials {
     }
     (++trials_.count == 1 ? add_warnings : merge_warnings)(trials_.warnings, judgement.warnings);
     const bool passes = judgement.kind == Kind::kNone;
-    const bool may_be_better = std::ranges::count(judgement.warnings, Rule::kHiddenOverflow, &Finding::rule) > 0;
+    const bool may_be_better = hides_overflow(judgement);
     const std::pair rank(is_fault(experiment_, judgement) ? 3 : !passes ? 2 : may_be_better ? 1 : 0, glance.error);
     if (trials_.count == 1 || rank > decisive_rank_) {
       std::swap(trials_.decisive, judgement);
@@ -248,6 +271,8 @@ class DataTrials {
   std::pair<int, double> decisive_rank_;
   std::optional<Finding> undecided_;
   int excused_ = 0;
+  std::optional<double> watched_multiply_adds_;
+  double largest_watched_input_ = 0;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "golden/verdict/open_behaviour.h"
 #include "golden/verdict/run_watch.h"
 #include "golden/verdict/same_function.h"
+#include "golden/verdict/sum_watch.h"
 
 namespace milrun::golden {
 namespace {
@@ -70,9 +71,11 @@ class Judge {
       if (has_default_shapes(function_, result_.inputs)) throw;
       refusal = error;
     }
+    const Precision precision = experiment_.precision_on_trial();
+    SumWatch sums(experiment_);
     try {
-      result_.declared =
-          experiment_.run(Work::kRunModel, experiment_.precision_on_trial(), result_.inputs, {&watch_, &open_});
+      result_.declared = experiment_.run(Work::kRunModel, precision, result_.inputs,
+                                         {&watch_, &open_, keeps_declared_dtypes(precision) ? &sums : nullptr});
     } catch (const Error& error) {
       if (watch_.current == nullptr || has_default_shapes(function_, result_.inputs)) throw;
       result_.stuck_at = watch_.current;
@@ -83,6 +86,7 @@ class Judge {
     if (refusal) throw SourceRefusal(*refusal);
     if (!has_source_) expected_ = experiment_.run(Work::kRunAtFp64, Precision::kFp64, result_.inputs);
     warn(open_.warnings());
+    warn(sums.warnings());
     result_.is_large = saves_runs();
     return true;
   }
@@ -391,6 +395,12 @@ class Judge {
 };
 
 }  // namespace
+
+bool hides_overflow(const Judgement& judgement) {
+  return std::ranges::any_of(judgement.warnings, [](const Finding& warning) {
+    return warning.rule == Rule::kHiddenOverflow || tells_of_sum_overflow(warning);
+  });
+}
 
 bool has_default_shapes(const Function& function, const Steps& inputs) {
   const auto is_default = [](const Feature& feature, const NamedDatum& input) {

@@ -56,6 +56,9 @@ struct Judgement {
   const Operation* stuck_at = nullptr;       // Set if the program could not run at a shape that it claims to take.
 };
 
+// Whether an infinity arose on the way, or would on the Neural Engine.
+bool hides_overflow(const Judgement& judgement);
+
 // `pair_outputs`, with what the interface says of their scales.
 std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected);
 

@@ -105,7 +105,15 @@ inline constexpr double kProbabilitySlack = 0.01;  // fp16 sums many scores to w
 // Well-behaved fp16 networks are off by 0.05% to 1% of an output's scale.
 inline constexpr double kDefaultBudget = 0.02;
 
+// On the Neural Engine a sum of products ends at 32768. Other inputs may well double a sum, so half of that is near.
+inline constexpr double kNearSumLimit = 16384;
+
 // --- Data sets.
+
+// Measuring its sums costs a sample a further run. Each gets one until those have taken so many multiply-adds; after
+// that, only one whose inputs are so many times larger than any before.
+inline constexpr double kMostWatchedMultiplyAdds = 4e9;
+inline constexpr double kNotablyLargerInput = 1.5;
 
 // Whether it is the same function is asked of the worst samples, and of so many others.
 inline constexpr size_t kRandomThoroughSamples = 2;
@@ -192,8 +200,8 @@ inline constexpr int kMostCureRuns = 64;
 inline constexpr double kMostCureMultiplyAdds = 6e11;
 // It holds on so many of the samples, the worst among them.
 inline constexpr size_t kMostCureSamples = 4;
-// It keeps at fp32 whatever gives or reads a value beyond this: half of fp16's range, for other inputs' sake, and where
-// a sum of products ends on the Neural Engine.
+// It keeps at fp32 whatever gives or reads a value beyond this: half of fp16's range, for other inputs' sake. So it
+// does each product whose sums reach `kNearSumLimit`.
 inline constexpr double kHighestCuredValue = 32768;
 // A cure that only just meets the budget would fail on the next input.
 inline constexpr double kCureShareOfBudget = 0.5;

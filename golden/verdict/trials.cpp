@@ -86,7 +86,8 @@ class DrawnTrials {
     } else {
       std::erase_if(judgement.warnings, [](const Finding& warning) {
         return warning.rule == Rule::kHiddenOverflow || warning.rule == Rule::kTiesMatter ||
-               warning.rule == Rule::kCannotTell || warning.rule == Rule::kScoresAreNoProbabilities;
+               warning.rule == Rule::kSumNearLimit || warning.rule == Rule::kCannotTell ||
+               warning.rule == Rule::kScoresAreNoProbabilities;
       });
     }
     (trials_.count == 1 ? add_warnings : merge_warnings)(trials_.warnings, judgement.warnings);

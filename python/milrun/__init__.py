@@ -1,5 +1,6 @@
 """Runs Core ML programs on any CPU, and checks them against the model that they were converted from."""
 
+from milrun._check import Check, check
 from milrun._coremltools import patch_coremltools
 from milrun._errors import Error, LimitError, ParityError
 from milrun._language import text_parity, text_samples
@@ -10,6 +11,7 @@ from milrun._repair import compress, convert
 from milrun._report import Report
 
 __all__ = [
+    "Check",
     "Error",
     "Feature",
     "LimitError",
@@ -19,6 +21,7 @@ __all__ = [
     "State",
     "__version__",
     "assert_parity",
+    "check",
     "compress",
     "convert",
     "load",

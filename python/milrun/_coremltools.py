@@ -39,6 +39,16 @@ def _with_overflow(model: Model, inputs: dict[str, Any]) -> dict[str, Any]:
     return inputs
 
 
+def _warn_of_dtypes(model: Model, inputs: dict[str, Any]) -> None:
+    """Apple's binding makes an `MLMultiArray` of these dtypes alone. coremltools has widened fp16 by now."""
+    for name in (feature.name for feature in model.inputs if feature.kind == "array"):
+        given = inputs.get(name)
+        if isinstance(given, np.ndarray) and given.dtype.name not in ("float16", "float32", "float64", "int8", "int32"):
+            wanted = "int32" if given.dtype.kind in "iu" else "float32"
+            message = f"input '{name}' is {given.dtype}, which a Mac refuses as not convertible. Cast it to {wanted}"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
 def _has_program(spec: Any) -> bool:
     kind = spec.WhichOneof("Type") or ""
     if not kind.startswith("pipeline"):
@@ -59,8 +69,8 @@ class ModelProxy:
     """Those that were begun in this process."""
 
     def __init__(self, path: str, compute_units: str, function: str, hints: dict[str, str], asset: None) -> None:
-        # The file is read now, since it may be temporary. Planning waits for the first prediction, and so does a
-        # refusal: a script that only converts must work as it did.
+        # The file is read now, since it may be temporary. Planning waits for the first prediction, and so does raising:
+        # a script that only converts must work as it did. A Mac warns here too.
         self._arguments = path, compute_units, function, hints, asset
         self._predict_nanoseconds: int | None = None
         start = time.perf_counter_ns()
@@ -70,6 +80,15 @@ class ModelProxy:
         except Error as error:
             self._loaded = NotAnMLProgramError(error) if self._is_other_kind(path) else error
         self._load_nanoseconds = time.perf_counter_ns() - start
+        for problem in self._problems():
+            warnings.warn(problem, RuntimeWarning, stacklevel=4)
+
+    def _problems(self) -> list[str]:
+        if isinstance(self._loaded, Model):
+            return self._loaded._native.refusals()
+        if isinstance(self._loaded, NotAnMLProgramError):
+            return []  # A Mac runs those.
+        return [f"the model does not load, so predict() will fail: {self._loaded}"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
@@ -98,6 +117,7 @@ class ModelProxy:
         model = self._model
         if state is None and model.states:
             raise Error("the model has state: pass the result of make_state() to predict")
+        _warn_of_dtypes(model, inputs)
         start = time.perf_counter_ns()
         try:
             outputs = model.predict(_with_overflow(model, inputs), state)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from coremltools.models import MLModel
     from typing_extensions import Unpack
 
-Precision: TypeAlias = Literal["declared", "fp32", "fp64"]
+Precision: TypeAlias = Literal["declared", "fp32", "fp64", "ane"]
 Kernels: TypeAlias = Literal["tuned", "reference"]
 ModelLike: TypeAlias = "str | os.PathLike[str] | MLModel"
 
@@ -138,8 +138,8 @@ def load(
     """Reads and checks a model, given as a path or as coremltools' `MLModel`.
 
     `function` chooses among those of a multifunction model. At the `declared` precision each result is rounded to its
-    dtype; `fp32` and `fp64` hold all floats at that width. `threads` defaults to every core. `seed` feeds random ops.
-    `limits` hold for the loading and for each run of the result.
+    dtype; `fp32` and `fp64` hold all floats at that width; `ane` estimates the Neural Engine's arithmetic. `threads`
+    defaults to every core. `seed` feeds random ops. `limits` hold for the loading and for each run of the result.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise Error(f"threads must be a whole number from 1 to 1024, not {threads!r}")

@@ -33,6 +33,10 @@ class Model:
         """`None` for `intermediates` asks for all of them."""
     def read_state(self, state: State, name: str, /) -> np.ndarray: ...
     def write_state(self, state: State, name: str, value: np.ndarray, /) -> None: ...
+    def check(self, name: str, modules: dict[str, str], /) -> tuple[str, str, str]:
+        """The JSON, the text and the page of `milrun check`."""
+    def refusals(self) -> list[str]:
+        """The messages of its `refused` findings."""
     def costs(self, source: Source | Model, samples: Sequence[Sample], /) -> str:
         """That field of the JSON report."""
     def measure(self, source: Source | Model, question: Question, /) -> str:

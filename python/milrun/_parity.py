@@ -166,7 +166,7 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
         show=progress.show if progress.is_visible else None,
     )
     opened = native_source(source, example, function, running)
-    return loaded._native.parity(opened, arrays, question, _modules_by_value(model, function))
+    return loaded._native.parity(opened, arrays, question, modules_by_value(model, function))
 
 
 def native_source(source: Any, example: Any, function: str | None, running: Mapping[str, Any]) -> Any:
@@ -193,7 +193,7 @@ def _name_of(thing: Any) -> str:
     return str(getattr(thing, "original_name", None) or getattr(thing, "__name__", type(thing).__name__))
 
 
-def _modules_by_value(model: Any, function: str | None) -> dict[str, str]:
+def modules_by_value(model: Any, function: str | None) -> dict[str, str]:
     """The submodule that each MIL value came from. Only a model fresh from converting TorchScript knows."""
     program = getattr(model, "_mil_program", None)
     if program is None:

@@ -9,7 +9,31 @@ import numpy as np
 from milrun import _native
 
 
-class Report:
+class Rendered:
+    """A report in the command line's three forms."""
+
+    _json: str
+    _text: str
+    _page: str
+
+    def to_json(self) -> str:
+        """What `--json` writes; for `parity`, with `stage`."""
+        return self._json
+
+    def to_html(self) -> str:
+        """What `--html` writes: one self-contained page."""
+        return self._page
+
+    def __repr__(self) -> str:
+        return self._text.rstrip()
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and scripts apart from the notebook's.
+        style = "width: 100%; height: 42rem; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'
+
+
+class Report(Rendered):
     """The outcome of `parity`. Each field of the JSON report is an attribute. It is true only for a pass."""
 
     format: int
@@ -67,21 +91,5 @@ class Report:
         for measured in self.metrics.values():
             measured.update({name: float(value) for name, value in measured.items() if value in ("inf", "-inf", "nan")})
 
-    def to_json(self) -> str:
-        """What `milrun parity --json` writes, and `stage`."""
-        return self._json
-
-    def to_html(self) -> str:
-        """What `milrun parity --html` writes: one self-contained page."""
-        return self._page
-
     def __bool__(self) -> bool:
         return self.verdict == "pass"
-
-    def __repr__(self) -> str:
-        return self._text.rstrip()
-
-    def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and scripts apart from the notebook's.
-        style = "width: 100%; height: 42rem; border: 0"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'

@@ -9,7 +9,9 @@
 #include "base/choice.h"
 #include "cli/app.h"
 #include "golden/experiment/package_source.h"
+#include "golden/lint/device_rules.h"
 #include "golden/remedy/costs.h"
+#include "golden/report/check_report.h"
 #include "golden/report/rules.h"
 #include "golden/sources/torchscript_rules.h"
 #include "python/native/predictor.h"
@@ -41,10 +43,9 @@ Loaded* load(const std::filesystem::path& path, const std::string& function, con
       Caller::with_limits(FrontEnd::kPython, {limit("max_memory"), limit("max_tensor_size"), limit("max_unpacked_size"),
                                               limit("max_nesting"), limit("max_loop_iterations")});
   const WithoutGil unlocked(caller);
-  const PlanOptions plan{
-      .function = function,
-      .precision = choice_named("precision", precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64}),
-      .kernels = choice_named("kernels", kernels, {KernelSet::kTuned, KernelSet::kReference})};
+  const PlanOptions plan{.function = function,
+                         .precision = choice_named("precision", precision, kPrecisions),
+                         .kernels = choice_named("kernels", kernels, {KernelSet::kTuned, KernelSet::kReference})};
   const RunOptions options{plan, {.threads = threads, .seed = seed}};
   const std::shared_ptr<const Program> program = load_model(path);
   return new Loaded{caller, program, options, std::make_unique<Predictor>(program, options)};
@@ -96,6 +97,14 @@ void write_state(const Loaded& model, SharedState& state, const std::string& nam
   model.predictor->write_state(state, name, contents);
 }
 
+void add_modules(std::vector<golden::Finding>& findings, const ModulesByValue& modules) {
+  for (golden::Finding& finding : findings) {
+    const auto found = modules.find(finding.op);
+    if (finding.has("module") && found != modules.end() && !found->second.empty())
+      finding.set({"module", found->second});
+  }
+}
+
 // The converter's own record stands in where the source's trace could not tell the module.
 void add_modules(golden::Diagnosis& diagnosis, const ModulesByValue& modules) {
   const auto fill = [&](std::string& module, const std::string& value) {
@@ -126,7 +135,27 @@ golden::Report parity(const Loaded& model, const nb::object& source, nb::handle 
     step = fits_inputs ? fit_pictures(function, step, question.options().data_options.fit) : step;
   golden::Report report = golden::check_parity(model.program, adapted.get(), steps, question.options());
   add_modules(report.diagnosis, modules);
+  add_modules(report.warnings, modules);
   return report;
+}
+
+nb::tuple check(const Loaded& model, const std::string& name, const ModulesByValue& modules) {
+  const CallerScope scope(model.caller);
+  golden::ModelCheck found = golden::check_model(*model.program, model.options.plan.function);
+  found.model = name;
+  add_modules(found.findings, modules);
+  for (golden::OpPlacement& op : found.ops) {
+    if (modules.contains(op.name) && !modules.at(op.name).empty()) op.module = modules.at(op.name);
+  }
+  return nb::make_tuple(to_python(to_json(found)), to_python(to_text(found)), to_python(to_html(found)));
+}
+
+nb::list refusals(const Loaded& model) {
+  nb::list sentences;
+  for (const golden::Finding& finding : golden::device_findings(*model.program)) {
+    if (is_refused(finding)) sentences.append(to_python(sentence_with_op(finding)));
+  }
+  return sentences;
 }
 
 nb::str costs(const Loaded& model, const nb::object& source, nb::handle given) {
@@ -263,6 +292,8 @@ void bind(nb::module_& module) {
       .def("predict", predict, "inputs"_a, "state"_a.none(), "intermediates"_a.none())
       .def("read_state", read_state)
       .def("write_state", write_state)
+      .def("check", check)
+      .def("refusals", refusals)
       .def("costs", costs)
       .def("measure", measure)
       .def("parity", parity, "source"_a.none(), "inputs"_a, "question"_a, "modules"_a);

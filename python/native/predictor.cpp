@@ -85,7 +85,7 @@ const Type& Predictor::state_type(const std::string& name) const {
 }
 
 DType Predictor::rounding_dtype(DType declared) const {
-  if (!is_float(declared) || options_.plan.precision == Precision::kDeclared) return declared;
+  if (!is_float(declared) || keeps_declared_dtypes(options_.plan.precision)) return declared;
   return options_.plan.precision == Precision::kFp32 ? kFp32 : kFp64;
 }
 

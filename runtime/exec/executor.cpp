@@ -5,8 +5,11 @@
 
 #include "base/interrupt.h"
 #include "base/limits.h"
+#include "kernels/reference/neural_engine.h"
 #include "kernels/tuned/convert.h"
+#include "kernels/tuned/neural_engine.h"
 #include "kernels/tuned/scratch.h"
+#include "runtime/device/estimate.h"
 #include "runtime/ir/mapping.h"
 
 namespace milrun {
@@ -287,12 +290,7 @@ void Executor::prepare(Call& call, Step& step) {
   }
   call.set_results(step.result_shapes, rounding_after_kernel(call, 0));
 
-  const bool tuned = schedule_.options().kernels == KernelSet::kTuned && op.def->tuned;
-  if (has_elements) {
-    step.kernel = tuned ? op.def->tuned(call) : Kernel();
-  } else {
-    step.kernel = [](const Operands&) {};
-  }
+  step.kernel = has_elements ? make_kernel(call) : [](const Operands&) {};
   step.request = call.take_request();
   step.result_dtypes.clear();
   for (int i = 0; i < std::ssize(op.results); ++i) {
@@ -321,6 +319,18 @@ void Executor::prepare(Call& call, Step& step) {
     if (is_comparable) std::memcpy(layout.elements.emplace().data(), tensor.data(), tensor.size_bytes());
   }
   step.reusable = is_comparable;
+}
+
+// Empty for the op's reference kernel.
+Kernel Executor::make_kernel(Call& call) {
+  const OpDef& def = *call.op().def;
+  const bool is_tuned = schedule_.options().kernels == KernelSet::kTuned;
+  if (schedule_.options().precision == Precision::kAne && def.nature == Nature::kArithmetic) {
+    if (producers_.empty()) producers_ = producers_of(function_);
+    if (Kernel kernel = ane::estimate(call, producers_, is_tuned ? tuned::kNeuralEngine : ref::kNeuralEngine))
+      return kernel;
+  }
+  return is_tuned && def.tuned ? def.tuned(call) : Kernel();
 }
 
 // What is left to do after a tuned kernel, which computes in the working dtype and writes a bool as 0 or 1.

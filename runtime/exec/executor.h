@@ -89,6 +89,7 @@ class Executor final : public Context {
   void run_observed(const Operation& op, Step& step);
   void compute(Call& call, Step& step);
   void prepare(Call& call, Step& step);
+  Kernel make_kernel(Call& call);
   std::optional<DType> rounding_after_kernel(const Call& call, int result) const;
   void run_reference(Call& call, const Step& step);
   void take_views(const Operation& op, const Step& step, const Tensor& whole);
@@ -105,6 +106,7 @@ class Executor final : public Context {
   std::vector<Datum> slots_;         // By value.
   std::vector<Step> steps_;          // By operation.
   std::unordered_map<ValueId, Datum> states_;
+  Producers producers_;  // Only for the Neural Engine's kernels.
   // Kept between kernels so that a warm run allocates nothing.
   std::vector<const void*> input_pointers_;
   std::vector<void*> output_pointers_;

@@ -10,7 +10,7 @@
 namespace milrun {
 
 std::string_view name_of(Precision precision) {
-  constexpr std::string_view kNames[] = {"declared", "fp32", "fp64"};
+  constexpr std::string_view kNames[] = {"declared", "fp32", "fp64", "ane"};
   return kNames[static_cast<int>(precision)];
 }
 
@@ -45,7 +45,7 @@ DType Schedule::working_dtype(DType declared) const {
 }
 
 DType Schedule::rounding_dtype(DType declared) const {
-  return is_float(declared) && options_.precision != Precision::kDeclared ? working_dtype(declared) : declared;
+  return is_float(declared) && !keeps_declared_dtypes(options_.precision) ? working_dtype(declared) : declared;
 }
 
 // An fp64 run serves a verdict, which must not hold every weight at fp64 at once.

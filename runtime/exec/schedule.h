@@ -17,8 +17,14 @@ enum class Precision : uint8_t {
   kDeclared,  // Each op computes at fp32 or wider, and its result is rounded to its declared dtype.
   kFp32,      // Float tensors are held at fp32. Constants keep their stored values.
   kFp64,      // The same at fp64: the program's meaning without its rounding.
+  kAne,       // As declared, but with an estimate of the Neural Engine's arithmetic in the ops that it may run.
 };
+inline constexpr std::initializer_list<Precision> kPrecisions{Precision::kDeclared, Precision::kFp32, Precision::kFp64,
+                                                              Precision::kAne};
 std::string_view name_of(Precision precision);
+constexpr bool keeps_declared_dtypes(Precision precision) {
+  return precision == Precision::kDeclared || precision == Precision::kAne;
+}
 
 enum class KernelSet : uint8_t { kTuned, kReference };
 std::string_view name_of(KernelSet kernels);
@@ -39,6 +45,9 @@ struct PlanOptions {
     kComputed,  // They run with the other ops.
   };
   Weights weights = Weights::kExpanded;
+
+  // Whether runtime/passes may rewrite the function. What they fuse would escape the Neural Engine's kernels.
+  bool allows_passes() const { return kernels == KernelSet::kTuned && precision != Precision::kAne; }
 };
 
 // What all runs of one function at one precision share: its constants, the lifetimes of its values and its packed

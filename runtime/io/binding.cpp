@@ -41,6 +41,11 @@ void require_sound_shapes(const Feature& feature) {
 void fit_input(Feature& feature, const Type& declared) {
   require(declared.dtype != kString, "an input cannot be text");
   require(feature.kind != Feature::Kind::kDictionary, "an input cannot be a dictionary");
+  feature.lacks_shape = !feature.is_flexible() && feature.shape.value_or(Shape()).rank() == 0;
+  if (feature.is_flexible() && feature.shape && !declared.admits(*feature.shape) && !declared.has_static_shape()) {
+    feature.stray_default = std::exchange(feature.shape, std::nullopt);
+    if (!feature.size_ranges.empty()) feature.shape = feature.lowest_shape();
+  }
   if (!feature.shape && !feature.enumerated_shapes.empty()) feature.shape = feature.enumerated_shapes.front();
   // The interface has no scalars, and calls one [1].
   const bool is_scalar = declared.shape == Shape() && feature.shape == Shape{1};

@@ -31,8 +31,18 @@ struct Feature {
   ColorSpace color_space = ColorSpace::kRgb;
   // For an optional input: what fills the default shape when it is left out.
   std::optional<double> default_value;
+  // Where the description is at fault, `shape` is mended, and these say what it gave: no shape at all for an array, or
+  // a default that the program does not take.
+  bool lacks_shape = false;
+  std::optional<Shape> stray_default;
 
   bool is_flexible() const { return !enumerated_shapes.empty() || !size_ranges.empty(); }
+  // Of one with ranges.
+  Shape lowest_shape() const {
+    Shape lowest;
+    for (const SizeRange range : size_ranges) lowest.push_back(range.lowest);
+    return lowest;
+  }
 };
 
 struct Interface {

@@ -25,6 +25,14 @@ const Function& Program::function(std::string_view name) const {
   throw Error("the model has no function '", wanted, "'; it has: ", join(known));
 }
 
+Producers producers_of(const Function& function) {
+  Producers producers(function.values.size());
+  for_each_operation(function.body, [&](const Operation& op) {
+    for (const ValueId id : op.results) producers[id] = &op;
+  });
+  return producers;
+}
+
 std::string describe(const Function& function, const Operation& op) {
   return str(op.type, " '", function.label(op), "' (function ", function.name, ", op ", op.index, ", ", op.opset, ")");
 }

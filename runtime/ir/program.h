@@ -78,6 +78,9 @@ struct Function {
 struct Program {
   std::vector<Function> functions;
   std::string default_function = "main";
+  // What only a model file says. The version is 0 for a text or a pipeline.
+  int specification_version = 0;
+  bool describes_functions = false;
 
   // An empty name selects the default. An unknown one is an error that lists the known ones.
   const Function& function(std::string_view name = {}) const;
@@ -91,6 +94,10 @@ void for_each_operation(BlockType& block, const Visit& visit) {
     for (auto& nested : op.blocks) for_each_operation(nested, visit);
   }
 }
+
+// By value: the operation that gives it, or null for an input or a constant.
+using Producers = std::vector<const Operation*>;
+Producers producers_of(const Function& function);
 
 // For messages: `conv 'stem' (function main, op 12, iOS17)`.
 std::string describe(const Function& function, const Operation& op);

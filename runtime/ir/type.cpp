@@ -13,6 +13,11 @@ std::string_view package_name(Opset opset) {
   return kNames[std::ranges::find(kOpsets, opset) - std::begin(kOpsets)];
 }
 
+int specification_version(Opset opset) {
+  constexpr int kFirstWithPrograms = 6;
+  return kFirstWithPrograms + static_cast<int>(std::ranges::find(kOpsets, opset) - std::begin(kOpsets));
+}
+
 Opset opset_from_package_name(std::string_view name) {
   for (const Opset opset : kOpsets) {
     if (package_name(opset) == name) return opset;

@@ -20,6 +20,9 @@ std::string_view package_name(Opset opset);
 // Throws for a name that is not one of those.
 Opset opset_from_package_name(std::string_view name);
 
+// That of the first model files that can hold it.
+int specification_version(Opset opset);
+
 // The declared type of a value.
 struct Type {
   enum class Kind : uint8_t { kTensor, kList, kState, kDictionary };

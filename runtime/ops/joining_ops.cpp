@@ -108,14 +108,14 @@ std::string pad_open_behaviour(const Call& c) {
   const Padding padding = resolve_pad(c);
   if (padding.mode == PadMode::kConstant) return "";
   const Shape& x = c.shape("x");
-  int padded_axes = 0;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const int64_t widest = std::max(padding.before[axis], padding.after[axis]);
     if (widest > x[axis])
       return str("it replicates ", widest, " elements, more than the ", x[axis], " that MIL allows");
-    padded_axes += widest > 0 ? 1 : 0;
+    if (widest > 0 && axis < x.rank() - 2)
+      return str("it pads axis ", axis, " in ", c.text("mode"), " mode; Core ML allows only the last two");
   }
-  return padded_axes > 2 ? str("it pads ", padded_axes, " axes in ", c.text("mode"), " mode; Core ML allows two") : "";
+  return "";
 }
 
 OpDef pad() {
@@ -126,7 +126,7 @@ OpDef pad() {
       .nature = Nature::kExact,
       .shapes =
           [](const Call& c) {
-            const Padding padding = resolve_pad(c);
+            const Padding padding = written_padding(c);
             Shape shape = c.shape("x");
             for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] += padding.before[axis] + padding.after[axis];
             return std::vector{shape};
@@ -134,7 +134,7 @@ OpDef pad() {
       .reference = [](Call& c) { ref::pad(resolve_pad(c), c.in("x"), c.out()); },
       .tuned = tuned_pad,
       .open_behaviour = pad_open_behaviour,
-      .reading = "`reflect` and `replicate` work on any number of axes, though a device refuses more than two.",
+      .reading = "`reflect` and `replicate` work on any axis, though Core ML refuses all but the last two.",
   };
 }
 
@@ -190,7 +190,7 @@ Pieces resolve_split(const Call& c) {
   return pieces;
 }
 
-Padding resolve_pad(const Call& c) {
+Padding written_padding(const Call& c) {
   const Shape& x = c.shape("x");
   const std::vector<int64_t> amounts = c.integers("pad");
   const int64_t first_axis = x.rank() - std::ssize(amounts) / 2;
@@ -202,10 +202,18 @@ Padding resolve_pad(const Call& c) {
     const int64_t axis = first_axis + i / 2;
     const int64_t amount = amounts[i];
     require(amount >= 0, "pad holds ", amount, ", but no amount may be negative");
-    const int64_t needed = padding.mode == PadMode::kReflect ? amount + 1 : 1;
-    require(amount == 0 || padding.mode == PadMode::kConstant || x[axis] >= needed, "axis ", axis, " has size ",
-            x[axis], ", too few to ", c.text("mode"), " ", amount, " elements");
     (i % 2 == 0 ? padding.before : padding.after)[axis] = amount;
+  }
+  return padding;
+}
+
+Padding resolve_pad(const Call& c) {
+  const Padding padding = written_padding(c);
+  const Shape& x = c.shape("x");
+  for (int axis = 0; axis < x.rank() && padding.mode != PadMode::kConstant; ++axis) {
+    const int64_t amount = std::max(padding.before[axis], padding.after[axis]);
+    require(amount == 0 || x[axis] > (padding.mode == PadMode::kReflect ? amount : 0), "axis ", axis, " has size ",
+            x[axis], ", too few to ", c.text("mode"), " ", amount, " elements");
   }
   return padding;
 }

@@ -43,6 +43,8 @@ struct Joining {
 Joining resolve_concat(const Call& c);
 Joining resolve_stack(const Call& c);
 Pieces resolve_split(const Call& c);
+// As written. The second also refuses an axis that is too short for it, which must not keep a model from loading.
+Padding written_padding(const Call& c);
 Padding resolve_pad(const Call& c);
 
 struct Picking {

@@ -14,15 +14,6 @@ std::string input_names(const Function& function) {
   return join(names);
 }
 
-bool is_allowed(const Feature& feature, const Type& declared, const Shape& shape) {
-  if (!declared.admits(shape)) return false;
-  if (!feature.enumerated_shapes.empty()) return std::ranges::count(feature.enumerated_shapes, shape) > 0;
-  if (feature.size_ranges.empty()) return !feature.shape || shape == *feature.shape;
-  return std::ranges::equal(feature.size_ranges, shape, [](SizeRange range, int64_t size) {
-    return size >= range.lowest && (range.highest == kUnknownSize || size <= range.highest);
-  });
-}
-
 std::string range_text(SizeRange range) {
   const std::string highest = range.highest == kUnknownSize ? "" : str(range.highest);
   return range.lowest == range.highest ? highest : str(range.lowest, "..", highest);
@@ -100,7 +91,7 @@ Tensor accept_input(const Function& function, const Feature& feature, const Name
   if (tensor.count() == 1 && tensor.rank() <= 1 && declared.shape && declared.shape->rank() <= 1) {
     tensor = tensor.reshaped(Shape::filled(declared.shape->rank(), 1));
   }
-  if (tensor.rank() > 0 ? !is_allowed(feature, declared, tensor.shape()) : !declared.admits({})) {
+  if (tensor.rank() > 0 ? !allows_shape(feature, declared, tensor.shape()) : !declared.admits({})) {
     throw Error("input '", feature.name, "' has shape ", tensor.shape(), ", but the model wants ",
                 allowed_shapes(feature, declared));
   }
@@ -136,6 +127,15 @@ void require_paired_shapes(const Function& function, const Features& accepted) {
 
 }  // namespace
 
+bool allows_shape(const Feature& feature, const Type& declared, const Shape& shape) {
+  if (!declared.admits(shape)) return false;
+  if (!feature.enumerated_shapes.empty()) return std::ranges::count(feature.enumerated_shapes, shape) > 0;
+  if (feature.size_ranges.empty()) return !feature.shape || shape == *feature.shape;
+  return std::ranges::equal(feature.size_ranges, shape, [](SizeRange range, int64_t size) {
+    return size >= range.lowest && (range.highest == kUnknownSize || size <= range.highest);
+  });
+}
+
 Features accept_inputs(const Function& function, const Features& given, Overflow overflow) {
   const std::vector<Feature>& features = function.interface.inputs;
   for (const NamedDatum& entry : given) input_feature(function, entry.name);
@@ -154,8 +154,8 @@ const Feature& input_feature(const Function& function, std::string_view name) {
 }
 
 bool allows_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {
-  return is_allowed(feature, input_value(function, feature.name).type,
-                    {1, channel_count(feature.color_space), height, width});
+  return allows_shape(feature, input_value(function, feature.name).type,
+                      {1, channel_count(feature.color_space), height, width});
 }
 
 void require_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {

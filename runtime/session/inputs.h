@@ -19,6 +19,7 @@ Features accept_inputs(const Function& function, const Features& given, Overflow
 // Refuses an unknown name, with a list of the known ones.
 const Feature& input_feature(const Function& function, std::string_view name);
 
+bool allows_shape(const Feature& feature, const Type& declared, const Shape& shape);
 bool allows_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width);
 // Refuses a size that an image input does not allow, and names both.
 void require_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width);

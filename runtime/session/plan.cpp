@@ -9,7 +9,7 @@ using Weights = PlanOptions::Weights;
 
 std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Program> program, PlanOptions options) {
   const auto is_weight = [](const Operation& op) { return op.def->nature == Nature::kWeight; };
-  const bool applies = options.weights == Weights::kCompressed && options.kernels == KernelSet::kTuned &&
+  const bool applies = options.weights == Weights::kCompressed && options.allows_passes() &&
                        options.precision != Precision::kFp64 &&
                        std::ranges::any_of(program->function(options.function).body.operations, is_weight);
   if (!applies) return program;
@@ -26,7 +26,7 @@ Plan::Plan(std::shared_ptr<const Program> program, const PlanOptions& options)
     : Schedule(with_compressed_weights(std::move(program), options), options) {}
 
 const Schedule& Plan::optimized() const {
-  if (options().kernels != KernelSet::kTuned) return *this;
+  if (!options().allows_passes()) return *this;
   std::call_once(optimized_once_, [&] { optimized_ = optimized_around({}); });
   return *optimized_;
 }

@@ -92,7 +92,7 @@ Features Session::outputs_from(std::vector<Datum> results) const {
 }
 
 Executor& Session::executor_for(const Observer* observer) {
-  if (!may_optimize_ || plan_->options().kernels != KernelSet::kTuned) return *executor_;
+  if (!may_optimize_ || !plan_->options().allows_passes()) return *executor_;
   std::vector<bool> watched;
   if (observer != nullptr) {
     watched.resize(plan_->function().operation_count);

@@ -73,7 +73,7 @@ TEST(Pad, ReflectionLeavesOutTheEdge) {
   EXPECT_THAT(replicate.with({{"x", f32({})}}), Refuses("too few to replicate"));
   EXPECT_EQ(reflect.warning(), "");
   EXPECT_THAT(replicate.with({{"pad", i32({4, 0})}}).warning(), HasSubstr("more than the 3"));
-  EXPECT_THAT(reflect.with({{"x", iota({2, 2, 2})}, {"pad", i32({1, 0, 1, 0, 0, 1})}}).warning(), HasSubstr("3 axes"));
+  EXPECT_THAT(reflect.with({{"x", iota({2, 2, 2})}, {"pad", i32({1, 0, 1, 0, 0, 1})}}).warning(), HasSubstr("axis 0"));
 }
 
 }  // namespace

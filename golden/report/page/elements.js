@@ -50,8 +50,8 @@ function facts(values) {
   return html("dl", {}, present.map(([label, value]) => [html("dt", {}, label), html("dd", {}, value)]));
 }
 
-function pageHeader({ verdict, kind, subject, headline }, ...below) {
-  const badge = html("b", { class: `badge ${verdict}` }, html("span", {}, verdict), kind && ` · ${kind}`);
+function pageHeader({ verdict, tone = verdict, kind, subject, headline }, ...below) {
+  const badge = html("b", { class: `badge ${tone}` }, html("span", {}, verdict), kind && ` · ${kind}`);
   const product = html("b", { class: "muted push" }, "milrun");
   const top = html("div", { class: "row" }, badge, html("p", {}, subject), product);
   return html("header", {}, top, html("h1", {}, headline), below);
@@ -69,6 +69,9 @@ function rounded(value) {
   if (size === 0 || (size >= 0.01 && size < 1000)) return String(Number(value.toPrecision(3)));
   return value.toExponential(1).replace("+", "");
 }
+
+// A sentence may start with a path or with milrun's name, whose case must stay.
+const capitalized = (text) => text.replace(/^(?!milrun)[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
 
 const grouped = (count) => String(count).replace(/\B(?=(\d{3})+$)/g, ",");
 const percent = (share) => (share >= 1e-4 && share < 100 ? `${rounded(100 * share)}%` : rounded(share));

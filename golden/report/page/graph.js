@@ -27,11 +27,9 @@ function neighbourhood(op) {
 }
 
 function graphNode(network, op, { x, y }) {
-  const [error, isWrong] = network.isWrongFunction
-    ? [op.source_error, network.leavesSource(op)]
-    : [op.error, network.isOverBudget(op)];
+  const node = network.node(op);
   const attributes = {
-    class: classes("node", op === network.culprit && "culprit", network.kin.has(op) && "kin"),
+    class: classes("node", engineAnswer(op), node.class),
     style: `left:${x}px;top:${y}px;width:${GRAPH.nodeWidth}px;height:${GRAPH.nodeHeight}px`,
     title: printable(op.name),
     "aria-current": op === network.selected,
@@ -40,9 +38,9 @@ function graphNode(network, op, { x, y }) {
   return html(
     "button",
     attributes,
-    html("div", {}, html("b", {}, op.type), error !== null && toned(isWrong && "fail", rounded(error))),
+    html("div", {}, html("b", {}, op.type), node.corner),
     code(op.name),
-    headroomTone(op) ? toned(headroomTone(op), `${op.dtype}, peak ${rounded(op.peak)}`) : muted(typeText(op)),
+    node.footer || muted(typeText(op)),
   );
 }
 
@@ -82,10 +80,6 @@ function drawGraph(network) {
 
 // `start` is for when the element is in the document, where it can scroll.
 function graphView(network) {
-  const caption = muted(
-    `with each op's error against ${network.isWrongFunction ? "the source" : "fp64"}`,
-    network.sourceOp && network.kin.size > 1 && ["; the shaded ops stand for ", code(network.sourceOp.name)],
-  );
   const back = control("Back to the culprit", () => network.select(network.culprit));
   const view = html("div", { class: "scroller" });
   const readout = html("p", { class: "readout" });
@@ -93,12 +87,13 @@ function graphView(network) {
     const hadFocus = view.contains(document.activeElement);
     back.hidden = !network.culprit || network.selected === network.culprit;
     fill(view, drawGraph(network));
-    fill(readout, describeOp(network.selected));
+    fill(readout, network.describe(network.selected));
     const current = view.querySelector("[aria-current]");
     view.scrollLeft = current.offsetLeft - (view.clientWidth - GRAPH.nodeWidth) / 2;
     if (hadFocus) current.focus({ preventScroll: true });
   };
   network.onSelect(draw);
-  const beside = [caption, html("span", { class: "push" }, back)];
+  const keys = [muted("Neural Engine:"), ENGINE_ANSWERS.map((answer) => engineKey(answer, answer))];
+  const beside = [muted(network.caption), html("span", { class: "row push" }, keys, back)];
   return { element: section("graph", "In the graph", beside, view, readout), start: draw };
 }

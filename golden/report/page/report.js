@@ -8,9 +8,6 @@ const MEANING_OF_KIND = {
   kernel: "This says nothing about the model.",
 };
 
-// A sentence may start with a path or with milrun's name, whose case must stay.
-const capitalized = (text) => text.replace(/^(?!milrun)[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
-
 function verdictHeader(report) {
   const { verdict, kind, model, source, summary, kernels } = report;
   const against = source ? [muted(" against "), code(source)] : report.outputs.length > 0 && muted(" against fp64");
@@ -26,23 +23,6 @@ function verdictHeader(report) {
     { verdict, kind, subject: model && [code(model), against], headline },
     notes.length > 0 && html("p", { class: "muted" }, notes.join(" ")),
   );
-}
-
-// An op's name, which leads to it in the graph if the report lists it.
-function opLink(network, name) {
-  const op = network.byName.get(name);
-  if (!op) return code(name);
-  const click = () => {
-    network.select(op);
-    document.getElementById("graph").scrollIntoView({ block: "nearest" });
-  };
-  return html("button", { class: "link", click }, code(name));
-}
-
-function opLinks(network, names) {
-  const most = 12;
-  const links = separated(names.slice(0, most).map((name) => opLink(network, name)), ", ");
-  return [links, names.length > most && muted(` and ${grouped(names.length - most)} more`)];
 }
 
 function whereSection(report, network) {

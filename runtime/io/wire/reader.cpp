@@ -92,7 +92,8 @@ class FunctionReader {
 };
 
 Program read_program(const wire::Model& model, WeightFiles& weights) {
-  Program program;
+  Program program{.specification_version = model.specification_version(),
+                  .describes_functions = !model.description().functions().empty()};
   for (const wire::Program::FunctionEntry& entry : model.program().functions()) {
     Function& function = program.functions.emplace_back(Function{.name = entry.name()});
     FunctionReader(function, weights).read(entry.function());

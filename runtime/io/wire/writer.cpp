@@ -111,11 +111,6 @@ class FunctionWriter {
   WeightWriter& weights_;
 };
 
-int specification_version(Opset opset) {
-  constexpr int kFirstWithPrograms = 6;
-  return kFirstWithPrograms + static_cast<int>(std::ranges::find(kOpsets, opset) - std::begin(kOpsets));
-}
-
 }  // namespace
 
 std::string encode_model_file(const Program& program, WeightWriter& weights) {

@@ -1,0 +1,55 @@
+"""What can be said of a model with no inputs and no source."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from milrun._model import Limits, ModelLike, load
+from milrun._parity import modules_by_value, names_of
+from milrun._report import Rendered
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Record(dict[str, Any]):
+    """An object of the JSON report, whose fields are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class Check(Rendered):
+    """The outcome of `check`. Each field of its JSON is an attribute. It is true unless Core ML refuses the model."""
+
+    format: int
+    model: str | None
+    function: str
+    refused: bool
+    summary: str
+    findings: list[Record]
+    """Each has `rule`, `severity` (`refused` or `warning`), `op`, `message`, `module`, `grade` and `evidence`."""
+    neural_engine: Record
+    """`can`, `cannot` and `unknown`, each with its `ops`, `multiply_adds` and their `share`."""
+    ops: list[Record]
+    """Each has `name`, `type`, `neural_engine` (None for unknown), `reason` and `splits`."""
+
+    def __init__(self, as_json: str, text: str, page: str) -> None:
+        self._json, self._text, self._page = as_json, text, page
+        vars(self).update(json.loads(as_json, object_hook=Record))
+
+    def __bool__(self) -> bool:
+        return not self.refused
+
+
+def check(model: ModelLike, *, function: str | None = None, **limits: Unpack[Limits]) -> Check:
+    """Says whether Core ML will load `model`, by the rules that are known, and which ops the Neural Engine can run.
+
+    The rules are applied to every function; `function` chooses the one whose ops are listed. A file that milrun cannot
+    read raises an `Error`, as in `load`.
+    """
+    loaded = load(model, function=function, **limits)
+    return Check(*loaded._native.check(names_of(model, None)[0], modules_by_value(model, function)))
