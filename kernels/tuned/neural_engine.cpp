@@ -218,7 +218,8 @@ class Tiles {
     const int64_t column = half * kLanes<double>;
     if (column >= column_count_) return;
     const Wide value = round_away_to_fp16(hn::Mul(hn::Sub(sum, splat<Wide>(kOrigin)), splat<Wide>(ane::kStep)));
-    hn::StoreN(hn::DemoteTo(Narrow(), value), Narrow(),
+    // The portable target narrows an infinity to the largest float, which rounding again puts right.
+    hn::StoreN(round_to_fp16(hn::DemoteTo(Narrow(), value)), Narrow(),
                data_.result + (first_row_ + row) * sizes_.result.row + first_column_ + column, column_count_ - column);
   }
 

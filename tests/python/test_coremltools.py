@@ -30,7 +30,7 @@ def test_predicts_one_input_or_a_batch_after_the_package_is_gone(tmp_path):
     from_mil(lambda x: mb.relu(x=x, name="y"), (2,)).save(path := str(tmp_path / "m.mlpackage"))
     model = copy.deepcopy(ct.models.MLModel(path))
     shutil.rmtree(path)
-    assert_array_equal(model.predict({"x": np.array([-1, 2])})["y"], np.float32([0, 2]), strict=True)
+    assert_array_equal(model.predict({"x": np.int32([-1, 2])})["y"], np.float32([0, 2]), strict=True)
     assert [each["y"].tolist() for each in model.predict([{"x": [1, -1]}, {"x": [-3, 3]}])] == [[1, 0], [0, 3]]
     with pytest.raises(RuntimeError, match=r"Unable to compute the prediction.*shape \[3\]"):
         model.predict({"x": [1, 2, 3]})
@@ -78,6 +78,34 @@ def test_a_legacy_model_converts_quietly_and_is_refused_at_predict():
     model = ct.convert(mb.program([mb.TensorSpec((2,))])(lambda x: mb.relu(x=x)), convert_to="neuralnetwork")
     with pytest.raises(milrun.Error, match="not an ML Program"):
         model.predict({"x": [1, 2]})
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_model_that_core_ml_refuses_warns_and_runs():
+    from_mil(lambda x: mb.matmul(x=x, y=x), (2, 2))
+    with pytest.warns(RuntimeWarning, match="Core ML refuses the model: this matmul has a vector"):
+        model = from_mil(lambda x: mb.matmul(x=x, y=np.float32([1, 10]), name="y"), (2, 2))
+    assert_array_equal(model.predict({"x": np.float32([[1, 2], [3, 4]])})["y"], [21, 43])
+
+
+def test_a_package_that_does_not_load_warns_at_once(tmp_path):
+    from_mil(lambda x: mb.linear(x=x, weight=np.eye(8, dtype=np.float32)), (1, 8)).save(str(tmp_path / "m.mlpackage"))
+    next(tmp_path.rglob("weight.bin")).write_bytes(b"")
+    with pytest.warns(RuntimeWarning, match=r"does not load.*weight\.bin"):
+        model = ct.models.MLModel(str(tmp_path / "m.mlpackage"))
+    with pytest.raises(milrun.Error, match=r"weight\.bin"):
+        model.predict({"x": np.ones((1, 8))})
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_dtypes_that_apples_binding_does_not_take_warn():
+    model = from_mil(lambda x: mb.relu(x=x, name="y"), (2,))
+    for dtype in (np.float16, np.float32, np.float64, np.int32):
+        model.predict({"x": np.ones(2, dtype)})
+    for dtype, remedy in (("int64", "int32"), ("uint8", "int32"), ("bool", "float32")):
+        with pytest.warns(RuntimeWarning, match=f"'x' is {dtype}, .*Cast it to {remedy}") as caught:
+            assert_array_equal(model.predict({"x": np.ones(2, dtype)})["y"], [1, 1])
+        assert caught[0].filename == __file__
 
 
 def test_a_broken_kernel_fails_coremltools_own_test_under_xdist(tmp_path):

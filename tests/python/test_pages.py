@@ -232,6 +232,33 @@ def test_hostile_names_stay_text(tmp_path: Path) -> None:
     assert HOSTILE in ElementTree.parse(tmp_path / "junit.xml").findtext(".//failure", "")
 
 
+def test_check_colours_the_graph_and_links_its_findings(tmp_path: Path) -> None:
+    ops = [
+        f"{TENSOR} first = relu(x = x);",
+        f"{TENSOR} {json.dumps(HOSTILE)} = tan(x = first);",
+        f"{TENSOR} clamped = clamped_relu(x = {json.dumps(HOSTILE)}, alpha = fp16(0), beta = fp16(6));",
+        "tensor<fp16, [4]> last = matmul(x = clamped, y = v);",
+    ]
+    header = f"program(1.0) {{ func main<ios17>({TENSOR} x, tensor<fp16, [8]> v) {{"
+    (tmp_path / "model.mil").write_text("\n".join([header, *ops, "} -> (last); }"]))
+    seen = read(
+        milrun(tmp_path, 1, "check", "model.mil"),
+        """
+        seen.findings = texts("#findings li");
+        seen.answers = column("Engine");
+        seen.selected = texts("tr.selected code");
+        seen.colours = new Set(all(".node").map((node) => getComputedStyle(node).backgroundColor)).size;
+        all("#engine li a, #engine li button")[0].click(); seen.clicked = texts("tr.selected code");
+        press("Unknown"); seen.unknown = column("Name");
+        seen.images = all("img");
+        """,
+    )
+    assert (seen["badge"], seen["sections"]) == ("refused", ["findings", "engine", "graph", "ops"])
+    assert len(seen["findings"]) == 1 and "rank_1_matmul · evidence A" in seen["findings"][0]
+    assert (seen["answers"], seen["colours"]) == (["can", "splits", "unknown", "can"], 3)
+    assert (seen["selected"], seen["clicked"], seen["unknown"], seen["images"]) == (["last"], [HOSTILE], ["clamped"], [])
+
+
 def test_a_suite_of_3000_cases_puts_failures_first(tmp_path: Path) -> None:
     write_chain(tmp_path / "model.mil", [2])
     np.savez(tmp_path / "expected.npz", v0=2 * write_inputs(tmp_path))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import coremltools as ct
 
-from milrun.repair import _steps
+from milrun.repair import _mends, _steps
 from milrun.repair._rewrites import REWRITES
 from milrun.repair._spelling import NoSpellingError, Speller
 
@@ -34,6 +34,8 @@ class Recipe:
     selectors: tuple[str, ...] = ()
     """Conditions on `op`, all of which an op at fp16 meets."""
     clamps_masks: bool = False
+    mends: tuple[Callable[..., Any], ...] = ()
+    """Of MIL ops that Core ML refuses."""
     repairs: tuple[str, ...] = ()
 
     def script(self) -> str:
@@ -63,8 +65,10 @@ class Recipe:
             conditions = "\n        and ".join((*own, *self.selectors))
             lines += ["", f"def is_fp16(op):\n    return (\n        {conditions}\n    )", ""]
             spelled["compute_precision"] = "ct.transform.FP16ComputePrecision(op_selector=is_fp16)"
+        if self.mends:
+            spelled["mends"] = f"[{', '.join(mend.__name__ for mend in self.mends)}]"
         lines.append(
-            "return ct.convert(\n    program,\n"
+            f"return {'convert_mending' if self.mends else 'ct.convert'}(\n    program,\n"
             + "".join(f"    {name}={text},\n" for name, text in spelled.items())
             + ")"
         )
@@ -75,6 +79,7 @@ class Recipe:
         used += [_steps.decomposition, _steps.without_primitives] * bool(self.decomposed)
         used += [_steps.Rewriting] * bool(self.rewritten and is_traced)
         used += dict.fromkeys(REWRITES[name] for name in self.rewritten)
+        used += [_mends.convert_mending, *self.mends] * bool(self.mends)
         head = "".join(
             f"# {line}\n" for repair in self.repairs for line in textwrap.wrap(repair, 110, subsequent_indent="  ")
         )

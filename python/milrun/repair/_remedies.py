@@ -17,6 +17,7 @@ from coremltools.converters.mil.mil import types
 from milrun._report import Report
 from milrun.repair import _steps
 from milrun.repair._recipe import Frontend, Recipe
+from milrun.repair._refusals import without_refusals
 from milrun.repair._rewrites import REWRITES
 
 
@@ -161,6 +162,7 @@ def _rewritten(recipe: Recipe, name: str, clues: Clues) -> Iterator[Recipe]:
 
 def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
+    yield from without_refusals(recipe, report)
     if attempt.model is not None and attempt.has_fragile_range() and "linspace" in clues.functions_called():
         yield from _rewritten(recipe, "linspace", clues)
     yield from _edges(attempt)

@@ -27,6 +27,7 @@ from milrun._progress import Progress
 from milrun._report import Report
 from milrun._source import parameters_of
 from milrun.repair._recipe import Recipe
+from milrun.repair._refusals import refusals
 from milrun.repair._remedies import Attempt, last_resort, op_being_converted, remedies
 from milrun.repair._steps import copy_of
 
@@ -217,19 +218,23 @@ class _Search:
 
 
 def _gravity(attempt: Attempt) -> int:
-    """A pass that overflows on the way, or whose shapes rest on rounding, will not hold on other inputs."""
+    """A pass that overflows on the way, or whose shapes rest on rounding, will not hold on other inputs.
+
+    Nor is one of use that Core ML refuses.
+    """
     if attempt.report:
-        return int(attempt.report.op_selector is not None or attempt.has_fragile_range())
+        return int(bool(attempt.report.op_selector or attempt.has_fragile_range() or refusals(attempt.report)))
     return _GRAVITY.get(str(attempt.report.kind), 7 if attempt.model is not None else 8)
 
 
-def _rank(attempt: Attempt) -> tuple[int, float]:
-    return _gravity(attempt), max((float(output["error"] or 0) for output in attempt.report.outputs), default=0)
+def _rank(attempt: Attempt) -> tuple[int, int, float]:
+    error = max((float(output["error"] or 0) for output in attempt.report.outputs), default=0)
+    return _gravity(attempt), len(refusals(attempt.report)), error
 
 
 def _symptom(attempt: Attempt) -> tuple[Any, ...]:
     report = attempt.report
-    return _gravity(attempt), str(report.source_op), attempt.raised_at, report.op_selector
+    return _gravity(attempt), str(report.source_op), attempt.raised_at, report.op_selector, refusals(report)
 
 
 def _is_hopeless(attempt: Attempt) -> bool:

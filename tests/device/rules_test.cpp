@@ -1,0 +1,88 @@
+#include <gmock/gmock.h>
+
+#include "golden/lint/device_rules.h"
+#include "golden/lint/model_check.h"
+#include "golden/report/check_report.h"
+#include "runtime/io/files.h"
+#include "tests/support/files.h"
+#include "tests/support/sources.h"
+
+namespace milrun::golden {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using testing::HasRule;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using testing::Says;
+
+class EachDeviceRule : public ::testing::TestWithParam<int> {
+ protected:
+  const DeviceRule& rule_ = device_rules()[GetParam()];
+};
+INSTANTIATE_TEST_SUITE_P(Declared, EachDeviceRule, ::testing::Range(0, static_cast<int>(device_rules().size())),
+                         [](const auto& each) { return std::string(device_rules()[each.param].name); });
+
+TEST_P(EachDeviceRule, FiresOnItsExampleAlone) {
+  const ModelCheck check = check_model(rule_.example(/*breaks=*/true));
+  ASSERT_THAT(check.findings, ElementsAre(HasRule(rule_.rule)));
+  EXPECT_EQ(check.refusals(), rule_.grade == Grade::kC ? 0 : 1);
+  EXPECT_EQ(check.findings[0].op, rule_.of_op != nullptr ? "y" : "");
+  EXPECT_THAT(check.findings[0], Says(rule_.grade == Grade::kC ? "may refuse" : "refuses"));
+}
+
+TEST_P(EachDeviceRule, SparesItsNeighbour) {
+  EXPECT_THAT(check_model(rule_.example(/*breaks=*/false)).findings, IsEmpty());
+}
+
+TEST(DeviceRules, TheTableInTheDocsIsCurrent) {
+  EXPECT_THAT(read_file(testing::source_path("docs/device.md")), HasSubstr("\n\n" + device_rule_table() + "\n"))
+      << "paste the output of `build/milrun rules --device` into docs/device.md";
+}
+
+std::vector<Finding> findings_of_pad(std::string_view amounts, std::string_view mode) {
+  return device_findings(
+      example_program(kIos17, str("(tensor<fp32, [3, 3, 3]> x) { tensor<fp32, ?> y = pad(x = x, mode = string(\"", mode,
+                                  "\"), pad = tensor<int32, [6]>([", amounts, "])); } -> (y)")));
+}
+
+TEST(DeviceRules, EachModeOfPaddingHasItsOwnLimits) {
+  EXPECT_THAT(findings_of_pad("0, 0, 2, 2, 2, 2", "reflect"), IsEmpty());
+  EXPECT_THAT(findings_of_pad("0, 0, 3, 3, 3, 3", "replicate"), IsEmpty());
+  EXPECT_THAT(findings_of_pad("9, 9, 9, 9, 9, 9", "constant"), IsEmpty());
+  EXPECT_THAT(findings_of_pad("0, 0, 0, 4, 0, 0", "replicate"), ElementsAre(HasRule(Rule::kPadTooWide)));
+  EXPECT_THAT(findings_of_pad("1, 0, 0, 0, 0, 0", "replicate"), ElementsAre(Says("on axis -3")));
+}
+
+TEST(DeviceRules, ApplyInsideBranchesAndToEveryFunction) {
+  Program program = example_program(kIos18, R"((tensor<fp32, [2]> x, tensor<bool, [1]> flags) {
+    bool flag = squeeze(x = flags);
+    fp32 y = cond(pred = flag)
+      () { fp32 dot = matmul(x = x, y = x); } -> (dot),
+      () { fp32 sum = reduce_sum(x = x); } -> (sum);
+  } -> (y))");
+  program.functions[0].name = "other";
+  program.functions.push_back(device_rule(Rule::kRank1Matmul)->example(/*breaks=*/false).functions[0]);
+  const ModelCheck check = check_model(program, "main");
+  ASSERT_THAT(check.findings, ElementsAre(Says("in function other, this matmul has a vector")));
+  EXPECT_EQ(check.findings[0].op, "dot");
+}
+
+TEST(DeviceRules, AVerdictWarnsOfWhatIsRefusedAndOfNothingLess) {
+  const auto audit = [](Rule rule, bool breaks, bool is_strict = false) {
+    ParityOptions options;
+    options.strict = is_strict;
+    return check_parity(std::make_shared<const Program>(device_rule(rule)->example(breaks)), nullptr, {}, options);
+  };
+  const Report report = audit(Rule::kPadOnLeadingAxis, true);
+  EXPECT_EQ(report.verdict, Verdict::kPass);
+  EXPECT_THAT(report.warnings, ElementsAre(HasRule(Rule::kPadOnLeadingAxis)));
+  EXPECT_EQ(audit(Rule::kPadOnLeadingAxis, true, /*is_strict=*/true).verdict, Verdict::kFail);
+  EXPECT_EQ(audit(Rule::kPadOnLeadingAxis, false, /*is_strict=*/true).verdict, Verdict::kPass);
+  EXPECT_THAT(audit(Rule::kEmptyConcatOperand, true).warnings, Not(Contains(HasRule(Rule::kEmptyConcatOperand))));
+}
+
+}  // namespace
+}  // namespace milrun::golden
