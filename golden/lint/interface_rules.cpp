@@ -76,9 +76,11 @@ constexpr DeviceRule kInterfaceRules[] = {
         .remedy = "Give it a shape: `[1]` for a scalar",
         .grade = Grade::kB,
         .evidence = "The validator; pytorch/executorch#2769",
-        .of_feature = [](const Inspected&, const Feature& feature, Side side) -> std::string {
+        .of_feature = [](const Inspected& model, const Feature& feature, Side side) -> std::string {
           if (side == Side::kOutput || feature.kind == Feature::Kind::kScalar) return {};
-          if (feature.lacks_shape) return "has no shape";
+          // A bare text has no description, which would give the sizes that it leaves open.
+          if (feature.lacks_shape)
+            return feature.shape || model.program.specification_version > 0 ? "has no shape" : "";
           const bool is_empty = feature.shape.value_or(feature.lowest_shape()).count() == 0;
           return feature.kind == Feature::Kind::kImage && is_empty ? "is an image whose default size is 0" : "";
         },

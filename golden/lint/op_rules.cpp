@@ -35,6 +35,7 @@ Program padding_example(std::string_view amounts, std::string_view mode) {
 Program ranged_example(int64_t lowest, std::string_view statement) {
   Program program = example_program(kIos17, str("(tensor<fp32, [?, 4]> x) { ", statement, " } -> (y)"));
   Feature& x = program.functions[0].interface.inputs[0];
+  x.lacks_shape = false;
   x.size_ranges = {{lowest, 8}, {4, 4}};
   x.shape = {std::max<int64_t>(lowest, 1), 4};
   return program;
@@ -93,18 +94,20 @@ constexpr DeviceRule kOpRules[] = {
     {
         .rule = Rule::kRank1Matmul,
         .name = "rank_1_matmul",
-        .condition = "An operand of a `matmul` has rank 1",
+        .condition = "An operand of a `matmul` has rank 1, unless an int32 vector is multiplied by a matrix",
         .remedy = "Expand it to rank 2, and squeeze the result",
         .grade = Grade::kA,
-        .evidence = "apple/coremltools#2263; microsoft/onnxruntime#21186; coremltools' tests",
+        .evidence = "apple/coremltools#2263; microsoft/onnxruntime#21186; coremltools' tests, whose `unique` runs the "
+                    "exception",
         .of_op = [](const Inspected& model, const Call& c) -> std::string {
           if (c.op().type != "matmul") return {};
-          for (const std::string_view name : {"x", "y"}) {
+          const auto rank_of = [&](std::string_view name) {
             const Shape* found = model.outline.shape(argument_of(c, name));
-            if ((found != nullptr ? *found : c.type(name).shape.value_or(Shape())).rank() == 1)
-              return str("has a vector as its ", name);
-          }
-          return {};
+            return (found != nullptr ? *found : c.type(name).shape.value_or(Shape())).rank();
+          };
+          if (rank_of("y") == 1) return "has a vector as its y";
+          const bool is_known_to_run = c.dtype("x") == kInt32 && rank_of("y") == 2;
+          return rank_of("x") == 1 && !is_known_to_run ? "has a vector as its x" : "";
         },
         .example =
             [](bool breaks) {

@@ -1,5 +1,8 @@
 #include "runtime/io/weights.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <bit>
 #include <cstring>
 
@@ -50,10 +53,18 @@ std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size_b
   return file.substr(offset, size_bytes);
 }
 
+// A fault on a page that is still on disk would read megabytes of the weights around it, which `check` never needs.
+void fetch_alone(std::string_view bytes) {
+  static const auto kPageBytes = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % kPageBytes;
+  madvise(const_cast<char*>(bytes.data()) - before, before + bytes.size(), MADV_WILLNEED);
+}
+
 template <class T>
 T read_at(std::string_view file, uint64_t offset) {
   T value;
   const std::string_view bytes = part_of(file, offset, sizeof(T));
+  fetch_alone(bytes);
   std::memcpy(&value, bytes.data(), bytes.size());
   return value;
 }

@@ -26,16 +26,14 @@ INSTANTIATE_TEST_SUITE_P(Declared, EachDeviceRule, ::testing::Range(0, static_ca
                          [](const auto& each) { return std::string(device_rules()[each.param].name); });
 
 TEST_P(EachDeviceRule, FiresOnItsExampleAlone) {
-  const ModelCheck check = check_model(rule_.example(/*breaks=*/true));
-  ASSERT_THAT(check.findings, ElementsAre(HasRule(rule_.rule)));
-  EXPECT_EQ(check.refusals(), rule_.grade == Grade::kC ? 0 : 1);
-  EXPECT_EQ(check.findings[0].op, rule_.of_op != nullptr ? "y" : "");
-  EXPECT_THAT(check.findings[0], Says(rule_.grade == Grade::kC ? "may refuse" : "refuses"));
+  const std::vector<Finding> findings = device_findings(rule_.example(/*breaks=*/true));
+  ASSERT_THAT(findings, ElementsAre(HasRule(rule_.rule)));
+  EXPECT_EQ(severity_of(findings[0]), rule_.grade == Grade::kC ? "warning" : "refused");
+  EXPECT_EQ(findings[0].op, rule_.of_op != nullptr ? "y" : "");
+  EXPECT_THAT(findings[0], Says(rule_.grade == Grade::kC ? "may refuse" : "refuses"));
 }
 
-TEST_P(EachDeviceRule, SparesItsNeighbour) {
-  EXPECT_THAT(check_model(rule_.example(/*breaks=*/false)).findings, IsEmpty());
-}
+TEST_P(EachDeviceRule, SparesItsNeighbour) { EXPECT_THAT(device_findings(rule_.example(/*breaks=*/false)), IsEmpty()); }
 
 TEST(DeviceRules, TheTableInTheDocsIsCurrent) {
   EXPECT_THAT(read_file(testing::source_path("docs/device.md")), HasSubstr("\n\n" + device_rule_table() + "\n"))
@@ -54,6 +52,24 @@ TEST(DeviceRules, EachModeOfPaddingHasItsOwnLimits) {
   EXPECT_THAT(findings_of_pad("9, 9, 9, 9, 9, 9", "constant"), IsEmpty());
   EXPECT_THAT(findings_of_pad("0, 0, 0, 4, 0, 0", "replicate"), ElementsAre(HasRule(Rule::kPadTooWide)));
   EXPECT_THAT(findings_of_pad("1, 0, 0, 0, 0, 0", "replicate"), ElementsAre(Says("on axis -3")));
+}
+
+TEST(DeviceRules, OnlyTheProductOfAVectorThatApplesTestsRunIsSpared) {
+  const auto findings = [](DType dtype, std::string_view y_shape) {
+    return device_findings(
+        example_program(kIos17, str("(tensor<", dtype, ", [2]> v, tensor<", dtype, ", ", y_shape, "> m) { tensor<",
+                                    dtype, ", ?> y = matmul(x = v, y = m); } -> (y)")));
+  };
+  EXPECT_THAT(findings(kInt32, "[2, 3]"), IsEmpty());
+  EXPECT_THAT(findings(kFp32, "[2, 3]"), ElementsAre(Says("a vector as its x")));
+  EXPECT_THAT(findings(kInt32, "[1, 2, 3]"), ElementsAre(Says("a vector as its x")));
+}
+
+TEST(DeviceRules, OnlyADescriptionCanLackAShape) {
+  Program program = example_program(kIos17, "(tensor<fp32, [?]> x) { tensor<fp32, [?]> y = relu(x = x); } -> (y)");
+  EXPECT_THAT(device_findings(program), IsEmpty()) << "a bare text has none";
+  program.specification_version = specification_version(kIos17);
+  EXPECT_THAT(device_findings(program), ElementsAre(HasRule(Rule::kInputWithoutShape)));
 }
 
 TEST(DeviceRules, ApplyInsideBranchesAndToEveryFunction) {

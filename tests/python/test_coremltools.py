@@ -84,8 +84,8 @@ def test_a_legacy_model_converts_quietly_and_is_refused_at_predict():
 def test_a_model_that_core_ml_refuses_warns_and_runs():
     from_mil(lambda x: mb.matmul(x=x, y=x), (2, 2))
     with pytest.warns(RuntimeWarning, match="Core ML refuses the model: this matmul has a vector"):
-        model = from_mil(lambda x: mb.matmul(x=x, y=np.float32([1, 10]), name="y"), (2, 2))
-    assert_array_equal(model.predict({"x": np.float32([[1, 2], [3, 4]])})["y"], [21, 43])
+        model = from_mil(lambda x: mb.matmul(x=np.float32([1, 10]), y=x, name="y"), (2, 2))
+    assert_array_equal(model.predict({"x": np.float32([[1, 2], [3, 4]])})["y"], [31, 42])
 
 
 def test_a_package_that_does_not_load_warns_at_once(tmp_path):

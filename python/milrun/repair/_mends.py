@@ -64,7 +64,7 @@ def pad_by_axis(mb: Any, op: Any) -> Any:
         x = mb.transpose(x=x, perm=order) if moves else x
         while both.any():
             now = step(x.shape[-1 if moves else axis], both)
-            x = mb.pad(x=x, pad=[*now, 0, 0] if axis == -2 else now, mode=mode)
+            x = mb.pad(x=x, pad=[*now, 0, 0] if axis == -2 else now, mode=mode, constant_val=op.constant_val)
             both = both - now
         x = mb.transpose(x=x, perm=order) if moves else x
     return x

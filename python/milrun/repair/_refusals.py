@@ -38,22 +38,6 @@ def _from_one(shape: Any) -> Any:
     return ct.Shape(sizes, default=usual)
 
 
-def _with_allowed_default(shape: Any) -> Any:
-    if isinstance(shape, ct.EnumeratedShapes):
-        listed = [each.shape for each in shape.shapes]
-        return shape if tuple(shape.default) in listed else ct.EnumeratedShapes(listed)
-    if shape is None:
-        return None
-
-    def allows(size: Any, usual: int) -> bool:
-        if not isinstance(size, ct.RangeDim):
-            return bool(size == usual)
-        return bool(usual >= size.lower_bound and not 0 <= size.upper_bound < usual)
-
-    is_allowed = len(shape.default) == len(shape.shape) and all(map(allows, shape.shape, shape.default))
-    return shape if is_allowed else ct.Shape(shape.shape)
-
-
 Remedy = tuple[Callable[..., Any], str]
 
 _PADDING = (_mends.pad_by_axis, "Padded one axis at a time, in the steps that Core ML allows.")
@@ -65,7 +49,6 @@ _OF_OPS: dict[str, Remedy] = {
 }
 _RANGES = (_as_ranges, "Replaced the enumerated shapes, which Core ML refuses here, by ranges that hold them.")
 _OF_SHAPES: dict[str, Remedy] = {
-    "default_not_allowed": (_with_allowed_default, "Made the default shape one that the input allows."),
     "mixed_flexibility": _RANGES,
     "too_many_shapes": _RANGES,
     "several_enumerated_inputs": _RANGES,

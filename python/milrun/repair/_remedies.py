@@ -45,6 +45,8 @@ class Attempt:
         names += (self.facts("fused_source_ops") or {}).get("source_ops", [])
         # A program that cannot run has no culprit, but the converter names its ops after the source's.
         names += re.findall(r"'([a-z_]+?)(?:_\d+)?(?:_cast_fp16)?' \(function", self.report.summary)
+        # The converter infers a wrong shape for a vector times a batch of matrices, and the program does not load.
+        names += re.findall(r"(matmul) '\w+' \(function.* is declared", self.report.summary)
         plain = (name.removeprefix("aten::").split(".")[0] for name in names)
         functional = (name if name.endswith("__") else name.removesuffix("_") for name in plain)
         return [name for name in dict.fromkeys(functional) if hasattr(torch.ops.aten, name)]
