@@ -32,7 +32,7 @@ std::string describe_group(const CauseGroup& group) {
   Names ops;
   Names types;
   for (const OpPlacement* op : group.ops) {
-    ops.push_back(str(op->type, " '", op->name, "'", op->module.empty() ? "" : " in ", op->module));
+    ops.push_back(str(op->type, " '", op->name, "'", op->module.empty() ? "" : " in module ", op->module));
     if (std::ranges::count(types, op->type) == 0) types.push_back(op->type);
   }
   const std::string which =

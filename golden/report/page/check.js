@@ -100,7 +100,7 @@ function placementTable(network) {
       { label: "Unknown", has: (op) => op.neural_engine === null },
     ],
     pageSize: 25,
-    placeholder: "Filter by name, op, module or reason",
+    placeholder: "Filter by name, op or reason",
     hiddenText: (op) => op.module,
     rowClass: (op) => op === network.selected && "selected",
     activate: (op) => network.select(op),
