@@ -134,7 +134,7 @@ def rebuild(row: Row, folder: Path) -> Path:
     names = ["indices"] if "constant_x" in attributes else OPERANDS.get(op, ["x", "y"])
     dtypes = {"cond": "bool", **{name: attributes.get(f"{name}_dtype", "int32") for name in ("indices", "begin")}}
     shapes = dict(zip(names, row["inputs"], strict=False))
-    inputs = {name: tensor(dtypes.get(name, row["dtype"]), shape) for name, shape in shapes.items()}
+    inputs = {name: tensor(dtypes.get(name) or row["dtype"], shape) for name, shape in shapes.items()}
     operands = {"values": "(x, y)"} if op in ("concat", "stack") else {name: name for name in inputs}
     return save(folder, inputs, result_dtypes(row), op, operands | constant_arguments(row))
 

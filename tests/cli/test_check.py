@@ -30,7 +30,9 @@ def test_only_a_refusal_fails(milrun, tmp_path, fixed):
 
 
 def test_an_estimate_runs_and_says_that_it_is_one(milrun, tmp_path):
-    model = write(tmp_path, "tensor<fp16, [1, 2]> x", "tensor<fp16, [1, 1]> y = matmul(x = x, y = x, transpose_y = bool(true))")
+    model = write(
+        tmp_path, "tensor<fp16, [1, 2]> x", "tensor<fp16, [1, 1]> y = matmul(x = x, y = x, transpose_y = bool(true))"
+    )
     np.savez(tmp_path / "in.npz", x=np.float16([[128, 160]]))
     for precision, expected in (("declared", 41984), ("ane", np.inf)):
         result = milrun("run", model, "--inputs", "in.npz", "--output", "out.npz", "--precision", precision)

@@ -79,8 +79,9 @@ TEST(Eligibility, EachLimitOfSizeHasANeighbourWithinIt) {
 TEST(Eligibility, ScalesMayNotVaryAlongInputChannels) {
   const auto quantized = [](const char* type, const Shape& x, const Shape& weight, const Shape& scales) {
     Builder b;
-    const ValueId stored = b.op("constexpr_blockwise_shift_scale", {{"data", b.constant(Tensor::zeros(kInt8, weight))},
-                                                                    {"scale", b.constant(Tensor::zeros(kFp16, scales))}});
+    const ValueId stored =
+        b.op("constexpr_blockwise_shift_scale",
+             {{"data", b.constant(Tensor::zeros(kInt8, weight))}, {"scale", b.constant(Tensor::zeros(kFp16, scales))}});
     const ValueId y = b.op(type, {{"x", b.input("x", kFp16, x)}, {"weight", stored}});
     return place_ops(std::move(b).finish({y}).function()).back().eligibility;
   };

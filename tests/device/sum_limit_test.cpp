@@ -15,7 +15,8 @@ using testing::Says;
 // Its sum climbs to twice the input, and comes back down to once that.
 std::shared_ptr<const Program> up_and_down(DType dtype) {
   return testing::converted(dtype, {3}, [&](Builder& b, ValueId x) {
-    const ValueId sum = b.op("linear", {{"x", x}, {"weight", b.constant(Tensor::of(dtype, {1, 3}, {1, 1, -1}))}}, "sum");
+    const ValueId sum =
+        b.op("linear", {{"x", x}, {"weight", b.constant(Tensor::of(dtype, {1, 3}, {1, 1, -1}))}}, "sum");
     return testing::with_scalar(b, "mul", sum, 0.5, "half");
   });
 }
@@ -64,7 +65,8 @@ TEST(SumLimit, TheEstimateFailsThereAndSaysThatItIsOne) {
 
 TEST(SumLimit, ACureOfAnotherOverflowKeepsClearOfIt) {
   const auto program = testing::converted(kFp16, {3}, [](Builder& b, ValueId x) {
-    const ValueId sum = b.op("linear", {{"x", x}, {"weight", b.constant(Tensor::of(kFp16, {1, 3}, {1, 1, -2}))}}, "sum");
+    const ValueId sum =
+        b.op("linear", {{"x", x}, {"weight", b.constant(Tensor::of(kFp16, {1, 3}, {1, 1, -2}))}}, "sum");
     const ValueId root = b.op("sqrt", {{"x", b.op("square", {{"x", x}}, "square")}}, "root");
     return b.op("add", {{"x", root}, {"y", sum}});
   });

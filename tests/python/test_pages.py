@@ -256,7 +256,8 @@ def test_check_colours_the_graph_and_links_its_findings(tmp_path: Path) -> None:
     assert (seen["badge"], seen["sections"]) == ("refused", ["findings", "engine", "graph", "ops"])
     assert len(seen["findings"]) == 1 and "rank_1_matmul · evidence A" in seen["findings"][0]
     assert (seen["answers"], seen["colours"]) == (["can", "splits", "unknown", "can"], 3)
-    assert (seen["selected"], seen["clicked"], seen["unknown"], seen["images"]) == (["last"], [HOSTILE], ["clamped"], [])
+    assert (seen["selected"], seen["clicked"], seen["unknown"]) == (["last"], [HOSTILE], ["clamped"])
+    assert seen["images"] == []
 
 
 def test_a_suite_of_3000_cases_puts_failures_first(tmp_path: Path) -> None:

@@ -1,7 +1,7 @@
 """Other ways to write the MIL ops that Core ML refuses.
 
-Each takes the converter's builder and an op, and gives what replaces its result, or None if it needs no change. Its text
-goes into the script of a conversion, so it may use only what that imports.
+Each takes the converter's builder and an op, and gives what replaces its result, or None if it needs no change. Its
+text goes into the script of a conversion, so it may use only what that imports.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def convert_mending(program: Any, mends: list[Any], pass_pipeline: Any = None, *
                         block.remove_ops([op])
                         break
 
-    class Mend(AbstractGraphPass):  # type: ignore[misc]
+    class Mend(AbstractGraphPass):
         def apply(self, whole: Any) -> None:
             for function in whole.functions.values():
                 mend_block(function)
@@ -55,7 +55,7 @@ def pad_by_axis(mb: Any, op: Any) -> Any:
     def step(length: Any, wanted: Any) -> Any:
         return np.minimum(wanted, length) if mode == "replicate" and isinstance(length, int | np.integer) else wanted
 
-    if all((step(x.shape[axis], both) == both).all() if axis >= -2 else not both.any() for axis, both in amounts.items()):
+    if all((both == (step(x.shape[axis], both) if axis >= -2 else 0)).all() for axis, both in amounts.items()):
         return None
     for axis, both in amounts.items():
         order = list(range(x.rank))
