@@ -221,11 +221,17 @@ def test_5000_ops_make_a_small_document_that_reaches_each(tmp_path: Path) -> Non
 
 def test_hostile_names_stay_text(tmp_path: Path) -> None:
     model = HOSTILE.replace("/", "") + ".mil"
-    write_chain(tmp_path / model, [1000, 0.001], [HOSTILE, HOSTILE + "\x1b"])
+    write_chain(tmp_path / model, [0.125, 125, 0.001], ["calm", HOSTILE, HOSTILE + "\x1b"])
+    # A cure names an op only to tell it from others of its type, as it does with products.
+    text = (tmp_path / model).read_text()
+    for factor in (0.125, 125):
+        weight = f"weight = tensor<fp16, [8, 8]>({[factor] * 64})"
+        text = re.sub(rf"mul(\(x = .*), y = fp16\({factor}\)", rf"linear\1, {weight}", text)
+    (tmp_path / model).write_text(text)
     write_inputs(tmp_path)
     page = milrun(tmp_path, 1, "parity", model, "--inputs", "inputs.npz", "--junit", "junit.xml")
     seen = read(page, 'seen.names = column("Name"); seen.images = all("img"); seen.snippets = texts(".snippet pre");')
-    assert (seen["names"], seen["images"]) == ([HOSTILE, HOSTILE + "\\x1b"], [])
+    assert (seen["names"], seen["images"]) == (["calm", HOSTILE, HOSTILE + "\\x1b"], [])
     selector, rerun = seen["snippets"]
     assert HOSTILE in [node.value for node in ast.walk(ast.parse(selector)) if isinstance(node, ast.Constant)]
     assert shlex.split(rerun)[:3] == ["milrun", "parity", model]
