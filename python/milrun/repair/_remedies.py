@@ -17,6 +17,7 @@ from coremltools.converters.mil.mil import types
 from milrun._report import Report
 from milrun.repair import _steps
 from milrun.repair._recipe import Frontend, Recipe
+from milrun.repair._refusals import without_refusals
 from milrun.repair._rewrites import REWRITES
 
 
@@ -44,6 +45,8 @@ class Attempt:
         names += (self.facts("fused_source_ops") or {}).get("source_ops", [])
         # A program that cannot run has no culprit, but the converter names its ops after the source's.
         names += re.findall(r"'([a-z_]+?)(?:_\d+)?(?:_cast_fp16)?' \(function", self.report.summary)
+        # The converter infers a wrong shape for a vector times a batch of matrices, and the program does not load.
+        names += re.findall(r"(matmul) '\w+' \(function.* is declared", self.report.summary)
         plain = (name.removeprefix("aten::").split(".")[0] for name in names)
         functional = (name if name.endswith("__") else name.removesuffix("_") for name in plain)
         return [name for name in dict.fromkeys(functional) if hasattr(torch.ops.aten, name)]
@@ -161,6 +164,7 @@ def _rewritten(recipe: Recipe, name: str, clues: Clues) -> Iterator[Recipe]:
 
 def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
+    yield from without_refusals(recipe, report)
     if attempt.model is not None and attempt.has_fragile_range() and "linspace" in clues.functions_called():
         yield from _rewritten(recipe, "linspace", clues)
     yield from _edges(attempt)
