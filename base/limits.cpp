@@ -1,26 +1,12 @@
 #include "base/limits.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <fstream>
-
 #include "base/caller.h"
 #include "base/error.h"
+#include "base/system.h"
 
 namespace milrun {
 
-uint64_t Limits::available_memory_bytes() {
-  uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
-    if (rlimit cap{}; getrlimit(resource, &cap) == 0) bytes = std::min<uint64_t>(bytes, cap.rlim_cur);
-  }
-  for (const char* file : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (uint64_t cap = 0; std::ifstream(file) >> cap) bytes = std::min(bytes, cap);
-  }
-  return bytes;
-}
+uint64_t Limits::available_memory_bytes() { return os::available_memory_bytes(); }
 
 void reach_limit(std::string_view flag, std::string_view message) {
   throw LimitReached(message, " (", option_name(flag), ")");

@@ -1,13 +1,10 @@
 #include "golden/experiment/experiment.h"
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include <cmath>
 #include <utility>
 
 #include "base/interrupt.h"
+#include "base/system.h"
 #include "golden/verdict/policy.h"
 
 namespace milrun::golden {
@@ -81,9 +78,7 @@ void Experiment::make_room(std::optional<Form> spared) {
     if (runner.plan->shared_bytes() + runner.session->buffer_bytes() <= policy::kMostIdleBytes) continue;
     runner.session.reset();
     runner.plan->forget_shared();
-#ifdef __GLIBC__
-    malloc_trim(0);  // What comes next has other sizes, and would be added to the holes that these leave.
-#endif
+    os::return_freed_memory();  // What comes next has other sizes, and would be added to the holes that these leave.
   }
 }
 

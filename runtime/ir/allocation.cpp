@@ -1,13 +1,12 @@
 #include "runtime/ir/allocation.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <new>
 #include <utility>
 
 #include "base/caller.h"
 #include "base/error.h"
+#include "base/system.h"
 
 namespace milrun {
 namespace {
@@ -25,11 +24,9 @@ size_t alignment_for(size_t size_bytes) {
 // Null if there is no memory.
 void* new_bytes(size_t size_bytes) {
   void* memory = ::operator new(size_bytes, std::align_val_t{alignment_for(size_bytes)}, std::nothrow);
-#ifdef MADV_HUGEPAGE
-  // With small pages, faulting a large tensor in takes longer than computing it. This is only a hint.
+  // With small pages, faulting a large tensor in takes longer than computing it.
   if (memory != nullptr && size_bytes >= kHugePageBytes)
-    madvise(memory, size_bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
-#endif
+    os::prefer_huge_pages(memory, size_bytes / kHugePageBytes * kHugePageBytes);
   return memory;
 }
 
