@@ -99,3 +99,10 @@ def test_verdicts_in_several_threads_leave_the_module_and_torch_as_they_were(mod
         assert all(pool.map(lambda seed: milrun.parity(model, source, seed=seed, threads=1), range(12)))
     assert all(module.training for module in source.modules())
     assert torch.backends.mha.get_fastpath_enabled()
+
+
+@pytest.mark.parametrize("runtime", ["libomp.so", "libgomp.so.1.0.0"])
+def test_a_forked_child_predicts_on_either_openmp(runtime):
+    library = Path(sys.prefix, "lib", runtime)
+    assert library.exists()
+    subprocess.run([sys.executable, HERE / "forks.py"], env={**os.environ, "LD_PRELOAD": str(library)}, check=True)
