@@ -33,8 +33,8 @@ class Error : public std::runtime_error {
   explicit Error(const Parts&... parts) : std::runtime_error(str(parts...)) {}
 };
 
-// milrun could not finish: the memory ran out, or the work would pass one of the limits. That says nothing about the
-// model, so this is no `Error`, and no handler that takes a refusal for evidence can catch it.
+// milrun could not finish: the memory ran out, a limit stood in the way, or a file in use was overwritten. That says
+// nothing about the model, so this is no `Error`, and no handler that takes a refusal for evidence can catch it.
 class LimitReached : public std::runtime_error {
  public:
   template <class... Parts>

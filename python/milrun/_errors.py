@@ -13,7 +13,7 @@ class Error(RuntimeError):
 
 
 class LimitError(Error):
-    """milrun could not finish: the memory ran out, or the work would pass a limit. It says nothing about the model."""
+    """milrun could not finish, for lack of memory, at a limit or since a file changed. The model is not at fault."""
 
     __module__ = "milrun"
 

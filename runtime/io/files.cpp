@@ -1,7 +1,6 @@
 #include "runtime/io/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,8 +10,6 @@
 #include <mutex>
 #include <set>
 #include <system_error>
-
-#include "runtime/ir/mapping.h"
 
 namespace milrun {
 namespace {
@@ -50,6 +47,18 @@ class Descriptor {
       if (written > 0) contents.remove_prefix(written);
     }
     return true;
+  }
+
+  // Fewer than `size_bytes` if the file ends first; -1 on an error.
+  ssize_t read_up_to(char* target, size_t size_bytes) const {
+    size_t filled = 0;
+    while (filled < size_bytes) {
+      const ssize_t got = read(number_, target + filled, size_bytes - filled);
+      if (got == 0) break;
+      if (got < 0 && errno != EINTR) return -1;
+      if (got > 0) filled += got;
+    }
+    return static_cast<ssize_t>(filled);
   }
 
  private:
@@ -153,13 +162,22 @@ Bytes map_file(const fs::path& path) {
           S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   const auto size_bytes = static_cast<size_t>(status.st_size);
   if (size_bytes == 0) return {.view = ""};
-  void* memory = mmap(nullptr, size_bytes, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  require_success(memory != MAP_FAILED, "read", path);
-  return {{static_cast<const char*>(memory), size_bytes},
-          std::shared_ptr<void>(memory, FileMapping{memory, size_bytes})};
+  if (size_bytes > kMostCopiedBytes) {
+    const std::shared_ptr<const void> memory = map_memory(file.number(), status, path);
+    require_success(memory != nullptr, "read", path);
+    return {{static_cast<const char*>(memory.get()), size_bytes}, memory};
+  }
+  constexpr std::align_val_t kAlignment{64};
+  const std::shared_ptr<char> copy(static_cast<char*>(::operator new(size_bytes, kAlignment)),
+                                   [](char* bytes) { ::operator delete(bytes, kAlignment); });
+  const ssize_t copied_bytes = file.read_up_to(copy.get(), size_bytes);
+  require_success(copied_bytes >= 0, "read", path);
+  return {{copy.get(), static_cast<size_t>(copied_bytes)}, copy};
 }
 
-std::string read_file(const fs::path& path) { return std::string(map_file(path).view); }
+std::string read_file(const fs::path& path) {
+  return map_file(path).decode([](std::string_view contents) { return std::string(contents); });
+}
 
 void write_file(const fs::path& path, std::string_view contents) {
   struct stat earlier{};

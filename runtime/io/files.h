@@ -8,14 +8,26 @@
 #include <vector>
 
 #include "base/error.h"
+#include "runtime/ir/mapping.h"
 
 namespace milrun {
 
 // The contents of a file or of an archive's entry. They start on a 64-byte boundary, and last as long as `owner`.
 struct Bytes {
+  // What `read` makes of the contents, provided that their file has not been overwritten meanwhile.
+  template <class Read>
+  auto decode(const Read& read) const {
+    auto result = read(view);
+    require_unchanged(owner);
+    return result;
+  }
+
   std::string_view view;
   std::shared_ptr<const void> owner;
 };
+
+// A file up to this size is copied, so that nothing can change it. A larger one is mapped: see mapping.h.
+inline constexpr size_t kMostCopiedBytes = 4 << 20;
 
 // Both refuse anything but a regular file, so that a link to a device or a pipe cannot stall them.
 Bytes map_file(const std::filesystem::path& path);

@@ -8,6 +8,7 @@ namespace {
 using Weights = PlanOptions::Weights;
 
 std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Program> program, PlanOptions options) {
+  MappedWeights(program->function(options.function)).require_unchanged();  // A plan may be made long after loading.
   const auto is_weight = [](const Operation& op) { return op.def->nature == Nature::kWeight; };
   const bool applies = options.weights == Weights::kCompressed && options.kernels == KernelSet::kTuned &&
                        options.precision != Precision::kFp64 &&
@@ -22,8 +23,9 @@ std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Pro
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Program> program, const PlanOptions& options)
-    : Schedule(with_compressed_weights(std::move(program), options), options) {}
+Plan::Plan(const std::shared_ptr<const Program>& program, const PlanOptions& options)
+    : Schedule(with_compressed_weights(program, options), options),
+      mapped_weights_(program->function(options.function)) {}
 
 const Schedule& Plan::optimized() const {
   if (options().kernels != KernelSet::kTuned) return *this;

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/exec/schedule.h"
+#include "runtime/ir/mapping.h"
 
 namespace milrun {
 
@@ -11,7 +12,9 @@ namespace milrun {
 // it.
 class Plan : public Schedule {
  public:
-  explicit Plan(std::shared_ptr<const Program> program, const PlanOptions& options = {});
+  explicit Plan(const std::shared_ptr<const Program>& program, const PlanOptions& options = {});
+
+  const MappedWeights& mapped_weights() const { return mapped_weights_; }
 
   // For runs that nobody observes. It is made on first use.
   const Schedule& optimized() const;
@@ -19,6 +22,7 @@ class Plan : public Schedule {
   std::unique_ptr<Schedule> optimized_around(const std::vector<bool>& watched) const;
 
  private:
+  MappedWeights mapped_weights_;
   mutable std::once_flag optimized_once_;
   mutable std::unique_ptr<Schedule> optimized_;
 };

@@ -27,6 +27,7 @@ Session::~Session() = default;
 
 Features Session::run(const Features& inputs, State& state, Observer* observer) {
   const tuned::ThreadLimit threads(options_.threads);
+  plan_->mapped_weights().require_unchanged();  // The passes read weights too.
   try {
     return execute(executor_for(observer), inputs, state, observer);
   } catch (const DeclaredShapeRefuted&) {
@@ -51,7 +52,7 @@ PausedRun Session::start(const Features& inputs, const State& state) const {
 
 void Session::advance(PausedRun& run, size_t until, Observer& observer) {
   const tuned::ThreadLimit threads(options_.threads);
-  executor_->advance(run, until, observer);
+  plan_->mapped_weights().while_unchanged([&] { executor_->advance(run, until, observer); });
 }
 
 Features Session::finish(const PausedRun& run, State& state) const {
@@ -122,7 +123,9 @@ Features Session::execute(Executor& executor, const Features& inputs, State& sta
   for (auto& [name, contents] : state) journal.lend(contents);
   try {
     std::vector<Datum> arguments = arguments_for(inputs, state);
-    Features outputs = outputs_from(executor.run(arguments, observer, journal));
+    Features outputs;
+    plan_->mapped_weights().while_unchanged(
+        [&] { outputs = outputs_from(executor.run(arguments, observer, journal)); });
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Value& value = function[function.body.inputs[i]];
       if (value.type.kind == Type::Kind::kState) state[value.name] = std::get<Tensor>(std::move(arguments[i]));

@@ -2,6 +2,7 @@
 #include "runtime/io/mil_text.h"
 #include "runtime/io/naming.h"
 #include "runtime/io/text/attributes.h"
+#include "runtime/ir/mapping.h"
 
 namespace milrun {
 namespace {
@@ -102,7 +103,8 @@ std::string print_program(const Program& program, const PrintOptions& options) {
   if (program.default_function != "main")
     text += "[DefaultFunction = string(" + quote(program.default_function) + ")]\n";
   text += '{';
-  for (const Function& function : program.functions) FunctionPrinter(function, options, text).print();
+  for (const Function& function : program.functions)
+    MappedWeights(function).while_unchanged([&] { FunctionPrinter(function, options, text).print(); });
   text += "\n}\n";
   return text;
 }
