@@ -6,6 +6,7 @@ option(MILRUN_PYTHON "Build the Python package" ON)
 option(MILRUN_TESTS "Build milrun_tests and milrun_bench" ON)
 option(MILRUN_UNITY "Compile the sources of a folder as one" ON)
 option(MILRUN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(MILRUN_PROTOC protobuf::protoc CACHE STRING "The compiler of protobuf, which a cross build must name")
 
 include(cmake/compiler.cmake)
 include(cmake/unity.cmake)
@@ -32,7 +33,7 @@ else()
   add_library(milrun SHARED)
 endif()
 target_sources(milrun PRIVATE ${library_sources} runtime/io/coreml.proto)
-protobuf_generate(TARGET milrun)
+protobuf_generate(TARGET milrun PROTOC_EXE ${MILRUN_PROTOC})
 # Highway includes a tuned kernel's file again for each SIMD target, so those are compiled alone.
 list(FILTER library_sources EXCLUDE REGEX "/kernels/tuned/[^/]*$")
 compile_by_folder(milrun ${library_sources})
@@ -40,7 +41,7 @@ include(cmake/pages.cmake)
 target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(milrun PRIVATE Eigen3::Eigen hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
-                                     libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf-lite xtensor
+                                     libjpeg-turbo::jpeg PNG::PNG protobuf::libprotobuf-lite xtensor
                                      ${exif_library} ${CMAKE_DL_LIBS})
 # Results must not depend on the number of threads.
 target_compile_definitions(milrun PRIVATE EIGEN_DONT_PARALLELIZE)
@@ -78,11 +79,13 @@ if(MILRUN_PYTHON AND NOT MILRUN_SANITIZE)
   add_subdirectory(python)
 endif()
 
-if(NOT SKBUILD)
+if(NOT SKBUILD AND NOT CMAKE_CROSSCOMPILING)
   include(cmake/install.cmake)
 endif()
 
-if(MILRUN_TESTS)
+if(MILRUN_TESTS AND CMAKE_CROSSCOMPILING)
+  add_subdirectory(tests/kernels)
+elseif(MILRUN_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

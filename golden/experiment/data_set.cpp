@@ -7,6 +7,7 @@
 #include "runtime/io/images.h"
 #include "runtime/io/npy.h"
 #include "runtime/session/inputs.h"
+#include "runtime/session/pixels.h"
 
 namespace milrun::golden {
 namespace {
@@ -38,7 +39,8 @@ Steps read_steps_of(const Function& function, const fs::path& file) {
   require(needed.size() == 1, "it holds one input, and the model needs ", needed.size(), "; use an .npz");
   require(kind == FileKind::kNpy || needed[0]->kind == Feature::Kind::kImage, "it is a picture, but input '",
           needed[0]->name, "' is an array; save the preprocessed arrays, or convert with ct.ImageType");
-  return {{{needed[0]->name, kind == FileKind::kNpy ? decode_npy(bytes.view) : decode_photo(bytes.view)}}};
+  if (kind == FileKind::kNpy) return {{{needed[0]->name, bytes.decode(decode_npy)}}};
+  return {{{needed[0]->name, scaled_to_8_bits(bytes.decode(decode_photo), needed[0]->color_space)}}};
 }
 
 // How many of the model's own batches a step holds; 1 unless all its inputs agree.

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from milrun._errors import Error
 from milrun._failures import refusal
+
+if TYPE_CHECKING:
+    from milrun._model import Feature
+
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "F", "I")
+_DEEP_MODES = ("I;16", "I;16B", "I;16L", "I;16N")
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -33,7 +39,7 @@ def _from_torch(tensor: Any) -> np.ndarray:
 def to_array(value: Any, what: str) -> np.ndarray:
     """An aligned C-contiguous array, which shares the value's memory if that is one already."""
     try:
-        if is_instance(value, "PIL.Image", "Image") and value.mode not in ("L", "LA", "RGB", "RGBA", "F", "I", "I;16"):
+        if is_instance(value, "PIL.Image", "Image") and value.mode not in _PLAIN_MODES + _DEEP_MODES:
             value = value.convert("RGB")
         array = _from_torch(value) if is_torch_tensor(value) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -48,10 +54,29 @@ def to_array(value: Any, what: str) -> np.ndarray:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def named_inputs(inputs: Mapping[str, Any]) -> list[tuple[str, np.ndarray]]:
+def _pixels(image: Any, feature: Feature, turn_upright: bool) -> np.ndarray:
+    """As the command line reads the same file: see `scaled_to_8_bits` in runtime/session/pixels.h."""
+    from PIL import ImageOps
+
+    # Before Pillow 10.3, a PNG file of 16 bits opens as `I`.
+    is_deep = image.mode in _DEEP_MODES or (image.mode, image.format) == ("I", "PNG")
+    pixels = to_array(ImageOps.exif_transpose(image) if turn_upright else image, f"input '{feature.name}'")
+    if not is_deep or feature.kind != "image":
+        return pixels
+    return (pixels / 257).astype(np.float32) if feature.dtype == "fp16" else np.rint(pixels / 257).astype(np.uint8)
+
+
+def named_inputs(
+    inputs: Mapping[str, Any], features: Iterable[Feature], *, turn_upright: bool = False
+) -> list[tuple[str, np.ndarray]]:
     if not isinstance(inputs, Mapping):
         raise Error(f"the inputs must be a dictionary of arrays by name, not a {type(inputs).__name__}")
-    return [(str(name), to_array(value, f"input '{name}'")) for name, value in inputs.items()]
+    pictures = {
+        feature.name: _pixels(inputs[feature.name], feature, turn_upright)
+        for feature in features
+        if is_instance(inputs.get(feature.name), "PIL.Image", "Image")
+    }
+    return [(str(name), to_array(pictures.get(name, value), f"input '{name}'")) for name, value in inputs.items()]
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

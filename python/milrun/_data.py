@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from milrun._arrays import is_instance, is_torch_tensor, leaves, map_leaves, named_inputs, to_array
+from milrun._arrays import is_torch_tensor, leaves, map_leaves, named_inputs, to_array
 from milrun._errors import Error
 from milrun._failures import printable, refusal
 from milrun._model import Model
@@ -60,14 +60,6 @@ def as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
     return map_leaves(
         lambda value: Slot() if value is not None and next(features).kind == "image" else value, arguments
     )
-
-
-def upright(value: Any) -> Any:
-    if not is_instance(value, "PIL.Image", "Image"):
-        return value
-    from PIL import ImageOps
-
-    return ImageOps.exif_transpose(value)
 
 
 def _without_labels(step: Any, model: Model) -> Any:
@@ -136,8 +128,8 @@ class Samples:
             steps, sample = [dict(step) for step in item.steps[:1]], item
         else:
             steps = [_without_labels(step, self._model) for step in steps_in(item)]
-            named = ({key: upright(value) for key, value in by_name(step, self._model).items()} for step in steps)
-            sample = Sample(name, [named_inputs(step) for step in named])
+            named = (by_name(step, self._model) for step in steps)
+            sample = Sample(name, [named_inputs(step, self._model.inputs, turn_upright=True) for step in named])
         if self.example is None and steps:
             self.example = as_arguments(steps[0], self._model)
         return sample

@@ -31,12 +31,13 @@ NamedDatum read_input(const Function& function, const std::string& name, const s
   const Bytes bytes = map_file(path);
   return within(path.native(), [&]() -> NamedDatum {
     if (feature.kind != Feature::Kind::kImage || kind_of(bytes.view) == FileKind::kNpy) {
-      return {name, within("input '" + name + "'", [&] { return decode_npy(bytes.view); })};
+      return {name, within("input '" + name + "'", [&] { return bytes.decode(decode_npy); })};
     }
     const auto check_size = [&](int64_t height, int64_t width) {
       require_image_size(function, feature, height, width);
     };
-    return {name, tensor_from_pixels(decode_image(bytes.view, check_size), feature.color_space)};
+    const Tensor pixels = bytes.decode([&](std::string_view contents) { return decode_image(contents, check_size); });
+    return {name, tensor_from_pixels(scaled_to_8_bits(pixels, feature.color_space), feature.color_space)};
   });
 }
 

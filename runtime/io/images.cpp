@@ -2,12 +2,12 @@
 
 #include <libexif/exif-data.h>
 #include <png.h>
-#include <turbojpeg.h>
 
 #include <cstring>
 
 #include "base/error.h"
 #include "runtime/io/file_kinds.h"
+#include "runtime/io/jpeg.h"
 
 namespace milrun {
 namespace {
@@ -31,13 +31,14 @@ class PngReader {
     const int64_t width = png_get_image_width(png_, info_);
     check_size(height, width);
     png_set_expand(png_);
-    png_set_scale_16(png_);
+    png_set_swap(png_);
     png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    Tensor pixels(kUint8, {height, width, png_get_channels(png_, info_)});
+    Tensor pixels(png_get_bit_depth(png_, info_) == 16 ? kUint16 : kUint8,
+                  {height, width, png_get_channels(png_, info_)});
     std::vector<png_bytep> rows;
     for (int64_t y = 0; y < height; ++y)
-      rows.push_back(&pixels.mutable_values<uint8_t>()[y * pixels.shape().count(1, 3)]);
+      rows.push_back(static_cast<png_bytep>(pixels.mutable_data()) + y * png_get_rowbytes(png_, info_));
     png_read_image(png_, rows.data());
     return pixels;
   }
@@ -66,26 +67,6 @@ class PngReader {
   png_structp png_;
   png_infop info_;
 };
-
-Tensor decode_jpeg(std::string_view contents, const SizeCheck& check_size) {
-  constexpr int kMostScans = 500;  // A progressive file can otherwise take time without end.
-  const std::unique_ptr<void, void (*)(tjhandle)> jpeg(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
-  const auto require_success = [&](int status) {
-    if (status != 0) throw Error("the JPEG image cannot be read: ", tj3GetErrorStr(jpeg.get()));
-  };
-  const auto* bytes = reinterpret_cast<const unsigned char*>(contents.data());
-  require_success(tj3Set(jpeg.get(), TJPARAM_SCANLIMIT, kMostScans));
-  require_success(tj3DecompressHeader(jpeg.get(), bytes, contents.size()));
-  const int64_t height = tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT);
-  const int64_t width = tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH);
-  const int color_space = tj3Get(jpeg.get(), TJPARAM_COLORSPACE);
-  require(color_space != TJCS_CMYK && color_space != TJCS_YCCK, "the JPEG image is CMYK; save it as RGB");
-  check_size(height, width);
-  Tensor pixels(kUint8, {height, width, 3});
-  require_success(
-      tj3Decompress8(jpeg.get(), bytes, contents.size(), pixels.mutable_values<uint8_t>().data(), 0, TJPF_RGB));
-  return pixels;
-}
 
 // From 1, which is upright, to 8.
 int orientation_in(std::string_view jpeg_or_block) {

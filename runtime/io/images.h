@@ -11,8 +11,8 @@ namespace milrun {
 // Sees an image's size before it is decoded, and may refuse it.
 using SizeCheck = std::function<void(int64_t height, int64_t width)>;
 
-// A PNG or JPEG file as uint8 pixels [H, W, C]. Palettes are expanded and 16 bits scaled to 8; colour profiles, gamma
-// and orientation tags are not applied.
+// A PNG or JPEG file as pixels [H, W, C], which are uint8, or uint16 if the file's are. Palettes are expanded; colour
+// profiles, gamma and orientation tags are not applied.
 Tensor decode_image(std::string_view contents, const SizeCheck& check_size);
 
 // The same, turned upright as its EXIF orientation says.

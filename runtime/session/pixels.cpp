@@ -17,6 +17,17 @@ int64_t rgb_position(int64_t channel, ColorSpace space) { return space == ColorS
 
 }  // namespace
 
+Tensor scaled_to_8_bits(const Tensor& pixels, ColorSpace space) {
+  if (pixels.dtype() != kUint16) return pixels;
+  const bool keeps_fractions = space == ColorSpace::kGrayscaleFp16;
+  Tensor scaled(keeps_fractions ? kFp32 : kUint8, pixels.shape());
+  for (int64_t i = 0, count = pixels.count(); i < count; ++i) {
+    const double level = pixels.at(i) / 257;
+    scaled.set(i, keeps_fractions ? level : std::nearbyint(level));
+  }
+  return scaled;
+}
+
 Tensor tensor_from_pixels(const Tensor& pixels, ColorSpace space) {
   const int64_t given = pixels.rank() == 3 ? pixels.shape()[2] : 1;
   require((pixels.rank() == 2 || pixels.rank() == 3) && given >= 1 && given <= 4,

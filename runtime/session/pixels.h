@@ -17,6 +17,10 @@ inline bool are_pixels(const Tensor& tensor) {
   return tensor.rank() == 2 || (tensor.rank() == 3 && tensor.shape()[2] >= 1 && tensor.shape()[2] <= 4);
 }
 
+// A picture's uint16 pixels on the scale of 8 bits, which is every image input's. They are rounded, unless the input
+// is `kGrayscaleFp16`. Other pixels stay as they are.
+Tensor scaled_to_8_bits(const Tensor& pixels, ColorSpace space);
+
 // In the pixels' dtype. Alpha is dropped, grey is repeated for a colour image, and colour becomes luma for a grey one.
 Tensor tensor_from_pixels(const Tensor& pixels, ColorSpace space);
 

@@ -181,7 +181,7 @@ TEST(Images, DamagedFilesAreRefused) {
     decode_image(whole.substr(0, whole.size() * 2 / 3), [](int64_t, int64_t) {});
   };
   EXPECT_THAT([&] { decode_half("rgb.png"); }, Refuses("PNG", "truncated"));
-  EXPECT_THAT([&] { decode_half("progressive.jpg"); }, Refuses("JPEG"));
+  EXPECT_THAT([&] { decode_half("progressive.jpg"); }, Refuses("JPEG", "truncated"));
   EXPECT_THAT([] { read_input(load_fixture("optional")->function(), "x", fixture("rgb.png")); },
               Refuses("'x'", "a PNG image, not an .npy"));
 }
