@@ -10,7 +10,6 @@
 #include "golden/report/quoting.h"
 #include "runtime/exec/observer.h"
 #include "runtime/io/files.h"
-#include "runtime/io/model.h"
 #include "runtime/session/inputs.h"
 #include "runtime/session/session.h"
 
@@ -95,7 +94,7 @@ int bench(const BenchFlags& flags) {
   const Clock::time_point start = Clock::now();
   PlanOptions options = flags.options.plan;
   options.weights = PlanOptions::Weights::kCompressed;
-  const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
+  const auto plan = std::make_shared<const Plan>(flags.model.load(), options);
   Session session(plan, flags.options.session);
   const double load_ms = milliseconds_since(start);
 

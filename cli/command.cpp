@@ -102,8 +102,13 @@ void add_fit_flag(CLI::App& command, Fit& fit) {
              "How a picture of another size in --data is fitted");
 }
 
+void add_stage_flag(CLI::App& command, std::string& stage) {
+  command.add_option("--stage", stage, "One stage of a pipeline, by its number from 0 or its name")->type_name("STAGE");
+}
+
 void ModelFlags::add_to(CLI::App& command) {
   command.add_option("MODEL", model, "The Core ML model")->required();
+  add_stage_flag(command, stage);
   command
       .add_option("--inputs", archives,
                   "An .npz of inputs; repeat it for further steps on one state (default: drawn from the seed)")
@@ -113,6 +118,8 @@ void ModelFlags::add_to(CLI::App& command) {
       ->allow_extra_args(false)
       ->type_name("NAME=FILE");
 }
+
+std::shared_ptr<const Program> ModelFlags::load() const { return load_model(model, {stage}); }
 
 golden::Steps ModelFlags::read_steps(const Function& function) const {
   golden::Steps steps;
@@ -164,13 +171,15 @@ void SourceFlags::add_to(CLI::App& command, golden::TorchModule& module) {
   add_torch_library_flag(command, module, libraries);
 }
 
-std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, golden::ParityOptions& options) const {
+std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, const std::string& stage,
+                                                       golden::ParityOptions& options) const {
   if (!torch.empty()) {
     options.use(*torch_module);
     return torch_module->load_torchscript(torch);
   }
   if (reference.extension() == ".onnx") return torch_module->load_onnx(reference);
-  if (!reference.empty()) return std::make_unique<golden::PackageSource>(load_model(reference), options.run);
+  if (!reference.empty())
+    return std::make_unique<golden::PackageSource>(load_model(reference, {stage, /*is_optional=*/true}), options.run);
   if (expected.empty()) return nullptr;
   require(steps > 0, "--expected needs the inputs that it goes with: add --inputs");
   require(expected.size() == 1 || expected.size() == steps, "there are inputs for ", steps, " steps, but ",

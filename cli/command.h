@@ -35,10 +35,12 @@ void add_verdict_flags(CLI::App& command, golden::Criteria& criteria);
 
 void add_shard_flag(CLI::App& command, golden::Shard& shard);
 void add_fit_flag(CLI::App& command, Fit& fit);
+void add_stage_flag(CLI::App& command, std::string& stage);
 
-// The model with --inputs and --input.
+// The model with --stage, --inputs and --input.
 struct ModelFlags {
   void add_to(CLI::App& command);
+  std::shared_ptr<const Program> load() const;
   // Empty if no input was given.
   golden::Steps read_steps(const Function& function) const;
   // Refuses to write `outputs` over the model, its inputs or the `other` files that the command reads.
@@ -46,6 +48,7 @@ struct ModelFlags {
                     std::vector<std::filesystem::path> other = {}) const;
 
   std::filesystem::path model;
+  std::string stage;
   std::vector<std::filesystem::path> archives;
   std::vector<std::string> single_inputs;
 };
@@ -54,7 +57,8 @@ struct ModelFlags {
 struct SourceFlags {
   void add_to(CLI::App& command, golden::TorchModule& module);
   // Null if none was given.
-  std::unique_ptr<golden::SourceModel> open(size_t steps, golden::ParityOptions& options) const;
+  std::unique_ptr<golden::SourceModel> open(size_t steps, const std::string& stage,
+                                            golden::ParityOptions& options) const;
   std::string name() const { return (!expected.empty() ? expected[0] : torch.empty() ? reference : torch).string(); }
 
   // All that `open` reads for so many steps.

@@ -16,6 +16,7 @@ namespace {
 
 struct InspectFlags {
   std::filesystem::path model;
+  std::string stage;
   std::filesystem::path output;
   RunOptions options;
 };
@@ -85,7 +86,7 @@ bool is_too_long_to_show(const Program& program) {
 
 int inspect(const InspectFlags& flags) {
   require_separate({flags.output}, {flags.model});
-  const std::shared_ptr<const Program> program = load_model(flags.model);
+  const std::shared_ptr<const Program> program = load_model(flags.model, {flags.stage});
   const std::string& chosen = flags.options.plan.function;
   std::ostringstream out;
   for (const Function& function : program->functions) {
@@ -113,6 +114,7 @@ int inspect(const InspectFlags& flags) {
 Action add_inspect(CLI::App& command, golden::TorchModule& /*torch*/) {
   const auto flags = std::make_shared<InspectFlags>();
   command.add_option("MODEL", flags->model, "The Core ML model")->required();
+  add_stage_flag(command, flags->stage);
   command.add_option("--output", flags->output, "Write it all to a file, with every constant in full, to edit and run")
       ->type_name("FILE.mil");
   add_shared_flags(command, flags->options);

@@ -7,7 +7,6 @@
 #include "golden/report/rules.h"
 #include "golden/report/wording.h"
 #include "runtime/io/arrays.h"
-#include "runtime/io/model.h"
 
 namespace milrun::cli {
 namespace {
@@ -35,6 +34,7 @@ std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>&
   const golden::Criteria& criteria = flags.options.judge.criteria;
   const RunOptions defaults;
   std::string command = "milrun parity " + path_word(flags.model.model);
+  if (!flags.model.stage.empty()) command += " --stage " + quote_for_shell(flags.model.stage);
   if (!flags.source.torch.empty()) command += " --torch " + path_word(flags.source.torch);
   if (!flags.source.reference.empty()) command += " --reference " + path_word(flags.source.reference);
   for (const fs::path& library : flags.source.libraries) command += " --torch-library " + path_word(library);
@@ -99,7 +99,7 @@ void add_rerun(const ParityFlags& flags, bool saves_inputs, golden::Report& repo
 }
 
 void name_parts(const ParityFlags& flags, golden::Report& report) {
-  report.model = flags.model.model.string();
+  report.model = flags.model.model.string() + (flags.model.stage.empty() ? "" : ", stage " + flags.model.stage);
   report.function = flags.options.run.plan.function;
   report.source = flags.source.name();
   if (report.measures.data && flags.shard.count > 0) report.measures.data->shard = flags.shard;
@@ -120,10 +120,10 @@ golden::Report judge_model(const ParityFlags& flags, std::string& printed) {
   };
   for (const std::string& requirement : flags.requirements)
     options.judge.criteria.requirements.push_back(golden::parse_requirement(requirement));
-  const std::shared_ptr<const Program> program = load_model(flags.model.model);
+  const std::shared_ptr<const Program> program = flags.model.load();
   const Function& function = program->function(options.run.plan.function);
   const golden::Steps inputs = flags.model.read_steps(function);
-  const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), options);
+  const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), flags.model.stage, options);
   if (options.check_ops) options.use(*flags.source.torch_module);
   std::optional<golden::DataFolder> data;
   if (!flags.data.empty()) {

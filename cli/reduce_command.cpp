@@ -34,10 +34,10 @@ int reduce_model(const ReduceFlags& flags) {
   Progress progress;
   golden::ParityOptions options = flags.options;
   options.progress = [&](golden::Work work) { progress.show(describe(work)); };
-  const std::shared_ptr<const Program> program = load_model(flags.model.model);
+  const std::shared_ptr<const Program> program = flags.model.load();
   const Function& function = program->function(options.run.plan.function);
   const golden::Steps inputs = flags.model.read_steps(function);
-  const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), options);
+  const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), flags.model.stage, options);
 
   golden::Reduction reduction = golden::reduce(program, source.get(), inputs, options);
   progress.clear();

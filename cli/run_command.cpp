@@ -8,7 +8,6 @@
 #include "golden/verdict/open_behaviour.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
-#include "runtime/io/model.h"
 #include "runtime/session/recorder.h"
 
 namespace milrun::cli {
@@ -39,7 +38,7 @@ int run_model(const RunFlags& flags) {
   flags.model.protect_from(files);
   PlanOptions options = flags.options.plan;
   options.weights = flags.saved.empty() ? PlanOptions::Weights::kCompressed : PlanOptions::Weights::kOnDemand;
-  const auto plan = std::make_shared<const Plan>(load_model(flags.model.model), options);
+  const auto plan = std::make_shared<const Plan>(flags.model.load(), options);
   golden::Steps inputs = flags.model.read_steps(plan->function());
   if (inputs.empty()) inputs.push_back(golden::draw_inputs(plan->function(), flags.options.session.seed));
 

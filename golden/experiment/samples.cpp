@@ -151,6 +151,9 @@ Tensor draw_input(const Function& function, size_t position, SourceModel* source
                   Random& random) {
   const Feature& feature = function.interface.inputs[position];
   const Value& input = input_value(function, feature.name);
+  // Such as a detector's threshold, which is a setting and not data.
+  if (feature.kind == Feature::Kind::kScalar && feature.default_value && feature.shape)
+    return Tensor::full(input.type.dtype, *feature.shape, *feature.default_value);
   const DType meant = (source != nullptr ? source->input_dtype(position) : std::nullopt).value_or(input.type.dtype);
   const Shape shape = choose_shape(feature, input.type, recipe.sizes);
   const std::optional<int64_t> table = smallest_table(function, static_cast<ValueId>(&input - function.values.data()));

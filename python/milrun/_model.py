@@ -54,6 +54,11 @@ class Feature:
     """The default shape, if the model gives one."""
     size_ranges: tuple[tuple[int, int], ...] = ()
     """For an input with ranges: the lowest and highest size of each axis, with -1 for no limit."""
+    enumerated_shapes: tuple[tuple[int, ...], ...] = ()
+
+
+class IfPipeline(str):
+    """A `stage` for which a model that is no pipeline may stand."""
 
 
 class State:
@@ -87,8 +92,10 @@ class Model:
         self.functions = tuple(functions)
         self.inputs, self.outputs, self.states = (
             tuple(
-                Feature(name, kind, dtype, None if shape is None else tuple(shape), tuple(ranges))
-                for name, kind, dtype, shape, ranges in rows
+                Feature(
+                    name, kind, dtype, None if shape is None else tuple(shape), tuple(ranges), tuple(map(tuple, shapes))
+                )
+                for name, kind, dtype, shape, ranges, shapes in rows
             )
             for rows in (inputs, outputs, states)
         )
@@ -109,7 +116,7 @@ class Model:
         if isinstance(intermediates, str):
             intermediates = [intermediates]
         wanted = None if intermediates is True else [str(name) for name in intermediates or ()]
-        outputs = self._native.predict(named_inputs(inputs), (state or self._own_state)._contents, wanted)
+        outputs = self._native.predict(named_inputs(inputs, self.inputs), (state or self._own_state)._contents, wanted)
         for feature in self.outputs:
             if feature.kind == "scalar":
                 label = outputs[feature.name]
@@ -129,6 +136,7 @@ def load(
     model: ModelLike,
     *,
     function: str | None = None,
+    stage: int | str | None = None,
     precision: Precision = "declared",
     kernels: Kernels = "tuned",
     threads: int | None = None,
@@ -137,8 +145,9 @@ def load(
 ) -> Model:
     """Reads and checks a model, given as a path or as coremltools' `MLModel`.
 
-    `function` chooses among those of a multifunction model. At the `declared` precision each result is rounded to its
-    dtype; `fp32` and `fp64` hold all floats at that width. `threads` defaults to every core. `seed` feeds random ops.
+    `function` chooses among those of a multifunction model, and `stage` among those of a pipeline, by its number from 0
+    or its name. At the `declared` precision each result is rounded to its dtype; `fp32` and `fp64` hold all floats at
+    that width. `threads` defaults to every core. `seed` feeds random ops.
     `limits` hold for the loading and for each run of the result.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
@@ -146,10 +155,11 @@ def load(
     if not (isinstance(seed, int) and 0 <= seed < 2**64):
         raise Error(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
     given = _checked_limits(limits)
+    part = "" if stage is None else str(stage), isinstance(stage, IfPipeline)
 
     def load_path(path: str | os.PathLike[str], default_function: str | None = None) -> Model:
         name = str(function or default_function or "")
-        return Model(_native.load(path, name, str(precision), str(kernels), threads or 0, seed, given))
+        return Model(_native.load(path, *part, name, str(precision), str(kernels), threads or 0, seed, given))
 
     if isinstance(model, str | os.PathLike):
         return load_path(model)

@@ -11,7 +11,14 @@ from milrun._question import Question
 from milrun._source import Source
 
 _Named = Sequence[tuple[str, np.ndarray]]
-_Feature = tuple[str, Literal["array", "image", "scalar", "dictionary"], str, list[int] | None, list[tuple[int, int]]]
+_Feature = tuple[
+    str,
+    Literal["array", "image", "scalar", "dictionary"],
+    str,
+    list[int] | None,
+    list[tuple[int, int]],
+    list[list[int]],
+]
 
 version: str
 
@@ -58,6 +65,8 @@ class Listener:
 
 def load(
     path: str | os.PathLike[str],
+    stage: str,
+    is_stage_optional: bool,
     function: str,
     precision: str,
     kernels: str,

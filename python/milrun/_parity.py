@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from milrun import _native
 from milrun._arrays import named_inputs
-from milrun._data import Samples, as_arguments, by_name, steps_in, upright
+from milrun._data import Samples, as_arguments, by_name, steps_in
 from milrun._errors import Error, LimitError, ParityError
 from milrun._failures import interrupts_kept, printable
-from milrun._model import Kernels, Limits, ModelLike, Precision, is_mlmodel, load
+from milrun._model import IfPipeline, Kernels, Limits, ModelLike, Precision, is_mlmodel, load
 from milrun._open_source import open_source
 from milrun._preprocess import Preprocess, probes_of
 from milrun._progress import Progress
@@ -31,6 +31,7 @@ class _Options(Limits, total=False):
     fit: Literal["crop", "stretch", "pad"] | None
     preprocess: Preprocess | None
     function: str | None
+    stage: int | str | None
     precision: Precision
     kernels: Kernels
     threads: int | None
@@ -55,6 +56,7 @@ def parity(
     fit: Literal["crop", "stretch", "pad"] | None = None,
     preprocess: Preprocess | None = None,
     function: str | None = None,
+    stage: int | str | None = None,
     precision: Precision = "declared",
     kernels: Kernels = "tuned",
     threads: int | None = None,
@@ -74,7 +76,8 @@ def parity(
     `.onnx` file, or any callable. Without one, the model's precision is audited against fp64. `inputs` is one array, a
     tuple of the source's arguments or a dictionary by the model's input names; a list of tuples or dictionaries is a
     series of steps on one state. `data` is a folder, or an iterable of such inputs or of paths. With neither, several
-    sets are drawn from `seed`. Neither the source nor the inputs are changed.
+    sets are drawn from `seed`. Neither the source nor the inputs are changed. `stage` judges one stage of a pipeline,
+    on that stage's own inputs; of a source that is a pipeline, the same stage is taken.
 
     `budget` is the error allowed, as a share of the largest value of an element's kind. `require`, such as
     `{"top1": 0.98}` or such dictionaries by output name, replaces it with limits on metrics over all samples. `metrics`
@@ -92,6 +95,8 @@ def parity(
     """
     options = {name: value for name, value in locals().items() if name in _Options.__annotations__} | limits
     names = names_of(model, source)
+    if stage is not None:
+        names = f"{names[0]}, stage {stage}", names[1]
     judged = judge(model, source, inputs, options)
     report = Report(judged, *names)
     is_users_own = report.mistake or report.partial or report.kind in ("preprocessing", "warning")
@@ -132,19 +137,17 @@ def judge(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any]
 
 def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any], progress: Progress) -> _native.Report:
     data, fit, preprocess, function = (options.get(name) for name in ("data", "fit", "preprocess", "function"))
+    stage = options.get("stage")
     if preprocess is not None and (source is None or is_package(source)):
         raise Error("preprocess needs the source that it belongs to, which is no Core ML model")
     asked = (
         _Options.__annotations__.keys() - Limits.__annotations__.keys() - {"precision", "kernels", "threads", "seed"}
     )
     running = {name: value for name, value in options.items() if name not in asked}
-    loaded = load(model, function=function, **running)
+    loaded = load(model, function=function, stage=stage, **running)
     steps = steps_in(inputs)
     fits_inputs = fit is not None or preprocess is not None
-    named = [by_name(step, loaded) for step in steps]
-    arrays = [
-        named_inputs({name: upright(value) for name, value in step.items()} if fits_inputs else step) for step in named
-    ]
+    arrays = [named_inputs(by_name(step, loaded), loaded.inputs, turn_upright=fits_inputs) for step in steps]
     samples = (
         None if data is None else os.fsdecode(data) if isinstance(data, str | os.PathLike) else Samples(data, loaded)
     )
@@ -165,7 +168,9 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
         labels=labels_of(source),
         show=progress.show if progress.is_visible else None,
     )
-    opened = native_source(source, example, function, running)
+    opened = native_source(
+        source, example, function, {**running, "stage": None if stage is None else IfPipeline(stage)}
+    )
     return loaded._native.parity(opened, arrays, question, _modules_by_value(model, function))
 
 

@@ -31,9 +31,9 @@ struct Loaded {
   std::unique_ptr<Predictor> predictor;
 };
 
-Loaded* load(const std::filesystem::path& path, const std::string& function, const std::string& precision,
-             const std::string& kernels, int threads, uint64_t seed,
-             const std::unordered_map<std::string, int64_t>& limits) {
+Loaded* load(const std::filesystem::path& path, const std::string& stage, bool is_stage_optional,
+             const std::string& function, const std::string& precision, const std::string& kernels, int threads,
+             uint64_t seed, const std::unordered_map<std::string, int64_t>& limits) {
   const auto limit = [&](const char* name) {
     return limits.contains(name) ? std::optional(limits.at(name)) : std::nullopt;
   };
@@ -46,7 +46,7 @@ Loaded* load(const std::filesystem::path& path, const std::string& function, con
       .precision = choice_named("precision", precision, {Precision::kDeclared, Precision::kFp32, Precision::kFp64}),
       .kernels = choice_named("kernels", kernels, {KernelSet::kTuned, KernelSet::kReference})};
   const RunOptions options{plan, {.threads = threads, .seed = seed}};
-  const std::shared_ptr<const Program> program = load_model(path);
+  const std::shared_ptr<const Program> program = load_model(path, {stage, is_stage_optional});
   return new Loaded{caller, program, options, std::make_unique<Predictor>(program, options)};
 }
 
@@ -58,8 +58,10 @@ nb::list describe(const std::vector<Feature>& features) {
     if (feature.shape) sizes.emplace(feature.shape->begin(), feature.shape->end());
     std::vector<std::pair<int64_t, int64_t>> ranges;
     for (const SizeRange range : feature.size_ranges) ranges.emplace_back(range.lowest, range.highest);
+    std::vector<std::vector<int64_t>> enumerated;
+    for (const Shape& shape : feature.enumerated_shapes) enumerated.emplace_back(shape.begin(), shape.end());
     rows.append(nb::make_tuple(to_python(feature.name), kKinds[static_cast<int>(feature.kind)],
-                               to_python(name_of(feature.dtype)), sizes, ranges));
+                               to_python(name_of(feature.dtype)), sizes, ranges, enumerated));
   }
   return rows;
 }

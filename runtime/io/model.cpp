@@ -6,7 +6,6 @@
 #include "base/limits.h"
 #include "runtime/io/file_kinds.h"
 #include "runtime/io/json_text.h"
-#include "runtime/io/pipeline.h"
 #include "runtime/io/text/parser.h"
 #include "runtime/io/wire/description.h"
 #include "runtime/io/wire/messages.h"
@@ -23,12 +22,15 @@ constexpr std::string_view kForms = "an .mlpackage, .mlmodelc, .mlmodel or .mil,
 // Finds out, from what a container holds, which form of model it is.
 class ModelFinder {
  public:
-  explicit ModelFinder(const Container& container) : container_(container) {}
+  ModelFinder(const Container& container, Stage stage) : container_(container), stage_(std::move(stage)) {}
 
-  Program read_file(const fs::path& file, std::string_view contents) const {
+  Program read_file(const fs::path& file, const Bytes& bytes) const {
     WeightFiles weights(container_, file.parent_path());
-    const bool is_text = file.extension() == ".mil" || starts_like_program(contents);
-    return is_text ? read_mil_text(contents, weights) : read_model_file(contents, weights);
+    const bool is_text = file.extension() == ".mil" || starts_like_program(bytes.view);
+    if (is_text) require_no_stage(stage_);
+    return bytes.decode([&](std::string_view contents) {
+      return is_text ? read_mil_text(contents, weights) : read_model_file(contents, weights, stage_);
+    });
   }
 
   Program read_folder(const fs::path& folder, int depth = 0) {
@@ -82,7 +84,7 @@ class ModelFinder {
     return container_.has_file(folder / "coremldata.bin") || container_.has_file(folder / "model.mil");
   }
 
-  Program read_member(const fs::path& file) const { return read_file(file, container_.open(file).view); }
+  Program read_member(const fs::path& file) const { return read_file(file, container_.open(file)); }
 
   Program read_package(const fs::path& folder) const {
     const Bytes manifest = container_.open(folder / "Manifest.json");
@@ -106,51 +108,58 @@ class ModelFinder {
   }
 
   Program read_compiled(const fs::path& folder) const {
+    require_no_stage(stage_);
     const wire::Description description = compiled_description(folder);
     const Descriptions descriptions{[&](std::string_view function) { return decode_interface(description, function); },
                                     description.default_function()};
     WeightFiles weights(container_, folder);
-    const Bytes text = container_.open(folder / "model.mil");
-    return within("model.mil", [&] { return read_mil_text(text.view, weights, descriptions); });
+    return container_.open(folder / "model.mil").decode([&](std::string_view text) {
+      return within("model.mil", [&] { return read_mil_text(text, weights, descriptions); });
+    });
   }
 
   Program read_compiled_pipeline(const fs::path& folder, int depth) {
     constexpr int kMostStages = 1000;  // Links could otherwise make a few folders stand for countless stages.
     require_nesting(depth + 1, "pipelines");
-    std::vector<Program> stages;
-    for (int i = 0; is_compiled(folder / str("model", i)); ++i) {
+    std::vector<std::string> names;
+    while (is_compiled(folder / str("model", names.size()))) {
       require(++stage_count_ <= kMostStages, "it has more than the limit of ", kMostStages, " stages");
-      stages.push_back(
-          within(str("pipeline stage ", i), [&] { return read_folder(folder / str("model", i), depth + 1); }));
+      names.push_back(str("model", names.size()));
     }
-    return join_pipeline(stages, decode_interface(compiled_description(folder)));
+    const auto read = [&](int i, const Stage& part) {
+      stage_ = part;
+      return read_folder(folder / names[i], depth + 1);
+    };
+    return read_pipeline(names, Stage(stage_), read, decode_interface(compiled_description(folder)));
   }
 
   const Container& container_;
+  Stage stage_;  // What is wanted of the folder that is being read.
   int stage_count_ = 0;
 };
 
-Program read_model(const fs::path& path, const Bytes& file) {
-  if (kind_of(file.view) == FileKind::kZip) return ModelFinder(Container(ZipArchive(file))).read_archive();
-  return ModelFinder(Container(path.parent_path())).read_file(path.filename(), file.view);
+Program read_model(const fs::path& path, const Bytes& file, const Stage& stage) {
+  if (kind_of(file.view) == FileKind::kZip) return ModelFinder(Container(ZipArchive(file)), stage).read_archive();
+  return ModelFinder(Container(path.parent_path()), stage).read_file(path.filename(), file);
 }
 
 }  // namespace
 
-std::shared_ptr<const Program> load_model(const fs::path& path) {
+std::shared_ptr<const Program> load_model(const fs::path& path, const Stage& stage) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) {
     return std::make_shared<const Program>(
-        within(path.native(), [&] { return ModelFinder(Container(path)).read_folder(""); }));
+        within(path.native(), [&] { return ModelFinder(Container(path), stage).read_folder(""); }));
   }
   const fs::path named = path.has_filename() ? path : path.parent_path();
   const Bytes file = map_file(named);
-  return std::make_shared<const Program>(within(path.native(), [&] { return read_model(named, file); }));
+  return std::make_shared<const Program>(within(path.native(), [&] { return read_model(named, file, stage); }));
 }
 
 void save_package(const Program& program, const fs::path& path) {
   WeightWriter weights;
   const std::string model = encode_model_file(program, weights);
+  for (const Function& function : program.functions) MappedWeights(function).require_unchanged();
   write_folder(path, [&](const fs::path& package) {
     const fs::path folder = package / "Data" / "com.apple.CoreML";
     fs::create_directories((folder / kWeightFile).parent_path());

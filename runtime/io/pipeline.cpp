@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/caller.h"
 #include "runtime/io/binding.h"
 #include "runtime/io/files.h"
 #include "runtime/io/naming.h"
@@ -51,7 +52,10 @@ class Joiner {
     joined_.interface = std::move(described);
     joined_.interface.states.clear();  // They are the stages' own.
     for (const Program& stage : stages) joined_.opset = std::max(joined_.opset, stage.function().opset);
-    for (const Feature& input : joined_.interface.inputs) add_input(input, declared_type(stages, input));
+    for (Feature& input : joined_.interface.inputs) {
+      inherit_threshold(stages, input);
+      add_input(input, declared_type(stages, input));
+    }
   }
 
   void append(const Function& stage) {
@@ -98,6 +102,15 @@ class Joiner {
 
   static Value constant_value(const Tensor& contents) { return {"", {contents.dtype(), contents.shape()}, contents}; }
   ValueId constant(const Tensor& contents) { return joined_.add_value(constant_value(contents)); }
+
+  // Exporters do not mark a detector's thresholds as optional, but apps leave them out.
+  static void inherit_threshold(const std::vector<Program>& stages, Feature& input) {
+    for (const Program& stage : stages) {
+      const Feature* read = find_named(stage.function().interface.inputs, input.name);
+      if (read != nullptr && read->kind == Feature::Kind::kScalar && !input.default_value)
+        input.default_value = read->default_value;
+    }
+  }
 
   static Type declared_type(const std::vector<Program>& stages, const Feature& input) {
     for (const Program& stage : stages) {
@@ -177,8 +190,6 @@ class Joiner {
   std::map<std::string, Source> sources_;
 };
 
-}  // namespace
-
 Program join_pipeline(const std::vector<Program>& stages, Interface described) {
   require(!stages.empty(), "the pipeline has no stage");
   Joiner joiner(stages, described.outputs.empty() ? loose_ends(stages) : std::move(described));
@@ -188,6 +199,33 @@ Program join_pipeline(const std::vector<Program>& stages, Interface described) {
   Program program;
   program.functions.push_back(std::move(joiner).finish());
   return program;
+}
+
+}  // namespace
+
+Program read_pipeline(const std::vector<std::string>& names, const Stage& wanted,
+                      const std::function<Program(int, const Stage&)>& read, Interface described) {
+  const size_t slash = std::min(wanted.path.find('/'), wanted.path.size());
+  const std::string first = wanted.path.substr(0, slash);
+  const Stage rest{wanted.path.substr(std::min(slash + 1, wanted.path.size())), wanted.is_optional};
+  std::vector<Program> stages;
+  std::vector<std::string> choices;
+  for (int i = 0; i < std::ssize(names); ++i) {
+    const auto read_stage = [&] { return within(str("pipeline stage ", i), [&] { return read(i, rest); }); };
+    if (wanted.path.empty()) {
+      stages.push_back(read_stage());
+    } else if (first == str(i) || first == names[i]) {
+      return read_stage();
+    }
+    choices.push_back(str(i, " (", names[i], ")"));
+  }
+  require(wanted.path.empty(), "the pipeline has no stage '", first, "'; it has: ", join(choices));
+  return join_pipeline(stages, std::move(described));
+}
+
+void require_no_stage(const Stage& wanted) {
+  require(wanted.path.empty() || wanted.is_optional, "it is no pipeline, so ", option_name("stage"), " has no stage '",
+          wanted.path, "' to choose");
 }
 
 }  // namespace milrun

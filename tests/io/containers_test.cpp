@@ -101,6 +101,15 @@ TEST_F(Containers, PipelineChangesColorOrderRankAndDtypeBetweenStages) {
   EXPECT_EQ(first_output(second_stage("total"), {{"x", f32({1, 3, 1, 1}, {-4, 1.75, 300})}}),
             Numbers({553, 299.75, 297.75}));
   EXPECT_THAT([&] { second_stage("x"); }, Refuses("stage 1", "'x'", "fp16[1]", "[1, 3, 1, 1]"));
+
+  // Either stage can be read alone, though the two no longer fit together.
+  const auto first_input = [&](const std::string& stage) {
+    return load_model(scratch / "p.mlmodelc", {stage})->function().interface.inputs[0].name;
+  };
+  EXPECT_EQ(first_input("0"), "x");
+  EXPECT_EQ(first_input("model1"), "photo");
+  EXPECT_THAT([&] { first_input("2"); }, Refuses("no stage '2'", "0 (model0), 1 (model1)"));
+  EXPECT_THAT([&] { first_input("1/0"); }, Refuses("stage 1", "no pipeline"));
 }
 
 TEST_F(Containers, SaysWhatAFileIsInstead) {

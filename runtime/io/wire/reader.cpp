@@ -4,9 +4,9 @@
 #include "runtime/io/assembler.h"
 #include "runtime/io/binding.h"
 #include "runtime/io/file_kinds.h"
-#include "runtime/io/pipeline.h"
 #include "runtime/io/wire/description.h"
 #include "runtime/io/wire/messages.h"
+#include "runtime/io/wire/suppression.h"
 #include "runtime/io/wire/values.h"
 
 namespace milrun {
@@ -108,27 +108,30 @@ const wire::Pipeline* pipeline_of(const wire::Model& model) {
   return model.has_pipeline() ? &model.pipeline() : nullptr;
 }
 
-Program read_model(const wire::Model& model, WeightFiles& weights, int depth) {
-  if (model.has_program()) return read_program(model, weights);
+Program read_model(const wire::Model& model, WeightFiles& weights, const Stage& wanted, int depth) {
   const wire::Pipeline* pipeline = pipeline_of(model);
-  if (pipeline == nullptr) throw Error(why_no_program(model.unknown_fields()));
-  require_nesting(depth + 1, "pipelines");
-  std::vector<Program> stages;
-  for (const wire::Model& stage : pipeline->stages()) {
-    stages.push_back(
-        within(str("pipeline stage ", stages.size()), [&] { return read_model(stage, weights, depth + 1); }));
+  if (pipeline == nullptr) {
+    if (!model.has_program() && !model.has_suppression()) throw Error(why_no_program(model.unknown_fields()));
+    require_no_stage(wanted);
+    return model.has_program() ? read_program(model, weights)
+                               : suppression_program(model.suppression(), decode_interface(model.description()));
   }
-  return join_pipeline(stages, decode_interface(model.description()));
+  require_nesting(depth + 1, "pipelines");
+  std::vector<std::string> names(pipeline->stages_size());
+  for (int i = 0; i < std::ssize(names); ++i)
+    names[i] = i < pipeline->names_size() ? pipeline->names(i) : str("model", i);
+  const auto read = [&](int i, const Stage& part) { return read_model(pipeline->stages(i), weights, part, depth + 1); };
+  return read_pipeline(names, wanted, read, wanted.path.empty() ? decode_interface(model.description()) : Interface());
 }
 
 }  // namespace
 
-Program read_model_file(std::string_view contents, WeightFiles& weights) {
+Program read_model_file(std::string_view contents, WeightFiles& weights, const Stage& stage) {
   if (kind_of(contents) != FileKind::kUnknown) throw Error(wrong_kind(contents, "a Core ML model"));
   google::protobuf::Arena arena;
   wire::Model& model = *google::protobuf::Arena::Create<wire::Model>(&arena);
   if (!parse_message(contents, model)) throw Error(why_no_program(contents));
-  return read_model(model, weights, 0);
+  return read_model(model, weights, stage, 0);
 }
 
 }  // namespace milrun

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/io/wire/messages.h"
+#include "runtime/ir/program.h"
+
+namespace milrun {
+
+// A nonMaximumSuppression model, written in MIL ops so that it runs, prints and joins a pipeline like any program. Each
+// threshold that it names an input for is an optional scalar.
+Program suppression_program(const wire::Suppression& settings, const Interface& described);
+
+}  // namespace milrun
