@@ -59,14 +59,15 @@ struct Model::Parts {
 };
 
 Arrays v1::load_arrays(const std::filesystem::path& npz) {
-  const CallerScope scope({FrontEnd::kCpp});
+  const CallerScope scope(Caller::with_limits(FrontEnd::kCpp, {}, limits()));
   return arrays_of(read_npz(npz));
 }
 
 Model::Model(const std::filesystem::path& path, const Options& options) {
-  const CallerScope scope(
-      Caller::with_limits(FrontEnd::kCpp, {options.max_memory, options.max_tensor_size, options.max_unpacked_size,
-                                           options.max_nesting, options.max_loop_iterations}));
+  const CallerScope scope(Caller::with_limits(FrontEnd::kCpp,
+                                              {options.max_memory, options.max_tensor_size, options.max_unpacked_size,
+                                               options.max_nesting, options.max_loop_iterations},
+                                              limits()));
   golden::ParityOptions judging;
   judging.run.plan = {.function = options.function,
                       .precision = choice_named("precision", options.precision,
@@ -76,7 +77,7 @@ Model::Model(const std::filesystem::path& path, const Options& options) {
   require(judging.judge.criteria.budget >= 0, "the budget must be 0 or more");
   PlanOptions to_predict = judging.run.plan;
   to_predict.weights = PlanOptions::Weights::kCompressed;
-  const std::shared_ptr<const Program> program = load_model(path);
+  const std::shared_ptr<const Program> program = load_model(path, {options.stage});
   Session session(std::make_shared<const Plan>(program, to_predict), judging.run.session);
   parts_ = std::make_unique<Parts>(path.string(), caller(), program, judging, std::move(session));
 }

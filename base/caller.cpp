@@ -12,8 +12,8 @@ thread_local Caller* innermost_caller = nullptr;
 
 }  // namespace
 
-Caller Caller::with_limits(FrontEnd front_end, const Given& given) {
-  Caller made{front_end};
+Caller Caller::with_limits(FrontEnd front_end, const Given& given, const Limits& usual) {
+  Caller made{front_end, usual};
   Limits& most = made.limits;
   most = {given.tensor_bytes.value_or(most.tensor_bytes), given.memory_bytes.value_or(most.memory_bytes),
           given.unpacked_bytes.value_or(most.unpacked_bytes), given.nesting.value_or(most.nesting),

@@ -19,7 +19,7 @@ struct Caller {
   // The tensors that count against `limits.memory_bytes`. Callers share this unless they set a limit of their own.
   std::shared_ptr<std::atomic<uint64_t>> live_bytes = process_live_bytes();
 
-  // The limits that a user gave. The others have their defaults.
+  // The limits that a user gave. The others are as in `usual`.
   struct Given {
     std::optional<uint64_t> memory_bytes;
     std::optional<uint64_t> tensor_bytes;
@@ -27,11 +27,11 @@ struct Caller {
     std::optional<int> nesting;
     std::optional<int64_t> loop_iterations;
   };
-  static Caller with_limits(FrontEnd front_end, const Given& given);
+  static Caller with_limits(FrontEnd front_end, const Given& given, const Limits& usual = {});
   static std::shared_ptr<std::atomic<uint64_t>> process_live_bytes();
 };
 
-// The innermost `CallerScope`'s or, outside all of them, the command line's.
+// The innermost `CallerScope`'s or, outside all of them, the process's, which the command line uses.
 Caller& caller();
 
 class CallerScope {

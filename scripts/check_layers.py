@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # Each may include those before it, but none of its own line. A file belongs to the longest entry that it starts with.
 LAYERS = """
+api/milrun/limits.h
 base/
 kernels/
 kernels/reference/
@@ -34,6 +35,9 @@ api/ cli/
 python/
 """
 RANKS = {prefix: rank for rank, line in enumerate(LAYERS.splitlines()) for prefix in line.split()}
+ONLY_ON_LINUX = (
+    r'<(linux/\w+|malloc|sched|sys/(epoll|inotify|prctl|sysinfo))\.h>|"/(proc|sys)/|MADV_\w+|\bst_[acm]tim\b'
+)
 
 
 def layer_of(path: str) -> str | None:
@@ -50,6 +54,8 @@ def upward_includes() -> Iterator[str]:
                     yield f"{path} includes {included}"
             if re.search("#include <(ATen|c10|torch)/", text) and "/torch/" not in path:
                 yield f"{path} includes libtorch"
+            if (found := re.search(ONLY_ON_LINUX, text)) and path != "base/system_linux.cpp":
+                yield f"{path} uses {found[0]}, which belongs behind base/system.h"
 
 
 def imports_of(node: ast.AST) -> Iterator[str]:

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "limits.h"
+
 namespace milrun {
 inline namespace v1 {
 
@@ -83,6 +85,7 @@ struct Options {
   std::optional<uint64_t> max_unpacked_size = {};
   std::optional<int> max_nesting = {};
   std::optional<int64_t> max_loop_iterations = {};
+  std::string stage = {};
 };
 
 struct ParityReport {

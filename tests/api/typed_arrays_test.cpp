@@ -3,6 +3,7 @@
 #include <xtensor/containers/xarray.hpp>
 
 #include "api/milrun/xtensor.h"
+#include "runtime/io/arrays.h"
 #include "runtime/io/files.h"
 #include "tests/support/files.h"
 
@@ -53,6 +54,16 @@ TEST_F(TypedArrayTest, ColumnMajorElementsAreRefused) {
 TEST_F(TypedArrayTest, ALimitIsNamedAsTheOptionThatSetsIt) {
   EXPECT_THAT([&] { open({.max_tensor_size = 8}).run({typed_array("x", x_)}); },
               ThrowsMessage<std::runtime_error>(HasSubstr("Options::max_tensor_size")));
+}
+
+TEST_F(TypedArrayTest, TheProcessLimitsHoldUnlessOptionsHaveTheirOwn) {
+  write_npz(folder_ / "x.npz", {{"x", Tensor::full(kFp32, {2, 2}, 1)}});
+  const uint64_t usual = std::exchange(limits().tensor_bytes, 8);
+  const auto is_refused = ThrowsMessage<std::runtime_error>(HasSubstr("limit of 8 bytes"));
+  EXPECT_THAT([&] { load_arrays(folder_ / "x.npz"); }, is_refused);
+  EXPECT_THAT([&] { open().run({typed_array("x", x_)}); }, is_refused);
+  EXPECT_NO_THROW(open({.max_tensor_size = 1024}).run({typed_array("x", x_)}));
+  limits().tensor_bytes = usual;
 }
 
 }  // namespace
