@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from milrun._arrays import to_array
+from milrun._arrays import named_inputs
 from milrun._errors import Error
 from milrun._model import Model, State, load
+from milrun._shape_errors import core_ml_words
 
 MACOS_VERSION = (26, 0)
 """The first that runs every opset which milrun does."""
@@ -28,7 +29,7 @@ def _with_overflow(model: Model, inputs: dict[str, Any]) -> dict[str, Any]:
     """Core ML makes an infinity of what fp16 cannot hold, where milrun's own `predict` refuses it."""
     inputs = dict(inputs)
     for name in (feature.name for feature in model.inputs if feature.dtype == "fp16" and feature.name in inputs):
-        given = to_array(inputs[name], f"input '{name}'")
+        [(_, given)] = named_inputs({name: inputs[name]}, model.inputs)
         beyond = given[np.isfinite(given) & (np.abs(given, dtype=np.float64) >= 65520)]
         if beyond.size:
             warnings.warn(
@@ -42,7 +43,7 @@ def _with_overflow(model: Model, inputs: dict[str, Any]) -> dict[str, Any]:
 def _has_program(spec: Any) -> bool:
     kind = spec.WhichOneof("Type") or ""
     if not kind.startswith("pipeline"):
-        return kind == "mlProgram"
+        return kind in ("mlProgram", "nonMaximumSuppression")
     pipeline = spec.pipeline if kind == "pipeline" else getattr(spec, kind).pipeline
     return all(_has_program(stage) for stage in pipeline.models)
 
@@ -103,7 +104,8 @@ class ModelProxy:
             outputs = model.predict(_with_overflow(model, inputs), state)
         except Error as error:
             # Callers know a failed prediction by these words, with which Core ML begins.
-            raise Error(f"Unable to compute the prediction using ML Program: {error}") from None
+            causes = "; ".join([str(error), *core_ml_words(model.inputs, inputs)])
+            raise Error(f"Unable to compute the prediction using ML Program: {causes}") from None
         self._predict_nanoseconds = time.perf_counter_ns() - start
         for name in (feature.name for feature in model.outputs if feature.kind == "image"):
             from PIL import Image

@@ -53,25 +53,31 @@ def _make_predictions_work() -> None:
             vars(module).update({gate: answer for gate, answer in answers.items() if gate in vars(module)})
 
 
+def _is_for_legacy_models(item: pytest.Item, failure: object) -> bool:
+    """Only coremltools' own tests are skipped for that."""
+    return isinstance(failure, NotAnMLProgramError) and item.path.is_relative_to(
+        os.path.dirname(str(sys.modules["coremltools"].__file__))
+    )
+
+
 class _Tally:
     """Says how many tests reached `predict`, so that a suite which compared nothing stands out."""
 
     def __init__(self) -> None:
         self._outcomes: list[str] = []
 
-    @pytest.hookimpl(wrapper=True)
+    # Every run of pytest imports this file, and pluggy 1.0 refuses the newer `wrapper=True` at once.
+    @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         before = ModelProxy.predictions
-        try:
-            return (yield)
-        except NotAnMLProgramError as error:
-            if not item.path.is_relative_to(os.path.dirname(str(sys.modules["coremltools"].__file__))):
-                raise
-            before = ModelProxy.predictions
-            raise pytest.skip.Exception("milrun runs only ML Programs") from error
-        finally:
-            if ModelProxy.predictions > before:
-                item.user_properties.append((PREDICTIONS, ModelProxy.predictions - before))
+        yield
+        if ModelProxy.predictions > before:
+            item.user_properties.append((PREDICTIONS, ModelProxy.predictions - before))
+
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.when == "call" and _is_for_legacy_models(item, call.excinfo and call.excinfo.value):
+            skipped = pytest.CallInfo.from_call(lambda: pytest.skip("milrun runs only ML Programs"), "call")
+            call.excinfo = skipped.excinfo
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and PREDICTIONS in dict(report.user_properties):

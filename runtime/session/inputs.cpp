@@ -14,13 +14,25 @@ std::string input_names(const Function& function) {
   return join(names);
 }
 
-bool is_allowed(const Feature& feature, const Type& declared, const Shape& shape) {
-  if (!declared.admits(shape)) return false;
+bool is_described(const Feature& feature, const Shape& shape) {
   if (!feature.enumerated_shapes.empty()) return std::ranges::count(feature.enumerated_shapes, shape) > 0;
   if (feature.size_ranges.empty()) return !feature.shape || shape == *feature.shape;
   return std::ranges::equal(feature.size_ranges, shape, [](SizeRange range, int64_t size) {
     return size >= range.lowest && (range.highest == kUnknownSize || size <= range.highest);
   });
+}
+
+bool is_allowed(const Feature& feature, const Type& declared, const Shape& shape) {
+  return declared.admits(shape) && is_described(feature, shape);
+}
+
+// coremltools' `flexible_shape_utils` edit the description, and leave the program as it was converted.
+void require_program_keeps_promise(const Feature& feature, const Type& declared, const Shape& shape) {
+  if (!feature.is_flexible() || !is_described(feature, shape) || declared.admits(shape)) return;
+  throw Error("input '", feature.name, "' has shape ", shape, ", which the model's description allows, but its ",
+              "program was converted for ", declared,
+              " only. Editing the description, as set_multiarray_ndshape_range ",
+              "does, leaves the program static; convert again with ct.RangeDim or ct.EnumeratedShapes");
 }
 
 std::string range_text(SizeRange range) {
@@ -101,6 +113,7 @@ Tensor accept_input(const Function& function, const Feature& feature, const Name
     tensor = tensor.reshaped(Shape::filled(declared.shape->rank(), 1));
   }
   if (tensor.rank() > 0 ? !is_allowed(feature, declared, tensor.shape()) : !declared.admits({})) {
+    require_program_keeps_promise(feature, declared, tensor.shape());
     throw Error("input '", feature.name, "' has shape ", tensor.shape(), ", but the model wants ",
                 allowed_shapes(feature, declared));
   }
@@ -161,6 +174,7 @@ bool allows_image_size(const Function& function, const Feature& feature, int64_t
 void require_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {
   if (allows_image_size(function, feature, height, width)) return;
   const Type& declared = input_value(function, feature.name).type;
+  require_program_keeps_promise(feature, declared, {1, channel_count(feature.color_space), height, width});
   throw Error("input '", feature.name, "' is an image of ", width, " x ", height, " pixels, but the model wants ",
               allowed_image_sizes(feature, declared), " (width x height); resize it first");
 }

@@ -8,7 +8,8 @@ from pathlib import Path
 import coremltools as ct
 import numpy as np
 import pytest
-from conversions import accumulator, from_mil, image_inverter, two_functions
+import torch
+from conversions import accumulator, from_mil, from_torch, image_inverter, two_functions
 from coremltools.converters.mil import Builder as mb
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -90,3 +91,53 @@ def test_a_broken_kernel_fails_coremltools_own_test_under_xdist(tmp_path):
     assert "of the tests that reached predict, 1 passed and 1 failed" in output
     assert ["maximum" in line for line in output.splitlines() if line.startswith("FAILED")] == [True]
     assert "Not equal to tolerance" in output
+
+
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [
+        (
+            (1, ct.RangeDim(3, 5)),
+            r"wants \[1, 3\.\.5\]; Size \(9\) of dimension \(1\) is not in allowed range \(3\.\.5\)",
+        ),
+        (ct.EnumeratedShapes([(1, 3), (1, 4)]), r"MultiArray Shape \(1 x 9\) was not in enumerated set of allowed"),
+    ],
+)
+def test_a_wrong_shape_is_refused_in_core_mls_words_too(shape, words):
+    model, _ = from_torch(torch.nn.ReLU(), {"x": torch.ones(1, 3)}, inputs=[ct.TensorType("x", shape)])
+    with pytest.raises(RuntimeError, match=words):
+        model.predict({"x": np.ones((1, 9))})
+
+
+@pytest.mark.parametrize("form", ["range", "enumerated", "image"])
+def test_a_static_program_under_a_flexible_description_is_named_as_the_cause(form):
+    model = image_inverter() if form == "image" else from_mil(lambda x: mb.relu(x=x), (1, 3, 2, 3))
+    spec, edits = model.get_spec(), ct.models.neural_network.flexible_shape_utils
+    if form == "range":
+        edits.set_multiarray_ndshape_range(spec, "x", [1, 3, 2, 2], [1, 3, 8, 8])
+    elif form == "enumerated":
+        edits.add_multiarray_ndshape_enumeration(spec, "x", [(1, 3, 4, 4)])
+    else:
+        edits.update_image_size_range(spec, "x", edits.NeuralNetworkImageSizeRange((2, 8), (2, 8)))
+    model = ct.models.MLModel(spec, weights_dir=model.weights_dir)
+    for side, words in ((4, r"description allows, but its program was converted for .*RangeDim"), (9, "model wants")):
+        with pytest.raises(RuntimeError, match=words):
+            model.predict({"x": Image.new("RGB", (side, side)) if form == "image" else np.ones((1, 3, side, side))})
+
+
+def test_the_plugin_asks_nothing_of_pluggy_that_version_1_0_lacks():
+    old_pluggy = """
+import pytest
+new = pytest.hookimpl
+pytest.hookimpl = lambda hookwrapper=False, tryfirst=False: new(hookwrapper=hookwrapper, tryfirst=tryfirst)
+import milrun._pytest_plugin"""
+    subprocess.run([sys.executable, "-c", old_pluggy], check=True)
+
+
+def test_only_coremltools_own_tests_of_legacy_models_are_skipped(tmp_path):
+    (tmp_path / "test_own.py").write_text(
+        "import milrun._coremltools as m\ndef test_legacy_smoke(): raise m.NotAnMLProgramError('legacy')"
+    )
+    test = "coremltools.test.neural_network.test_numpy_nn_layers::SimpleTest::test_tiny_upsample_linear_mode"
+    command = [sys.executable, "-m", "pytest", "--milrun", "-pno:cacheprovider", "test_own.py", "--pyargs", test]
+    assert "1 failed, 1 skipped" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
