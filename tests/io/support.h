@@ -16,9 +16,8 @@ inline std::shared_ptr<const Program> load_fixture(std::string_view name) {
   return load_model(fixture(str(name, ".mlpackage")));
 }
 
-inline Session session_of(std::shared_ptr<const Program> program, std::string function = {}) {
-  return Session(std::make_shared<const Plan>(std::move(program), PlanOptions{.function = std::move(function)}),
-                 {.threads = 1});
+inline Session session_of(const std::shared_ptr<const Program>& program, std::string function = {}) {
+  return Session(std::make_shared<const Plan>(program, PlanOptions{.function = std::move(function)}), {.threads = 1});
 }
 
 using Numbers = std::vector<double>;

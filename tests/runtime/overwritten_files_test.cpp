@@ -21,7 +21,8 @@ class OverwrittenWeights : public ::testing::Test {
     Builder b;
     const ValueId table = b.constant(Tensor::full(kFp32, {rows, 256}, value));
     const ValueId row = b.op("gather", {{"x", table}, {"indices", b.input("row", kInt32, {2})}});
-    save_package(std::move(b).finish({b.op("relu", {{"x", row}})}), scratch / name);
+    const ValueId result = b.op("relu", {{"x", row}});
+    save_package(std::move(b).finish({result}), scratch / name);
     return scratch / name / "Data/com.apple.CoreML/weights/weight.bin";
   }
 
