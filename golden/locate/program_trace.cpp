@@ -106,8 +106,10 @@ void ProgramTrace::measure_noise() {
   }
   for (int node = 0; node < size(); ++node) {
     spreads[node].settle(!is_float(function()[nodes_[node].id].type.dtype), Scales(nodes_[node].exact.sums));
-    for (int64_t i = 0; i < std::ssize(nodes_[node].exact.sums); ++i)
-      nodes_[node].noise.push_back(spreads[node].noise(i));
+    std::vector<double>& noise = nodes_[node].noise;
+    for (int64_t i = 0; i < std::ssize(nodes_[node].exact.sums); ++i) noise.push_back(spreads[node].noise(i));
+    const double lowest = magnitude_quantile(noise, policy::kLowestTwinNoiseQuantile);
+    for (double& each : noise) each = std::max(each, lowest);
   }
 }
 

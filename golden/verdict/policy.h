@@ -158,6 +158,8 @@ inline constexpr int kHighestPermutedRank = 5;
 // Two values are twins within this many times the noise: tighter than the verdict's limit. Missing a twin costs little,
 // since a later one clears it; a false twin moves the blame to the next op.
 inline constexpr double kTwinLimit = 3;
+// With so tight a limit, one element whose moves were all small by chance would part two twins.
+inline constexpr double kLowestTwinNoiseQuantile = 0.1;
 // Stands for the noise where that is not measured: fp16's constants move a deep network by less. The nearest twin wins.
 inline constexpr double kRoughNoiseShare = 0.01;
 // A source whose outputs at fp64 are further than this from its usual ones is another function there, as when an
