@@ -1,10 +1,11 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB})
 # Debian keeps part of Python's headers there, which is outside the compiler's sysroot.
 add_compile_options(-idirafter/usr/include)
 
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(milrun_python NB_DOMAIN milrun NB_SUPPRESS_WARNINGS ${native_sources})
+# STABLE_ABI holds only for a wheel, and only from Python 3.12 on.
+nanobind_add_module(milrun_python STABLE_ABI NB_DOMAIN milrun NB_SUPPRESS_WARNINGS ${native_sources})
 compile_by_folder(milrun_python ${native_sources})
 set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/milrun)
 set_target_properties(milrun_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package_dir})
@@ -14,10 +15,9 @@ if(SKBUILD)
   # The C++ runtime is a hidden copy: the system's may be too old, and a second shared one would clash with torch's.
   target_link_options(milrun_python PRIVATE -static-libstdc++ -static-libgcc
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-  # auditwheel takes what it finds on this path. In the environment `libgomp.so.1` stands for LLVM's OpenMP, which
-  # aborts when it meets a copy of itself, so GNU's comes first.
-  configure_file(${OpenMP_gomp_LIBRARY} gnu/libgomp.so.1 COPYONLY)
-  set_target_properties(milrun_python PROPERTIES INSTALL_RPATH "${CMAKE_CURRENT_BINARY_DIR}/gnu;${CMAKE_BUILD_RPATH}")
+  target_sources(milrun_python PRIVATE packaging/backport.c)
+  # auditwheel bundles what it finds on this path.
+  set_target_properties(milrun_python PROPERTIES INSTALL_RPATH "${CMAKE_BUILD_RPATH}")
   install(TARGETS milrun_python LIBRARY DESTINATION milrun)
   install(FILES ${PROJECT_BINARY_DIR}/THIRD-PARTY DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
   return()

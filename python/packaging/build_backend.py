@@ -1,10 +1,11 @@
-"""What pip calls to build the package: scikit-build-core in the project's own environment, then auditwheel.
+"""What pip calls to build the package: scikit-build-core in an environment of its own, then auditwheel.
 
 pip throws away its clone of a git URL, and that environment with it, so the wheel must take along all that it links.
 """
 
 import json
 import os
+import platform
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,11 +17,13 @@ from scikit_build_core.build import build_sdist, prepare_metadata_for_build_whee
 
 __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
+_ENVIRONMENT = Path("build/wheel-env")
+
 
 def _set_up_environment() -> dict[str, str]:
     # pip isolates a build through PYTHONPATH, which would mislead the environment's own Python.
     outside = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    command = ["bash", "-ec", "source scripts/environment.sh >&2; env -0"]
+    command = ["bash", "-ec", "source python/packaging/environment.sh >&2; env -0"]
     listing = os.fsdecode(subprocess.run(command, env=outside, stdout=subprocess.PIPE, check=True).stdout)
     return dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
@@ -50,12 +53,17 @@ def build_wheel(
         del os.environ[name]
     os.environ.update(environment)
     os.environ["CMAKE_BUILD_PARALLEL_LEVEL"] = environment.get("MILRUN_BUILD_JOBS", str(os.cpu_count()))
-    _write_licences(Path(".env"), Path("build-wheel", "THIRD-PARTY"))
-    definitions = {"CMAKE_PREFIX_PATH": str(Path(".env").resolve()), "nanobind_DIR": nanobind.cmake_dir()}
+    _write_licences(_ENVIRONMENT, Path("build/wheel/THIRD-PARTY"))
+    libraries = [*_ENVIRONMENT.glob("lib/libabsl_*.so"), _ENVIRONMENT / "lib/libhwy.so"]
+    subprocess.run(["python", "python/packaging/backport.py", *libraries], env=environment, check=True)
+    definitions = {"CMAKE_PREFIX_PATH": str(_ENVIRONMENT.resolve()), "nanobind_DIR": nanobind.cmake_dir()}
     settings = {f"cmake.define.{name}": value for name, value in definitions.items()} | (config_settings or {})
 
     with tempfile.TemporaryDirectory() as bare, tempfile.TemporaryDirectory(dir=wheel_directory) as repaired:
         wheel = Path(bare, build.build_wheel(bare, settings))
-        subprocess.run(["auditwheel", "repair", "--wheel-dir", repaired, wheel], env=environment, check=True)
+        tag = ["--plat", f"manylinux_2_28_{platform.machine()}", "--only-plat"]
+        subprocess.run(["auditwheel", "repair", *tag, "--wheel-dir", repaired, wheel], env=environment, check=True)
         (wheel,) = Path(repaired).iterdir()
+        if "-abi3-" in wheel.name:
+            subprocess.run(["abi3audit", "--strict", wheel], env=environment, check=True)
         return wheel.replace(Path(wheel_directory, wheel.name)).name
