@@ -43,7 +43,7 @@ void for_each_array(const Features& features, const Visit& visit) {
 Arrays arrays_of(const Features& features) {
   Arrays arrays;
   for_each_array(features, [&](auto name, auto shape, auto dtype, const Tensor& tensor) {
-    arrays.push_back({name, shape, tensor.to_vector(), dtype});
+    arrays.push_back({std::move(name), std::move(shape), tensor.to_vector(), std::move(dtype)});
   });
   return arrays;
 }
@@ -70,8 +70,7 @@ Model::Model(const std::filesystem::path& path, const Options& options) {
                                               limits()));
   golden::ParityOptions judging;
   judging.run.plan = {.function = options.function,
-                      .precision = choice_named("precision", options.precision,
-                                                {Precision::kDeclared, Precision::kFp32, Precision::kFp64})};
+                      .precision = choice_named("precision", options.precision, kPrecisions)};
   judging.run.session = {options.threads, options.seed};
   judging.judge.criteria.budget = options.budget.value_or(golden::policy::kDefaultBudget);
   require(judging.judge.criteria.budget >= 0, "the budget must be 0 or more");
@@ -107,7 +106,7 @@ TypedArrays Model::run(const TypedArrays& inputs) {
   TypedArrays outputs;
   for_each_array(parts_->session.run(features), [&](auto name, auto shape, auto dtype, const Tensor& tensor) {
     const bool is_callers = !tensor.storage().owner_before(borrowed) && !borrowed.owner_before(tensor.storage());
-    outputs.push_back({name, shape, dtype, is_callers ? tensor.clone().storage() : tensor.storage()});
+    outputs.push_back({std::move(name), std::move(shape), std::move(dtype), is_callers ? tensor.clone().storage() : tensor.storage()});
   });
   return outputs;
 }

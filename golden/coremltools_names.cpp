@@ -26,10 +26,18 @@ bool is_named_after(const std::string& mil_name, const std::string& source_name)
   return mil_name == source_name || mil_name == source_name + "_cast_fp16";
 }
 
-std::string module_of_weight(std::string name) {
+std::string module_of_weight(const std::string& name) {
   if (const size_t dot = name.rfind('.'); dot != std::string::npos) return name.substr(0, dot);
   const size_t end = name.rfind("_weight");
   return end == std::string::npos ? "" : name.substr(0, end);
+}
+
+std::string module_of_op(const Function& function, const Operation& op) {
+  for (const Argument& argument : op.arguments) {
+    const bool is_weight = argument.name == "weight" || argument.name == "gamma";
+    if (is_weight) return module_of_weight(function[argument.value].name);
+  }
+  return {};
 }
 
 bool is_inserted_cast(const Function& function, const Operation& op) {

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from coremltools.models import MLModel
     from typing_extensions import Unpack
 
-Precision: TypeAlias = Literal["declared", "fp32", "fp64"]
+Precision: TypeAlias = Literal["declared", "fp32", "fp64", "ane"]
 Kernels: TypeAlias = Literal["tuned", "reference"]
 ModelLike: TypeAlias = "str | os.PathLike[str] | MLModel"
 
@@ -147,7 +147,7 @@ def load(
 
     `function` chooses among those of a multifunction model, and `stage` among those of a pipeline, by its number from 0
     or its name. At the `declared` precision each result is rounded to its dtype; `fp32` and `fp64` hold all floats at
-    that width. `threads` defaults to every core. `seed` feeds random ops.
+    that width; `ane` estimates the Neural Engine's arithmetic. `threads` defaults to every core. `seed` feeds random ops.
     `limits` hold for the loading and for each run of the result.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):

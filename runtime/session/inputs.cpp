@@ -22,10 +22,6 @@ bool is_described(const Feature& feature, const Shape& shape) {
   });
 }
 
-bool is_allowed(const Feature& feature, const Type& declared, const Shape& shape) {
-  return declared.admits(shape) && is_described(feature, shape);
-}
-
 // coremltools' `flexible_shape_utils` edit the description, and leave the program as it was converted.
 void require_program_keeps_promise(const Feature& feature, const Type& declared, const Shape& shape) {
   if (!feature.is_flexible() || !is_described(feature, shape) || declared.admits(shape)) return;
@@ -112,7 +108,7 @@ Tensor accept_input(const Function& function, const Feature& feature, const Name
   if (tensor.count() == 1 && tensor.rank() <= 1 && declared.shape && declared.shape->rank() <= 1) {
     tensor = tensor.reshaped(Shape::filled(declared.shape->rank(), 1));
   }
-  if (tensor.rank() > 0 ? !is_allowed(feature, declared, tensor.shape()) : !declared.admits({})) {
+  if (tensor.rank() > 0 ? !allows_shape(feature, declared, tensor.shape()) : !declared.admits({})) {
     require_program_keeps_promise(feature, declared, tensor.shape());
     throw Error("input '", feature.name, "' has shape ", tensor.shape(), ", but the model wants ",
                 allowed_shapes(feature, declared));
@@ -149,6 +145,10 @@ void require_paired_shapes(const Function& function, const Features& accepted) {
 
 }  // namespace
 
+bool allows_shape(const Feature& feature, const Type& declared, const Shape& shape) {
+  return declared.admits(shape) && is_described(feature, shape);
+}
+
 Features accept_inputs(const Function& function, const Features& given, Overflow overflow) {
   const std::vector<Feature>& features = function.interface.inputs;
   for (const NamedDatum& entry : given) input_feature(function, entry.name);
@@ -167,8 +167,8 @@ const Feature& input_feature(const Function& function, std::string_view name) {
 }
 
 bool allows_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {
-  return is_allowed(feature, input_value(function, feature.name).type,
-                    {1, channel_count(feature.color_space), height, width});
+  return allows_shape(feature, input_value(function, feature.name).type,
+                      {1, channel_count(feature.color_space), height, width});
 }
 
 void require_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {

@@ -10,7 +10,7 @@ using Weights = PlanOptions::Weights;
 std::shared_ptr<const Program> with_compressed_weights(std::shared_ptr<const Program> program, PlanOptions options) {
   MappedWeights(program->function(options.function)).require_unchanged();  // A plan may be made long after loading.
   const auto is_weight = [](const Operation& op) { return op.def->nature == Nature::kWeight; };
-  const bool applies = options.weights == Weights::kCompressed && options.kernels == KernelSet::kTuned &&
+  const bool applies = options.weights == Weights::kCompressed && options.allows_passes() &&
                        options.precision != Precision::kFp64 &&
                        std::ranges::any_of(program->function(options.function).body.operations, is_weight);
   if (!applies) return program;
@@ -28,7 +28,7 @@ Plan::Plan(const std::shared_ptr<const Program>& program, const PlanOptions& opt
       mapped_weights_(program->function(options.function)) {}
 
 const Schedule& Plan::optimized() const {
-  if (options().kernels != KernelSet::kTuned) return *this;
+  if (!options().allows_passes()) return *this;
   std::call_once(optimized_once_, [&] { optimized_ = optimized_around({}); });
   return *optimized_;
 }

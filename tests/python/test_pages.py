@@ -221,15 +221,49 @@ def test_5000_ops_make_a_small_document_that_reaches_each(tmp_path: Path) -> Non
 
 def test_hostile_names_stay_text(tmp_path: Path) -> None:
     model = HOSTILE.replace("/", "") + ".mil"
-    write_chain(tmp_path / model, [1000, 0.001], [HOSTILE, HOSTILE + "\x1b"])
+    write_chain(tmp_path / model, [0.125, 125, 0.001], ["calm", HOSTILE, HOSTILE + "\x1b"])
+    # A cure names an op only to tell it from others of its type, as it does with products.
+    text = (tmp_path / model).read_text()
+    for factor in (0.125, 125):
+        weight = f"weight = tensor<fp16, [8, 8]>({[factor] * 64})"
+        text = re.sub(rf"mul(\(x = .*), y = fp16\({factor}\)", rf"linear\1, {weight}", text)
+    (tmp_path / model).write_text(text)
     write_inputs(tmp_path)
     page = milrun(tmp_path, 1, "parity", model, "--inputs", "inputs.npz", "--junit", "junit.xml")
     seen = read(page, 'seen.names = column("Name"); seen.images = all("img"); seen.snippets = texts(".snippet pre");')
-    assert (seen["names"], seen["images"]) == ([HOSTILE, HOSTILE + "\\x1b"], [])
+    assert (seen["names"], seen["images"]) == (["calm", HOSTILE, HOSTILE + "\\x1b"], [])
     selector, rerun = seen["snippets"]
     assert HOSTILE in [node.value for node in ast.walk(ast.parse(selector)) if isinstance(node, ast.Constant)]
     assert shlex.split(rerun)[:3] == ["milrun", "parity", model]
     assert HOSTILE in ElementTree.parse(tmp_path / "junit.xml").findtext(".//failure", "")
+
+
+def test_check_colours_the_graph_and_links_its_findings(tmp_path: Path) -> None:
+    ops = [
+        f"{TENSOR} first = relu(x = x);",
+        f"{TENSOR} {json.dumps(HOSTILE)} = tan(x = first);",
+        f"{TENSOR} clamped = clamped_relu(x = {json.dumps(HOSTILE)}, alpha = fp16(0), beta = fp16(6));",
+        "tensor<fp16, [4]> last = matmul(x = clamped, y = v);",
+    ]
+    header = f"program(1.0) {{ func main<ios17>({TENSOR} x, tensor<fp16, [8]> v) {{"
+    (tmp_path / "model.mil").write_text("\n".join([header, *ops, "} -> (last); }"]))
+    seen = read(
+        milrun(tmp_path, 1, "check", "model.mil"),
+        """
+        seen.findings = texts("#findings li");
+        seen.answers = column("Engine");
+        seen.selected = texts("tr.selected code");
+        seen.colours = new Set(all(".node").map((node) => getComputedStyle(node).backgroundColor)).size;
+        all("#engine li a, #engine li button")[0].click(); seen.clicked = texts("tr.selected code");
+        press("Unknown"); seen.unknown = column("Name");
+        seen.images = all("img");
+        """,
+    )
+    assert (seen["badge"], seen["sections"]) == ("refused", ["findings", "engine", "graph", "ops"])
+    assert len(seen["findings"]) == 1 and "rank_1_matmul · evidence A" in seen["findings"][0]
+    assert (seen["answers"], seen["colours"]) == (["can", "splits", "unknown", "can"], 3)
+    assert (seen["selected"], seen["clicked"], seen["unknown"]) == (["last"], [HOSTILE], ["clamped"])
+    assert seen["images"] == []
 
 
 def test_a_suite_of_3000_cases_puts_failures_first(tmp_path: Path) -> None:
