@@ -18,7 +18,7 @@ provide_environment() {
     echo "error: install micromamba (mamba and conda do too), then run this again" >&2
     exit 2
   fi
-  echo "Creating the environment of $2 in $folder" >&2
+  echo "Creating the environment $folder" >&2
   rm -rf "$folder"
   mkdir -p build
   local file=build/wanted-$$.yml
