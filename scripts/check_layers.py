@@ -37,7 +37,7 @@ python/
 """
 RANKS = {prefix: rank for rank, line in enumerate(LAYERS.splitlines()) for prefix in line.split()}
 ONLY_ON_LINUX = (
-    r'<(linux/\w+|malloc|sched|sys/(epoll|inotify|prctl|sysinfo))\.h>|"/(proc|sys)/|MADV_\w+|\bst_[acm]tim\b'
+    r'<(linux/\w+|malloc|sched|sys/(epoll|inotify|prctl|sysinfo))\.h>|"/(proc|sys)/|\bMADV_\w+|\bst_[acm]tim\b'
 )
 
 

@@ -147,8 +147,8 @@ def load(
 
     `function` chooses among those of a multifunction model, and `stage` among those of a pipeline, by its number from 0
     or its name. At the `declared` precision each result is rounded to its dtype; `fp32` and `fp64` hold all floats at
-    that width; `ane` estimates the Neural Engine's arithmetic. `threads` defaults to every core. `seed` feeds random ops.
-    `limits` hold for the loading and for each run of the result.
+    that width; `ane` estimates the Neural Engine's arithmetic. `threads` defaults to every core. `seed` feeds random
+    ops. `limits` hold for the loading and for each run of the result.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise Error(f"threads must be a whole number from 1 to 1024, not {threads!r}")

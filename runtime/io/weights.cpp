@@ -57,7 +57,7 @@ std::string_view part_of(std::string_view file, uint64_t offset, uint64_t size_b
 void fetch_alone(std::string_view bytes) {
   static const auto kPageBytes = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % kPageBytes;
-  madvise(const_cast<char*>(bytes.data()) - before, before + bytes.size(), MADV_WILLNEED);
+  posix_madvise(const_cast<char*>(bytes.data()) - before, before + bytes.size(), POSIX_MADV_WILLNEED);
 }
 
 template <class T>
