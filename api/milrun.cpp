@@ -106,7 +106,8 @@ TypedArrays Model::run(const TypedArrays& inputs) {
   TypedArrays outputs;
   for_each_array(parts_->session.run(features), [&](auto name, auto shape, auto dtype, const Tensor& tensor) {
     const bool is_callers = !tensor.storage().owner_before(borrowed) && !borrowed.owner_before(tensor.storage());
-    outputs.push_back({std::move(name), std::move(shape), std::move(dtype), is_callers ? tensor.clone().storage() : tensor.storage()});
+    outputs.push_back({std::move(name), std::move(shape), std::move(dtype),
+                       is_callers ? tensor.clone().storage() : tensor.storage()});
   });
   return outputs;
 }
