@@ -161,7 +161,9 @@ def text_row(flags: argparse.Namespace, size: str, form: str, **faults: Any) -> 
     tokens = tokenizer(flags.text.read_text()[: 8 * TEXT_TOKENS]).input_ids[:TEXT_TOKENS]
     if faults:
         model = type(model).from_pretrained(model.name_or_path, **faults)
-    report, seconds = timed(lambda: milrun.text_parity(path, model, tokens, require={"kl": 0.05}, time_limit=0))
+    report, seconds = timed(
+        lambda: milrun.text_parity(path, model, tokens, window=128, require={"kl": 0.05}, time_limit=0)
+    )
     print(report, file=sys.stderr)
     found = report.metrics["logits"]
     figures = f"{found['kl']:.2g} | {found['top1']:.1%} | {found['perplexity']:.2f} ({found['source_perplexity']:.2f})"

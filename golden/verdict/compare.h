@@ -40,6 +40,11 @@ struct Target {
   bool is_discrete() const { return !is_float(expected.dtype()); }
 };
 
+// Whether it has so few elements that all may be small by chance.
+inline bool has_chance_scale(const Target& target) {
+  return !target.is_discrete() && target.expected.count() <= policy::kFewElements && target.scales->count() == 1;
+}
+
 // For a tensor that is no output.
 Target target_for(const Tensor& expected);
 

@@ -110,7 +110,7 @@ class DataTrials {
       }
     }
     try {
-      if (outputs) compare(glance, targets_for(function_, *outputs, expected), *outputs);
+      if (outputs) compare(glance, targets_for(function_, *outputs, expected, judging_.least_scales), *outputs);
     } catch (const OutputCountMismatch&) {
       glance.error = INFINITY;
     }
@@ -159,6 +159,16 @@ class DataTrials {
       glance.has_few_changes &= output.ok || (target.is_discrete() && changed <= policy::kUsualTieShare);
     }
     for (const Features& step : glance.sample.inputs) add_warnings(trials_.warnings, input_warnings(function_, step));
+    learn_usual_peaks(targets);
+  }
+
+  void learn_usual_peaks(const std::vector<Target>& targets) {
+    for (const Target& target : targets) {
+      if (!has_chance_scale(target) || peaks_[target.name].size() == policy::kSamplesForUsualPeak) continue;
+      peaks_[target.name].push_back(largest_finite_magnitude(target.expected.to_vector()));
+      judging_.least_scales[target.name] =
+          policy::kLeastShareOfUsualPeak * magnitude_quantile(peaks_[target.name], 0.5);
+    }
   }
 
   void take(const Glance& glance) {
@@ -267,6 +277,7 @@ class DataTrials {
   std::optional<Glance> worst_;
   std::optional<Glance> furthest_short_;
   std::vector<Glance> drawn_;
+  std::map<std::string, std::vector<double>> peaks_;
   std::set<int64_t> looked_into_;
   std::pair<int, double> decisive_rank_;
   std::optional<Finding> undecided_;

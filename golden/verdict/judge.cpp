@@ -93,7 +93,7 @@ class Judge {
 
   bool pair() {
     try {
-      result_.targets = targets_for(function_, result_.declared, expected_);
+      result_.targets = targets_for(function_, result_.declared, expected_, options_.least_scales);
     } catch (const OutputCountMismatch& counts) {
       fail(Kind::kShape, {Rule::kOutputCount,
                           {{"count", static_cast<int64_t>(counts.in_program)},
@@ -410,12 +410,17 @@ bool has_default_shapes(const Function& function, const Steps& inputs) {
       inputs, [&](const Features& step) { return std::ranges::equal(function.interface.inputs, step, is_default); });
 }
 
-std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected) {
+std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected,
+                                const LeastScales& least) {
   std::vector<Target> targets = pair_outputs(outputs, expected);
   for (Target& target : targets) {
     // The dark parts of a picture are of the same kind as the bright ones.
     if (function.interface.outputs[target.output].kind == Feature::Kind::kImage)
       target.scales = std::make_shared<Scales>(target.expected.to_vector());
+    if (!least.contains(target.name) || !has_chance_scale(target)) continue;
+    Scales raised = *target.scales;
+    raised.raise_to(least.at(target.name));
+    target.scales = std::make_shared<Scales>(raised);
   }
   return targets;
 }

@@ -28,9 +28,13 @@ enum class Kind : uint8_t {
 // The source's own preprocessing, by the name of an image input.
 using ColourMaps = std::map<std::string, ColourMap>;
 
+// By output, from other samples.
+using LeastScales = std::map<std::string, double>;
+
 struct JudgeOptions {
   Criteria criteria;
   ColourMaps colour_maps;  // An image that has none reaches the source through the model's own.
+  LeastScales least_scales;
   // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
   int64_t frugal_above_elements = policy::kFrugalAboveElements;
   // If given, the match of compressed weights to the source's is kept here for the experiment's next sample.
@@ -59,8 +63,9 @@ struct Judgement {
 // Whether an infinity arose on the way, or would on the Neural Engine.
 bool hides_overflow(const Judgement& judgement);
 
-// `pair_outputs`, with what the interface says of their scales.
-std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected);
+// `pair_outputs`, with what the interface and other samples say of their scales.
+std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected,
+                                const LeastScales& least);
 
 // Of inputs that the program has accepted.
 bool has_default_shapes(const Function& function, const Steps& inputs);

@@ -110,6 +110,13 @@ inline constexpr double kNearSumLimit = 16384;
 
 // --- Data sets.
 
+// The peak of so few elements, such as two logits, is near zero by chance in some samples, while their error stays as
+// it is. Such an output's scale is at least this share of its median peak in the first samples, as if they were one
+// batch.
+inline constexpr int64_t kFewElements = 4;
+inline constexpr double kLeastShareOfUsualPeak = 0.5;
+inline constexpr size_t kSamplesForUsualPeak = 33;
+
 // Measuring its sums costs a sample a further run. Each gets one until those have taken so many multiply-adds; after
 // that, only one whose inputs are so many times larger than any before.
 inline constexpr double kMostWatchedMultiplyAdds = 4e9;

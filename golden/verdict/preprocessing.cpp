@@ -31,10 +31,10 @@ bool is_wrong_function(const Judgement& judgement) {
 }
 
 // Puts the source's outputs behind its own preprocessing in the place of those behind the model's.
-void compare_end_to_end(Experiment& experiment, const ColourMaps& maps, Judgement& judgement) {
-  judgement.source_inputs = inputs_for_source(experiment, judgement.inputs, maps);
-  judgement.targets =
-      targets_for(experiment.function(), judgement.declared, experiment.run_source(judgement.source_inputs));
+void compare_end_to_end(Experiment& experiment, const JudgeOptions& options, Judgement& judgement) {
+  judgement.source_inputs = inputs_for_source(experiment, judgement.inputs, options.colour_maps);
+  judgement.targets = targets_for(experiment.function(), judgement.declared,
+                                  experiment.run_source(judgement.source_inputs), options.least_scales);
   const std::vector<OutputReport> before = std::move(judgement.outputs);
   judgement.outputs = compare_within_budget(judgement.targets, judgement.declared, judgement.criteria);
   for (size_t t = 0; t < before.size(); ++t) {
@@ -71,7 +71,7 @@ Judgement judge_mismatch(Experiment& experiment, const Steps& inputs, const Judg
   }
   if (mismatch.fit == ColourFit::kApproximate && judgement.kind != Kind::kNone) return judgement;
 
-  compare_end_to_end(experiment, options.colour_maps, judgement);
+  compare_end_to_end(experiment, options, judgement);
   const bool passes = mismatch.fit == ColourFit::kApproximate && bears_approximation(judgement);
   const double error = std::ranges::max(judgement.outputs, {}, &OutputReport::error).error;
   if (passes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -14,6 +15,9 @@ class Scales {
   Scales(std::span<const double> values, const Shape& shape);
   // All of one kind.
   explicit Scales(std::span<const double> values);
+
+  // For an output of one kind.
+  void raise_to(double scale) { kinds_[0].scale = std::max(kinds_[0].scale, scale); }
 
   int count() const { return static_cast<int>(kinds_.size()); }
   int kind(int64_t element) const { return kind_of_.empty() ? 0 : kind_of_[element]; }

@@ -37,15 +37,18 @@ def _tensors_as_arrays(arguments: Any) -> list[np.ndarray]:
     return [to_array(each, "an input").copy() for each in _pytree.tree_leaves(arguments) if torch.is_tensor(each)]
 
 
-def _restore(table: Any, saved: dict[Any, Any] | list[Any]) -> None:
-    if isinstance(saved, list):
-        table[:] = saved
-        return
-    for key in table.keys() - saved.keys():
-        del table[key]
-    for key, value in saved.items():
-        if key not in table or table[key] is not value:
-            table[key] = value
+def _restore(tables: list[Any], copies: list[Any]) -> None:
+    for table, saved in zip(tables, copies, strict=True):
+        if not saved:
+            table.clear()
+        elif isinstance(saved, list):
+            table[:] = saved
+        else:
+            for key in table.keys() - saved.keys():
+                del table[key]
+            for key, value in saved.items():
+                if key not in table or table[key] is not value:
+                    table[key] = value
 
 
 def _restore_elements(tensor: torch.Tensor, saved: torch.Tensor, version: int) -> None:
@@ -55,6 +58,10 @@ def _restore_elements(tensor: torch.Tensor, saved: torch.Tensor, version: int) -
 
 def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
     """Puts modules in evaluation mode, and sees to it that whatever they assign to themselves is taken back."""
+    # Most tables are empty. An object for each would set off Python's full garbage collection every few samples.
+    tables: list[Any] = []
+    copies: list[Any] = []
+    undo.callback(_restore, tables, copies)
     for module in root.modules():
         if isinstance(module, torch.jit.ScriptModule):
             for name, value in [*module.named_buffers(recurse=False), ("training", getattr(module, "training", None))]:
@@ -65,7 +72,8 @@ def _undo_later(undo: ExitStack, root: torch.nn.Module) -> None:
             continue
         members = vars(module)
         for table in [members, *(value for value in members.values() if type(value) in (list, dict, OrderedDict))]:
-            undo.callback(_restore, table, dict(table) if isinstance(table, dict) else list(table))
+            tables.append(table)
+            copies.append(None if not table else dict(table) if isinstance(table, dict) else list(table))
         members["training"] = False
 
 

@@ -102,6 +102,16 @@ def test_probabilities_get_no_second_softmax_and_masks_distort_nothing(net, rows
     assert four_metrics(milrun.parity(model, source, data=list(rows), time_limit=0)) == pytest.approx(plain, rel=1e-5)
 
 
+def test_two_logits_near_the_boundary_are_held_to_their_usual_size():
+    classifier = Formula(lambda x: torch.cat([x[:, :1] * 1.1 - x[:, 1:], x[:, 1:] - x[:, :1] * 1.1], 1))
+    model = from_torch(classifier, {"x": torch.ones(1, 2)}, **IOS18)[0]
+    clear, undecided = [torch.tensor([[3.0 + i, 1.0]]) for i in range(3)], torch.tensor([[3.0, 3.3125]])
+    assert milrun.parity(model, classifier, undecided, time_limit=0).kind == "precision"
+    assert milrun.parity(model, classifier, data=[*clear, undecided])
+    off_there = Formula(lambda x: classifier(x) + 0.1 * (x[:, 1:] > 3))
+    assert not milrun.parity(model, off_there, data=[*clear, undecided], time_limit=0)
+
+
 def test_require_replaces_the_budget_and_excuses_no_fault(net, int4, rows):
     (name,) = milrun.parity(int4, net, rows[0], time_limit=0).metrics
     assert milrun.parity(int4, net, data=list(rows), require={"kl": 0.01, "psnr": 20})
