@@ -21,8 +21,8 @@ inline Session session_of(const std::shared_ptr<const Program>& program, std::st
 }
 
 using Numbers = std::vector<double>;
-inline Numbers first_output(std::shared_ptr<const Program> program, const Features& inputs) {
-  return session_of(std::move(program)).run(inputs).front().tensor().to_vector();
+inline Numbers first_output(const std::shared_ptr<const Program>& program, const Features& inputs) {
+  return session_of(program).run(inputs).front().tensor().to_vector();
 }
 
 // A text with one function, from its inputs to its result `y`.
