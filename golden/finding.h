@@ -75,6 +75,7 @@ enum class Rule : uint8_t {
   kErrorBuildsUp,
   kErrorGrows,
   kKeepAtFp32,
+  kCureByChance,
   kNeedsFp32Outputs,
   kConstantsNeedFp32,
   kCostliestWeight,

@@ -53,18 +53,11 @@ class CureSearch {
     if (needs_fp32_outputs_) diagnosis_.hints.push_back({Rule::kNeedsFp32Outputs});
     adopt(all);
     needed_ = needed_for_range();
-    if (std::ranges::count(needed_, true) > 0 && try_to_adopt(needed_)) return;
-
-    // Products are what costs speed, so all else is kept while those are chosen.
     std::vector<size_t> products;
     std::vector<size_t> others;
     for (const size_t p : by_promise()) (patterns_[p].is_of_products() ? products : others).push_back(p);
-    if (!try_to_adopt(without(products))) {
-      goal_.budget = std::max(goal_.budget, policy::kCostlyCureShareOfBudget * samples_[0]->criteria.budget);
-      if (!try_to_adopt(without(products))) drop_runs_of(products);
-    }
-    runs_ = 0;
-    keep_fewest_of(others);
+    if (!try_to_adopt(needed_)) keep_fewest(products, others);
+    rule_out_luck(others);
   }
 
  private:
@@ -170,6 +163,21 @@ class CureSearch {
     return runs_ < policy::kMostCureRuns && runs_ * work < policy::kMostCureMultiplyAdds;
   }
 
+  // Products are what costs speed, so all else is kept while those are chosen.
+  void keep_fewest(const std::vector<size_t>& products, const std::vector<size_t>& others) {
+    if (!try_to_adopt(without(products))) {
+      goal_.budget = std::max(goal_.budget, policy::kCostlyCureShareOfBudget * samples_[0]->criteria.budget);
+      if (!try_to_adopt(without(products))) drop_runs_of(products);
+    }
+    runs_ = 0;
+    keep_fewest_of(others);
+    // Between ops at fp16, a product may no longer make a difference.
+    runs_ = 0;
+    for (const size_t& p : products) {
+      if (best_[p] && has_runs_left()) try_to_adopt(without({&p, 1}));
+    }
+  }
+
   // As few of the leading ones as will do, and then fewer.
   void keep_fewest_of(std::vector<size_t> order) {
     for (size_t count = 0; count < order.size() && has_runs_left(); count = std::max<size_t>(1, 2 * count)) {
@@ -192,6 +200,25 @@ class CureSearch {
         }
       }
     }
+  }
+
+  bool holds_by_other_roundings(const Choice& choice) const try {
+    return std::ranges::all_of(policy::kCureStretches, [&](double stretch) {
+      MixedPrecision mixed(experiment_, ops_of(choice), stretch);
+      const Judgement& worst = *samples_[0];
+      return meets(worst.criteria, worst,
+                   experiment_.run(Work::kFindCure, Precision::kFp32, worst.inputs, {undoing_, &mixed}));
+    });
+  } catch (const Error&) {
+    return false;
+  }
+
+  // Ops other than products cost little, so all of them are kept if that makes the cure hold.
+  void rule_out_luck(std::span<const size_t> others) {
+    if (holds_by_other_roundings(best_)) return;
+    Choice wider = best_;
+    for (const size_t p : others) wider[p] = true;
+    if (!holds_by_other_roundings(wider) || !try_to_adopt(wider)) diagnosis_.hints.push_back({Rule::kCureByChance});
   }
 
   // The run of the first sample under the best cure, before the first op that `kept` treats otherwise.

@@ -12,11 +12,21 @@ bool is_infinite_fp16(const Tensor& constant) {
          std::ranges::any_of(constant.to_vector(), [](double x) { return std::isinf(x); });
 }
 
-MixedPrecision::MixedPrecision(const Experiment& experiment, OpSet kept)
-    : experiment_(experiment), function_(experiment.function()), kept_(std::move(kept)) {}
+MixedPrecision::MixedPrecision(const Experiment& experiment, OpSet kept, double stretch)
+    : experiment_(experiment), function_(experiment.function()), kept_(std::move(kept)), stretch_(stretch) {}
 
 bool MixedPrecision::rounds(const Operation& op) const {
   return op.def->role == Role::kWriteState || (!kept_[op.index] && !is_inserted_cast(function_, op));
+}
+
+Tensor MixedPrecision::rounded(const Tensor& tensor) const {
+  if (stretch_ == 1) return tensor.rounded_to(kFp16);
+  std::vector<double> values = tensor.to_vector();
+  for (double& value : values) {
+    // What fp16 holds exactly, such as an index, has no error to vary.
+    if (round_to(value, kFp16) != value) value = round_to(value / stretch_, kFp16) * stretch_;
+  }
+  return Tensor::of(tensor.dtype(), tensor.shape(), values);
 }
 
 void MixedPrecision::before(const Operation& op, std::span<Datum> arguments) {
@@ -26,7 +36,7 @@ void MixedPrecision::before(const Operation& op, std::span<Datum> arguments) {
     if (tensor == nullptr || function_[id].type.dtype != kFp16 || !function_[id].type.is_tensor()) continue;
     const Operation* producer = experiment_.producer(id);
     if (!experiment_.is_constant(id)) {
-      if (rounds(op) && producer != nullptr && !rounds(*producer)) *tensor = tensor->rounded_to(kFp16);
+      if (rounds(op) && producer != nullptr && !rounds(*producer)) *tensor = rounded(*tensor);
     } else if (kept_[op.index] && !op.def->multiply_adds && is_infinite_fp16(*tensor)) {
       std::vector<double> values = tensor->to_vector();
       for (double& value : values) value = std::clamp(value, lowest_value(kFp32), highest_value(kFp32));
@@ -40,7 +50,7 @@ void MixedPrecision::after(Call& call) {
   if (!rounds(call.op()) || (nature != Nature::kArithmetic && nature != Nature::kRandom)) return;
   for (int i = 0; i < std::ssize(call.results()); ++i) {
     auto& tensor = std::get<Tensor>(call.results()[i]);
-    if (call.result_dtype(i) == kFp16) tensor = tensor.rounded_to(kFp16);
+    if (call.result_dtype(i) == kFp16) tensor = rounded(tensor);
   }
 }
 

@@ -13,17 +13,20 @@ using OpSet = std::vector<bool>;
 // those that are kept, and whatever goes into a state. A kept op also gets a finite constant for each infinite one.
 class MixedPrecision : public Observer {
  public:
-  MixedPrecision(const Experiment& experiment, OpSet kept);
+  // A `stretch` other than 1 moves the grid that values are rounded to: errors of the same size, but other ones.
+  MixedPrecision(const Experiment& experiment, OpSet kept, double stretch = 1);
 
   void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override;
 
  private:
   bool rounds(const Operation& op) const;
+  Tensor rounded(const Tensor& tensor) const;
 
   const Experiment& experiment_;
   const Function& function_;
   OpSet kept_;
+  double stretch_;
 };
 
 // Whether it holds what fp16 makes of a number such as `finfo.min`.

@@ -194,6 +194,14 @@ constexpr RuleText kHintTexts[] = {
      }},
     {Rule::kKeepAtFp32, "keep_at_fp32", "The cure: ops that bring the model within budget if they stay at fp32",
      "Convert with `op_selector`", cure_sentence},
+    {Rule::kCureByChance, "cure_by_chance", "The cure holds only because its rounding errors happen to cancel",
+     "Give several real samples",
+     [](const Words&) {
+       return str(
+           "the cure holds here only because its rounding errors happen to cancel, so expect other inputs to "
+           "fail.\nGive several real samples as ",
+           option_name("data"), " for one that lasts");
+     }},
     {Rule::kNeedsFp32Outputs, "needs_fp32_outputs", "fp16 cannot hold an output", "Convert with fp32 outputs",
      [](const Words&) {
        return str("fp16 cannot hold the output either: convert with outputs=[ct.TensorType(dtype=np.float32)]");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -215,6 +216,9 @@ inline constexpr double kHighestCuredValue = 32768;
 // A cure that only just meets the budget would fail on the next input.
 inline constexpr double kCureShareOfBudget = 0.5;
 inline constexpr double kCostlyCureShareOfBudget = 0.75;  // Where more room would take products at fp32.
+// Of many tries, one may pass only because its rounding errors happen to cancel. So the cure is run again with fp16's
+// grid stretched by each of these.
+inline constexpr std::array kCureStretches{1.17, 1.31, 1.43};
 
 // Costs are measured on no further sample once a run for each weight takes so many multiply-adds: about ten seconds.
 inline constexpr double kMostCostMultiplyAdds = 1e12;

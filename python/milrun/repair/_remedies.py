@@ -114,7 +114,10 @@ def _precision(attempt: Attempt) -> Iterator[Recipe]:
         (cure,) = (each["message"] for each in report.findings if each["rule"] == "keep_at_fp32")
         count, share, which = re.search(r"keeping (.*) at fp32 is enough, (.*):\n(.*)", cure).groups()  # type: ignore[union-attr]
         condition = report.op_selector.partition("lambda op: ")[2].removesuffix(")")
-        cured = _with(recipe, f"Kept {count} at fp32, {share}: {which}.", selectors=(*recipe.selectors, condition))
+        repair = f"Kept {count} at fp32, {share}: {which}."
+        if attempt.facts("cure_by_chance") is not None:
+            repair += " That holds only by chance: expect other inputs to fail, and give several as `data`."
+        cured = _with(recipe, repair, selectors=(*recipe.selectors, condition))
         yield (
             _with_fp32_outputs(cured, attempt.model)
             if attempt.facts("needs_fp32_outputs") and "outputs" in recipe.arguments
