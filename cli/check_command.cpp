@@ -10,6 +10,7 @@ namespace {
 
 struct CheckFlags {
   std::filesystem::path model;
+  std::string stage;
   std::filesystem::path json;
   std::filesystem::path html;
   RunOptions options;
@@ -17,8 +18,8 @@ struct CheckFlags {
 
 int check_file(const CheckFlags& flags) {
   require_separate({flags.json, flags.html}, {flags.model});
-  golden::ModelCheck check = golden::check_model(*load_model(flags.model), flags.options.plan.function);
-  check.model = flags.model.string();
+  golden::ModelCheck check = golden::check_model(*load_model(flags.model, {flags.stage}), flags.options.plan.function);
+  check.model = flags.model.string() + (flags.stage.empty() ? "" : ", stage " + flags.stage);
   std::cout << to_text(check) << std::flush;
   if (!flags.json.empty()) write_file(flags.json, to_json(check));
   if (!flags.html.empty()) write_file(flags.html, to_html(check));
@@ -30,6 +31,7 @@ int check_file(const CheckFlags& flags) {
 Action add_check(CLI::App& command, golden::TorchModule& /*torch*/) {
   const auto flags = std::make_shared<CheckFlags>();
   command.add_option("MODEL", flags->model, "The Core ML model")->required();
+  add_stage_flag(command, flags->stage);
   command.add_option("--json", flags->json, "Write the findings and the ops as JSON")->type_name("FILE");
   command.add_option("--html", flags->html, "Write them as one self-contained page")->type_name("FILE");
   add_shared_flags(command, flags->options);

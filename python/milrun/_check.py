@@ -45,11 +45,14 @@ class Check(Rendered):
         return not self.refused
 
 
-def check(model: ModelLike, *, function: str | None = None, **limits: Unpack[Limits]) -> Check:
+def check(
+    model: ModelLike, *, function: str | None = None, stage: int | str | None = None, **limits: Unpack[Limits]
+) -> Check:
     """Says whether Core ML will load `model`, by the rules that are known, and which ops the Neural Engine can run.
 
-    The rules are applied to every function; `function` chooses the one whose ops are listed. A file that milrun cannot
-    read raises an `Error`, as in `load`.
+    The rules are applied to every function; `function` chooses the one whose ops are listed. `stage` takes one stage
+    of a pipeline. A file that milrun cannot read raises an `Error`, as in `load`.
     """
-    loaded = load(model, function=function, **limits)
-    return Check(*loaded._native.check(names_of(model, None)[0], modules_by_value(model, function)))
+    loaded = load(model, function=function, stage=stage, **limits)
+    name = names_of(model, None)[0] + ("" if stage is None else f", stage {stage}")
+    return Check(*loaded._native.check(name, modules_by_value(model, function)))

@@ -166,6 +166,9 @@ def test_a_stage_runs_beside_one_that_cannot_and_inside_another_pipeline(convert
     with pytest.raises(milrun.Error, match="stage 0: pipeline stage 1: it is a legacy"):
         milrun.load(path)
     assert_allclose(milrun.load(path, stage="0/0").predict({"x": cells()})["boxes"], network(cells())[1])
+    assert milrun.check(path, stage="0/0").ops == milrun.check(converted).ops
+    statuses = [subprocess.run([MILRUN, "check", path, *flags]).returncode for flags in ([], ["--stage", "0/0"])]
+    assert statuses == [2, 0]
 
 
 def test_the_command_repeats_the_stage_in_its_rerun(detector, tmp_path):
