@@ -193,7 +193,7 @@ def compress_sentiment(flags: argparse.Namespace) -> None:
 
 def compress_resnet(flags: argparse.Namespace) -> None:
     module, dense = resnet(flags, "fp16")
-    show_compression(dense, pictures(flags), {"kl": 0.02}, module)
+    show_compression(dense, pictures(flags), {"kl": 0.05}, module)
 
 
 def compress_smollm2(flags: argparse.Namespace) -> None:
