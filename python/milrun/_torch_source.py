@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.utils import _pytree
 
 from milrun import _native
@@ -243,7 +244,12 @@ class EagerSource(TorchSource):
 
     def run_in_training_mode(self, inputs: Inputs) -> Outputs | None:
         layers = chain.from_iterable(root.modules() for root in self._roots)
-        norms = [layer for layer in layers if getattr(layer, "track_running_stats", False)]
+        # Not instance norms: coremltools ignores their running statistics in either mode, so eval() would not help.
+        norms = [
+            layer
+            for layer in layers
+            if getattr(layer, "track_running_stats", False) and not isinstance(layer, _InstanceNorm)
+        ]
         try:
             return self._run(inputs, False, None, norms) if norms else None
         except Exception as error:

@@ -38,6 +38,12 @@ def test_training_mode():
     assert milrun.parity(model, net.eval(), x).mistake == "traced_in_training_mode"
 
 
+def test_running_statistics_that_the_converter_ignores_are_not_the_users_mistake():
+    net, x = nn.InstanceNorm1d(4, track_running_stats=True).eval(), torch.randn(2, 4, 20) + 3
+    report = milrun.parity(*from_torch(net, {"x": x}, **FP32), x)
+    assert (report.kind, report.mistake, report.source_op["name"]) == ("logic", None, "aten::instance_norm")
+
+
 def test_a_norm_without_running_statistics_is_not_in_training():
     net, x = nn.BatchNorm1d(4, track_running_stats=False), torch.randn(2, 4, 20)
     assert milrun.parity(*from_torch(net, {"x": x}, **FP32), x, strict=True)
