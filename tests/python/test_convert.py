@@ -139,6 +139,7 @@ BUGS = {
     "a decomposition into primitives": (lambda x: x.var(), "decomposition"),
     "a rewrite": (lambda x: x.argmax(), "Wrote aten::argmax"),
     "an op that was folded": (lambda x: x + torch.full_like(x.int(), 2.5), "aten::full_like"),
+    "a rewrite of an op that raises": (lambda x: x.diagonal() + x.diagonal(1), "Wrote aten::diagonal"),
     "linspace": (lambda x: torch.linspace(0, x.abs().sum(), steps=10), ""),
     "tensor_split": (lambda x: x.flatten()[:10].tensor_split(4), ""),
     "index_put of bools": (masked_write, ""),
@@ -170,6 +171,7 @@ CALLS = {
     "reciprocal": lambda: GRID.reciprocal(),
     "logcumsumexp": lambda: (IMAGE * 1000).logcumsumexp(2),
     "narrow": lambda: (IMAGE.narrow(3, -2, 2), IMAGE.narrow(-2, 1, 3)),
+    "diagonal": lambda: [IMAGE.diagonal(offset, *axes) for offset in (-3, 0, 1) for axes in ((2, 3), (-1, 1))],
     "pad": lambda: (F.pad(GRID, (0, 1), value=2.5), F.pad(GRID > 0, (1, 1), "constant", 0.5), F.pad(GRID, (1, 0))),
     "instance_norm": lambda: F.instance_norm(IMAGE, GRID[:2] * 1.0, GRID[3:] * 1.0, use_input_stats=False),
     "avg_pool2d": lambda: [

@@ -88,6 +88,16 @@ def own_narrow(_: str, x: Any, dim: int, start: Any, length: int) -> Any:
     return x.index_select(dim, torch.arange(length) + (start + x.shape[dim]) % x.shape[dim])
 
 
+@_rewrites("diagonal", "diagonal_copy")
+def own_diagonal(_: str, x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    axes = [dim1 % x.dim(), dim2 % x.dim()]
+    x = x.permute([axis for axis in range(x.dim()) if axis not in axes] + axes)[
+        ..., max(-offset, 0) :, max(offset, 0) :
+    ]
+    x = x[..., : x.shape[-1], :]
+    return x.flatten(-2).index_select(-1, torch.arange(x.shape[-2]) * (x.shape[-1] + 1))
+
+
 @_rewrites("pad", "constant_pad_nd")
 def own_pad(name: str, x: Any, pad: Any, *more: Any, **options: Any) -> Any:
     if x.is_floating_point():
