@@ -198,7 +198,7 @@ constexpr RuleText kHintTexts[] = {
      "Give several real samples",
      [](const Words&) {
        return str(
-           "the cure holds here only because its rounding errors happen to cancel, so expect other inputs to "
+           "the cure holds here only because its rounding errors happen to cancel, so other inputs may well "
            "fail.\nGive several real samples as ",
            option_name("data"), " for one that lasts");
      }},

@@ -264,6 +264,13 @@ def test_fp32_everywhere_says_what_it_costs():
     assert result.report and "Neural Engine" in result.repairs[-1]
 
 
+def test_no_op_is_rewritten_where_the_rounded_weights_are_at_fault(conversions):
+    linear = nn.Linear(64, 4, bias=False)
+    linear.weight.data += torch.tensor([20.0, -20.0] * 32)
+    result = milrun.convert(linear, torch.ones(3, 64), **IOS18)
+    assert result.report and "all of it at fp32" in result.repairs[-1] and len(conversions) == 2
+
+
 def test_what_cannot_be_repaired_comes_back_as_a_failure():
     result = milrun.convert(Formula(lambda x: torch.linalg.eigvalsh(x @ x.T)), torch.randn(3, 3), **IOS18)
     assert (result.model, result.report.verdict) == (None, "error") and "No remedy" in repr(result)
@@ -300,6 +307,13 @@ def test_compress_meets_a_limit_in_less_than_any_uniform_setting():
         is_palette = isinstance(next(iter(config.op_name_configs.values())), compression.OpPalettizerConfig)
         model = (compression.palettize_weights if is_palette else compression.linear_quantize_weights)(model, config)
     assert next(iter(milrun.parity(model, result.model, data=data).metrics.values()))["psnr"] == np.inf
+
+
+def test_compress_does_not_search_on_a_wrong_conversion():
+    data = list(torch.randn(4, 1, 128))
+    dense = from_torch(Uneven(), {"x": data[0]}, **IOS18)[0]
+    result = milrun.compress(dense, data, require={"psnr": 30}, source=Uneven())
+    assert (result.model, result.report.kind, result.config, result.report.sizes) == (dense, "logic", [], [])
 
 
 def test_compress_keeps_within_a_size_or_says_that_it_cannot():

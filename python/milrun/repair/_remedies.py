@@ -116,7 +116,7 @@ def _precision(attempt: Attempt) -> Iterator[Recipe]:
         condition = report.op_selector.partition("lambda op: ")[2].removesuffix(")")
         repair = f"Kept {count} at fp32, {share}: {which}."
         if attempt.facts("cure_by_chance") is not None:
-            repair += " That holds only by chance: expect other inputs to fail, and give several as `data`."
+            repair += " That holds only by chance: other inputs may well fail, so give several as `data`."
         cured = _with(recipe, repair, selectors=(*recipe.selectors, condition))
         yield (
             _with_fp32_outputs(cured, attempt.model)
@@ -172,7 +172,9 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
         yield from _rewritten(recipe, "linspace", clues)
     yield from _edges(attempt)
     yield from _precision(attempt)
-    if report or report.kind == "preprocessing":
+    # No other way to write an op makes up for rounded weights.
+    is_in_the_weights = report.kind == "precision" and attempt.facts("constants_need_fp32") is not None
+    if report or report.kind == "preprocessing" or is_in_the_weights:
         return
     suspects = attempt.ops_at_fault()
     if report.kind in ("logic", "shape") or report.verdict == "error":

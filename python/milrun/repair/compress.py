@@ -168,7 +168,17 @@ class _Search:
                 return candidate
             rest_bytes = candidate.size_bytes - ladder.sizes[rung]
 
+    def _fault_before_compression(self) -> Report | None:
+        """No choice of formats mends it, and the search would take minutes to find that out."""
+        if self._source is self._dense:
+            return None
+        judged = judge(self._dense, self._source, None, {"data": self._searched[:1]})
+        report = Report(judged, *names_of(self._dense, self._source))
+        return report if report.kind in ("logic", "shape", "preprocessing") else None
+
     def run(self, wants_smallest: bool) -> Compressed:
+        if (fault := self._fault_before_compression()) is not None:
+            return Compressed(self._dense, fault, [], _size_of(self._dense))
         uniform = self._uniform_candidates(wants_smallest)
         ladder = self._ladder(uniform)
         rest_bytes = _size_of(self._dense) - ladder.sizes[-1]
