@@ -14,6 +14,8 @@ import torch
 import milrun
 from milrun.sweep._call import IMPORTS, TorchCall
 
+DRAWS = 5
+
 
 def findings_of(sweep: Path) -> dict[str, TorchCall]:
     rows = (json.loads(line) for file in (sweep / "calls").glob("*.jsonl") for line in file.read_text().splitlines())
@@ -25,7 +27,7 @@ def findings_of(sweep: Path) -> dict[str, TorchCall]:
 
 
 def other_inputs(inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """The same values in another order, which keeps them within the op's domain, and floats a little smaller."""
+    """The same values in another order, which mostly keeps them within the op's domain, and floats a little smaller."""
     shuffled = (x.flatten()[torch.randperm(x.numel())].reshape(x.shape) for x in inputs)
     return tuple(x * 0.9 if x.is_floating_point() else x for x in shuffled)
 
@@ -62,11 +64,18 @@ def outcome(call: TorchCall, repeats: bool) -> tuple[str, str]:
         model = fresh_model(call, conversion.script, Path(folder)) if repeats else conversion.model
         if model is None:
             return "WRONG", "its script fails"
-        for inputs in (scope["inputs"], other_inputs(scope["inputs"])):
-            report = milrun.parity(model, scope["Model"]().eval(), inputs, time_limit=0)
-            if not report and report.findings[0]["rule"] != "source_refuses_inputs":
-                return "WRONG", report.summary
-    return "repaired", " ".join(conversion.repairs) or "It converts rightly from this example."
+        seen = scope["inputs"]
+        drawn = (other_inputs(seen) for _ in range(DRAWS))
+        unseen = [each for each in drawn if not all(map(torch.equal, each, seen))]
+        reports = [milrun.parity(model, scope["Model"]().eval(), each, time_limit=0) for each in (seen, *unseen)]
+    judged = [each for each in reports if each.findings[0]["rule"] != "source_refuses_inputs"]
+    if not all(judged):
+        return "WRONG", next(each.summary for each in judged if not each)
+    if len(judged) < 2:
+        return "unproven", "No other inputs were found that the source takes."
+    if not conversion.repairs:
+        return "unproven", "It converts rightly from this example."
+    return "repaired", " ".join(conversion.repairs)
 
 
 def main() -> int:
@@ -76,7 +85,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="do not run the scripts")
     flags = parser.parse_args()
     torch.manual_seed(0)
-    counts = {"repaired": 0, "not repaired": 0, "WRONG": 0}
+    counts = {"repaired": 0, "not repaired": 0, "unproven": 0, "WRONG": 0}
     for sweep in flags.sweeps:
         for key, call in findings_of(sweep).items():
             if not flags.only or any(part in key for part in flags.only):
