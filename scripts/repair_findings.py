@@ -27,8 +27,11 @@ def findings_of(sweep: Path) -> dict[str, TorchCall]:
 
 
 def other_inputs(inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """The same values in another order, which mostly keeps them within the op's domain, and floats a little smaller."""
-    shuffled = (x.flatten()[torch.randperm(x.numel())].reshape(x.shape) for x in inputs)
+    """The same numbers in another order, so mostly within the op's domain, and floats a little smaller."""
+    shuffled = (
+        torch.rand(x.shape) < 0.5 if x.dtype == torch.bool else x.flatten()[torch.randperm(x.numel())].reshape(x.shape)
+        for x in inputs
+    )
     return tuple(x * 0.9 if x.is_floating_point() else x for x in shuffled)
 
 

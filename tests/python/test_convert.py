@@ -113,6 +113,37 @@ def test_a_mask_of_finfo_min_and_an_overflow_behind_it_are_both_repaired():
     assert milrun.parity(eval(f"from_torch(net, {{'x': x}}, {selector}, **IOS18)")[0], net, x)
 
 
+def spelled_out_attention(x, mask):
+    scores = x @ x.transpose(1, 2) + mask
+    weights = (scores - scores.amax(-1, True)).exp()
+    return weights / weights.sum(-1, True) @ x
+
+
+def repair_of_mask(attend, example):
+    """Judged on an input with a row that is all masked."""
+    net = Formula(lambda x: attend(x, (x < 0) * torch.finfo().min))
+    result = milrun.convert(net, example, **IOS18)
+    assert result and milrun.parity(result.model, net, torch.rand(1, 4, 4) - torch.eye(4)[:, :1])
+    assert len(result.repairs) == 1, result
+    return result.repairs[0]
+
+
+@pytest.mark.parametrize(
+    "attend",
+    [
+        lambda x, mask: (x @ x.transpose(1, 2) + mask).softmax(-1) @ x,
+        lambda x, mask: nn.functional.scaled_dot_product_attention(x, x, x, mask),
+    ],
+    ids=["softmax", "fused"],
+)
+def test_a_clamped_mask_still_gives_an_even_row_where_all_is_masked(attend):
+    assert "Clamped" in repair_of_mask(attend, torch.rand(1, 4, 4) - torch.ones(4, 4).triu(1))
+
+
+def test_a_mask_that_cannot_be_clamped_stays_at_fp32():
+    assert "at fp32" in repair_of_mask(spelled_out_attention, torch.rand(1, 4, 4) - torch.ones(4, 4).triu())
+
+
 def write_through_view(x):
     y = x.clone()
     y.view(-1).relu_()
@@ -139,6 +170,7 @@ BUGS = {
     "a decomposition into primitives": (lambda x: x.var(), "decomposition"),
     "a rewrite": (lambda x: x.argmax(), "Wrote aten::argmax"),
     "an op that was folded": (lambda x: x + torch.full_like(x.int(), 2.5), "aten::full_like"),
+    "a folded op with no rewrite": (lambda x: x + torch.arange(0.5, 5, dtype=torch.int64), "aten::arange"),
     "a rewrite of an op that raises": (lambda x: x.diagonal() + x.diagonal(1), "Wrote aten::diagonal"),
     "linspace": (lambda x: torch.linspace(0, x.abs().sum(), steps=10), ""),
     "tensor_split": (lambda x: x.flatten()[:10].tensor_split(4), ""),

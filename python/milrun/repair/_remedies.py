@@ -56,7 +56,8 @@ class Clues(Protocol):
     """What costs further runs or conversions to find."""
 
     def blamed_pass(self, attempt: Attempt) -> str | None: ...
-    def functions_called(self) -> list[str]: ...
+    def functions_called(self) -> dict[str, bool]:
+        """Whether each was ever called without a tensor, so that the converter computes its result itself."""
 
 
 def op_being_converted(error: Exception) -> str | None:
@@ -109,7 +110,7 @@ def _with_fp32_outputs(recipe: Recipe, model: Any) -> Recipe:
 def _precision(attempt: Attempt) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
     if attempt.facts("infinite_constant") and recipe.frontend.endswith("trace") and not recipe.clamps_masks:
-        yield _with(recipe, "Clamped the mask constants that fp16 cannot hold to 1e4.", clamps_masks=True)
+        yield _with(recipe, "Clamped the mask constants that fp16 cannot hold to 2e4.", clamps_masks=True)
     if report.op_selector:
         (cure,) = (each["message"] for each in report.findings if each["rule"] == "keep_at_fp32")
         count, share, which = re.search(r"keeping (.*) at fp32 is enough, (.*):\n(.*)", cure).groups()  # type: ignore[union-attr]
@@ -129,9 +130,10 @@ def _precision(attempt: Attempt) -> Iterator[Recipe]:
 
 
 def _through_export(recipe: Recipe) -> list[Frontend]:
-    """Tracing an exported program would freeze its sizes, and lose its state."""
+    """Tracing an exported program would freeze its sizes, and lose its state. Only a traced graph can be clamped."""
     may_trace = not any(recipe.flexible_axes()) and not recipe.arguments.get("states")
-    frontends: list[Frontend] = ["export, then trace", "export"] if may_trace else ["export"]
+    frontends: list[Frontend] = ["export, then trace"] if may_trace else []
+    frontends += [] if recipe.clamps_masks else ["export"]
     return sorted(frontends, key=lambda frontend: frontend != recipe.frontend)
 
 
@@ -178,7 +180,7 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
         return
     suspects = attempt.ops_at_fault()
     if report.kind in ("logic", "shape") or report.verdict == "error":
-        if report.mistake == "frozen_by_tracing" and recipe.frontend == "trace":
+        if report.mistake == "frozen_by_tracing" and recipe.frontend == "trace" and not recipe.clamps_masks:
             repair = "Captured it with torch.jit.script, which keeps its loops and branches."
             yield _with(recipe, repair, frontend="script")
         if attempt.model is not None and not report.mistake and (name := clues.blamed_pass(attempt)):
@@ -186,7 +188,11 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
         yield from _other_frontends(recipe)
         # An op that the converter folded into a constant leaves no culprit.
         if attempt.model is not None and not report.mistake and not suspects:
-            suspects = [name for name in clues.functions_called() if name in REWRITES]
+            suspects = [
+                name
+                for name, is_folded in clues.functions_called().items()
+                if name in REWRITES or (is_folded and hasattr(torch.ops.aten, name))
+            ]
     for name in suspects:
         yield from _decomposed(recipe, name)
         yield from _rewritten(recipe, name, clues)

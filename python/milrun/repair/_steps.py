@@ -17,7 +17,7 @@ def copy_of(module: Any) -> Any:
     return copy.deepcopy(module, {id(value): value.detach().clone() for value in held}).eval()
 
 
-def clamp_masks(traced: Any, limit: float = 1e4) -> None:
+def clamp_masks(traced: Any, limit: float = 2e4) -> None:
     """Brings the constants that fp16 would make infinite down to a size that still masks."""
 
     def clamped(values: torch.Tensor) -> torch.Tensor:
@@ -33,6 +33,22 @@ def clamp_masks(traced: Any, limit: float = 1e4) -> None:
     for buffer in traced.buffers():
         if buffer.is_floating_point():
             buffer.copy_(clamped(buffer))
+
+    # The source's constant swallows the score that it is added to, so a row that is all masked comes out even.
+    graph, floor = traced.graph, -0.75 * limit
+
+    def insert(name: str, x: Any, *constants: Any) -> Any:
+        return graph.insert(f"aten::{name}", [x, *map(graph.insertConstant, constants)])
+
+    for node in graph.findAllNodes("aten::softmax"):
+        with graph.insert_point_guard(node):
+            node.replaceInput(0, insert("clamp_min", node.inputsAt(0), floor))
+    for node in graph.findAllNodes("aten::scaled_dot_product_attention"):
+        query, mask = node.inputsAt(0), node.inputsAt(3)
+        if isinstance(mask.type(), torch.TensorType) and mask.type().scalarType() == "Float":
+            with graph.insert_point_guard(node):
+                attends = insert("gt", insert("amax", mask, [-1], True), floor)
+                node.replaceInput(0, graph.insert("aten::mul", [query, attends]))
 
 
 def overloads(name: str) -> list[Any]:

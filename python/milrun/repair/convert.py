@@ -114,10 +114,12 @@ def _example_tensors(step: Any, inputs: list[Any]) -> tuple[torch.Tensor, ...]:
 
 class _Recorder(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
-        self.names: dict[str, None] = {}
+        self.names: dict[str, bool] = {}
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        self.names[getattr(function, "__name__", "").partition(".")[0]] = None
+        name = getattr(function, "__name__", "").partition(".")[0]
+        takes_tensors = any(torch.is_tensor(value) for _, value in leaves([arguments, options]))
+        self.names[name] = self.names.get(name, False) or not takes_tensors
         return function(*arguments, **(options or {}))
 
 
@@ -128,7 +130,7 @@ class _Search:
         self._first = first
         self._module, self._example, self._options, self._progress = module, example, options, progress
         self._tried: set[str] = set()
-        self._called: list[str] | None = None
+        self._called: dict[str, bool] | None = None
 
     def run(self) -> Attempt:
         best = self._attempt(self._first)
@@ -177,12 +179,12 @@ class _Search:
             report = drawn if drawn.kind in ("logic", "shape") else report
         return Attempt(recipe, model, report)
 
-    def functions_called(self) -> list[str]:
+    def functions_called(self) -> dict[str, bool]:
         if self._called is None:
             example = _example_tensors(steps_in(self._example)[0], self._first.arguments["inputs"])
             with contextlib.suppress(Exception), torch.no_grad(), _Recorder() as recorder:
                 copy_of(self._module)(*(each.clone() for each in example))
-            self._called = list(recorder.names)
+            self._called = recorder.names
         return self._called
 
     @staticmethod
