@@ -144,6 +144,22 @@ def test_a_mask_that_cannot_be_clamped_stays_at_fp32():
     assert "at fp32" in repair_of_mask(spelled_out_attention, torch.rand(1, 4, 4) - torch.ones(4, 4).triu())
 
 
+def repairs_of_mask_and_overflow(value):
+    net = Formula(lambda x: RmsNorm()(4000 * x.masked_fill(torch.ones(4, 8).triu(2) > 0, value).softmax(-1)))
+    result = milrun.convert(net, torch.randn(4, 8), **IOS18)
+    assert result
+    return " ".join(result.repairs)
+
+
+def test_a_mask_is_clamped_though_an_overflow_is_the_culprit():
+    repairs = repairs_of_mask_and_overflow(torch.finfo().min)
+    assert "Clamped" in repairs and "softmax" not in repairs
+
+
+def test_a_mask_that_is_infinite_in_the_source_is_not_said_to_be_clamped():
+    assert "Clamped" not in repairs_of_mask_and_overflow(-torch.inf)
+
+
 def write_through_view(x):
     y = x.clone()
     y.view(-1).relu_()

@@ -19,9 +19,12 @@ def copy_of(module: Any) -> Any:
 
 def clamp_masks(traced: Any, limit: float = 2e4) -> None:
     """Brings the constants that fp16 would make infinite down to a size that still masks."""
+    found = []
 
     def clamped(values: torch.Tensor) -> torch.Tensor:
-        return torch.where(values.isfinite() & (values.abs() > 65504), values.sign() * limit, values)
+        too_large = values.isfinite() & (values.abs() > 65504)
+        found.append(too_large.any())
+        return torch.where(too_large, values.sign() * limit, values)
 
     torch._C._jit_pass_inline(traced.graph)
     for node in traced.graph.findAllNodes("prim::Constant"):
@@ -33,6 +36,8 @@ def clamp_masks(traced: Any, limit: float = 2e4) -> None:
     for buffer in traced.buffers():
         if buffer.is_floating_point():
             buffer.copy_(clamped(buffer))
+    if not any(found):
+        return
 
     # The source's constant swallows the score that it is added to, so a row that is all masked comes out even.
     graph, floor = traced.graph, -0.75 * limit
