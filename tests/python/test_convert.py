@@ -1,6 +1,7 @@
 """`milrun.convert` and `milrun.compress`."""
 
 import copy
+import logging
 import subprocess
 import sys
 
@@ -187,6 +188,7 @@ BUGS = {
     "a rewrite": (lambda x: x.argmax(), "Wrote aten::argmax"),
     "an op that was folded": (lambda x: x + torch.full_like(x.int(), 2.5), "aten::full_like"),
     "a folded op with no rewrite": (lambda x: x + torch.arange(0.5, 5, dtype=torch.int64), "aten::arange"),
+    "an op on constants": (lambda x: x + nn.functional.softplus(torch.ones(5), threshold=0.5), "aten::softplus"),
     "a rewrite of an op that raises": (lambda x: x.diagonal() + x.diagonal(1), "Wrote aten::diagonal"),
     "linspace": (lambda x: torch.linspace(0, x.abs().sum(), steps=10), ""),
     "tensor_split": (lambda x: x.flatten()[:10].tensor_split(4), ""),
@@ -317,6 +319,15 @@ def test_no_op_is_rewritten_where_the_rounded_weights_are_at_fault(conversions):
     linear.weight.data += torch.tensor([20.0, -20.0] * 32)
     result = milrun.convert(linear, torch.ones(3, 64), **IOS18)
     assert result.report and "all of it at fp32" in result.repairs[-1] and len(conversions) == 2
+
+
+def test_a_remedy_that_raises_logs_nothing(caplog):
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    logger.addHandler(caplog.handler)
+    assert not milrun.convert(Formula(lambda x: x.std(1, correction=-2)), torch.randn(4, 5), **FP32, **IOS18)
+    logger.error("afterwards")
+    logger.removeHandler(caplog.handler)
+    assert set(caplog.messages) == {"afterwards"}
 
 
 def test_what_cannot_be_repaired_comes_back_as_a_failure():

@@ -61,7 +61,7 @@ class Clues(Protocol):
 
     def blamed_pass(self, attempt: Attempt) -> str | None: ...
     def functions_called(self) -> dict[str, bool]:
-        """Whether each was ever called without a tensor, so that the converter computes its result itself."""
+        """Whether each was ever called on constants alone, so that the converter computes its result itself."""
 
 
 def op_being_converted(error: Exception) -> str | None:

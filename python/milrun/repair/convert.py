@@ -16,6 +16,7 @@ import coremltools as ct
 import numpy as np
 import torch
 from coremltools.converters.mil import converter
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from milrun import _blame, _native
 from milrun._arrays import is_instance, leaves, to_array
@@ -55,11 +56,10 @@ class Conversion:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """coremltools draws several progress bars in each call, and logs the errors that it raises."""
-    logger = logging.getLogger("coremltools")
+    """coremltools draws several progress bars in each call. Like torch, it logs the errors that it raises."""
     with contextlib.ExitStack() as undo, contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
-        undo.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL)
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
         warnings.simplefilter("ignore")
         yield
 
@@ -112,15 +112,23 @@ def _example_tensors(step: Any, inputs: list[Any]) -> tuple[torch.Tensor, ...]:
     return tuple(map(tensor, values, inputs))
 
 
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    return [each for _, each in leaves(value) if torch.is_tensor(each)]
+
+
 class _Recorder(torch.overrides.TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, inputs: list[torch.Tensor]) -> None:
         self.names: dict[str, bool] = {}
+        self._from_inputs = WeakTensorKeyDictionary(dict.fromkeys(inputs))
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         name = getattr(function, "__name__", "").partition(".")[0]
-        takes_tensors = any(torch.is_tensor(value) for _, value in leaves([arguments, options]))
-        self.names[name] = self.names.get(name, False) or not takes_tensors
-        return function(*arguments, **(options or {}))
+        is_folded = not any(each in self._from_inputs for each in _tensors_in([arguments, options]))
+        self.names[name] = self.names.get(name, False) or is_folded
+        result = function(*arguments, **(options or {}))
+        if not is_folded:
+            self._from_inputs.update(dict.fromkeys(_tensors_in(result)))
+        return result
 
 
 class _Search:
@@ -182,8 +190,12 @@ class _Search:
     def functions_called(self) -> dict[str, bool]:
         if self._called is None:
             example = _example_tensors(steps_in(self._example)[0], self._first.arguments["inputs"])
-            with contextlib.suppress(Exception), torch.no_grad(), _Recorder() as recorder:
-                copy_of(self._module)(*(each.clone() for each in example))
+            inputs = [each.clone() for each in example]
+            recorder = _Recorder(inputs)
+            with contextlib.suppress(Exception), torch.no_grad():
+                module = copy_of(self._module)
+                with recorder:
+                    module(*inputs)
             self._called = recorder.names
         return self._called
 
