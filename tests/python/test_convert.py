@@ -161,6 +161,13 @@ def test_a_mask_that_is_infinite_in_the_source_is_not_said_to_be_clamped():
     assert "Clamped" not in repairs_of_mask_and_overflow(-torch.inf)
 
 
+def test_a_large_bound_is_not_taken_for_a_mask():
+    net = Formula(lambda x: ((x + (x < 0) * torch.finfo().min).softmax(-1), x.clamp(-1e9, 1e9)))
+    result = milrun.convert(net, torch.randn(4, 8), **IOS18)
+    assert "Clamped" in result.repairs[0]
+    assert milrun.parity(result.model, net, torch.eye(4, 8) * 30000)
+
+
 def write_through_view(x):
     y = x.clone()
     y.view(-1).relu_()

@@ -39,8 +39,11 @@ class Attempt:
         ranges = self.model._mil_program.find_ops(op_type="range_1d")
         return any(op.step.val is None and op.step.dtype != types.int32 for op in ranges)
 
-    def stores_infinity(self) -> bool:
-        values = (np.asarray(op.val.val) for op in self.model._mil_program.find_ops(op_type="const"))
+    def may_have_infinite_mask(self) -> bool:
+        find = self.model._mil_program.find_ops
+        if not find(op_type="softmax") and not find(op_type="scaled_dot_product_attention"):
+            return False
+        values = (np.asarray(op.val.val) for op in find(op_type="const"))
         return any(each.dtype == np.float16 and np.isinf(each).any() for each in values)
 
     def ops_at_fault(self) -> list[str]:
@@ -114,7 +117,7 @@ def _with_fp32_outputs(recipe: Recipe, model: Any) -> Recipe:
 def _precision(attempt: Attempt) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
     # A cure would keep all that an infinite mask reaches at fp32, even if another op is the culprit.
-    has_mask = attempt.facts("infinite_constant") or (report.op_selector and attempt.stores_infinity())
+    has_mask = attempt.facts("infinite_constant") or (report.op_selector and attempt.may_have_infinite_mask())
     if has_mask and recipe.frontend.endswith("trace") and not recipe.clamps_masks:
         yield _with(recipe, "Clamped the mask constants that fp16 cannot hold to 2e4.", clamps_masks=True)
     if report.op_selector:

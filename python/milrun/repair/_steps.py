@@ -28,6 +28,9 @@ def clamp_masks(traced: Any, limit: float = 2e4) -> None:
 
     torch._C._jit_pass_inline(traced.graph)
     for node in traced.graph.findAllNodes("prim::Constant"):
+        # A bound is no mask, and a lower one would cut off values that the example lacks.
+        if all(use.user.kind().startswith(("aten::clamp", "aten::clip")) for use in node.output().uses()):
+            continue
         kind = node.kindOf("value") if node.hasAttribute("value") else None
         if kind == "f":
             node.f_("value", clamped(torch.tensor(node.f("value"), dtype=torch.float64)).item())
