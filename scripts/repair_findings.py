@@ -27,7 +27,7 @@ def findings_of(sweep: Path) -> dict[str, TorchCall]:
 
 
 def other_inputs(inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """The same numbers in another order, so mostly within the op's domain, and floats a little smaller."""
+    """New bools, and the same numbers shuffled, so mostly within the op's domain. Floats are a little smaller."""
     shuffled = (
         torch.rand(x.shape) < 0.5 if x.dtype == torch.bool else x.flatten()[torch.randperm(x.numel())].reshape(x.shape)
         for x in inputs

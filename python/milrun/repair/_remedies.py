@@ -116,9 +116,9 @@ def _with_fp32_outputs(recipe: Recipe, model: Any) -> Recipe:
 
 def _precision(attempt: Attempt) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
+    may_clamp = recipe.frontend.endswith("trace") and not recipe.clamps_masks
     # A cure would keep all that an infinite mask reaches at fp32, even if another op is the culprit.
-    has_mask = attempt.facts("infinite_constant") or (report.op_selector and attempt.may_have_infinite_mask())
-    if has_mask and recipe.frontend.endswith("trace") and not recipe.clamps_masks:
+    if may_clamp and (attempt.facts("infinite_constant") or (report.op_selector and attempt.may_have_infinite_mask())):
         yield _with(recipe, "Clamped the mask constants that fp16 cannot hold to 2e4.", clamps_masks=True)
     if report.op_selector:
         (cure,) = (each["message"] for each in report.findings if each["rule"] == "keep_at_fp32")
