@@ -66,6 +66,9 @@ void add_headroom(Lines& lines, const Report& report) {
     if (op.headroom()) tightest.push_back(&op);
   }
   std::ranges::stable_sort(tightest, std::greater(), &OpReport::peak);
+  // Where there is ample room, the tightest op says it all.
+  constexpr double kAmple = 4;
+  while (tightest.size() > 1 && *tightest.back()->headroom() >= kAmple) tightest.pop_back();
   lines.add_few("headroom", tightest, 5, [](const OpReport* op) {
     return str(rounded(*op->headroom()), "x to the fp16 limit at ", op->type, " '", op->name, "', which peaks at ",
                rounded(op->peak));
