@@ -135,17 +135,17 @@ def image_pipeline() -> Any:
 
 @model
 def pipeline() -> Any:
-    """Its stages differ in opset and dtype, reuse a name, and each has weights. The last reads the first's input."""
+    """Its stages differ in opset, reuse a name, and each has weights. The last reads the first's input."""
     weights = np.arange(12, dtype=np.float32)
 
     def first(x: Any) -> Any:
         return mb.add(x=mb.mul(x=x, y=weights, name="inner"), y=1.0, name="middle")
 
     def second(middle: Any, x: Any) -> Any:
-        inner = mb.sub(x=middle, y=(weights * 2).astype(np.float16), name="inner")
+        inner = mb.sub(x=mb.cast(x=middle, dtype="fp16"), y=(weights * 2).astype(np.float16), name="inner")
         return mb.mul(x=mb.cast(x=inner, dtype="fp32"), y=x, name="y")
 
-    stages = convert(first, [spec(1)], ct.target.iOS15), convert(second, [spec(12, dtype=types.fp16), spec(1)])
+    stages = convert(first, [spec(1)], ct.target.iOS15), convert(second, [spec(12), spec(1)])
     return ct.utils.make_pipeline(*stages)
 
 
