@@ -22,10 +22,7 @@ struct InspectFlags {
 };
 
 std::string describe_kind(const Feature& feature) {
-  constexpr std::string_view kColorSpaces[] = {"grayscale", "RGB", "BGR", "fp16 grayscale"};
-  return feature.kind == Feature::Kind::kImage
-             ? str(", ", kColorSpaces[static_cast<int>(feature.color_space)], " image")
-             : "";
+  return feature.kind == Feature::Kind::kImage ? str(", ", name_of(feature.color_space), " image") : "";
 }
 
 void list_inputs(std::ostream& out, std::string_view title, const Function& function,

@@ -108,6 +108,7 @@ enum class Rule : uint8_t {
   kScoresAreNoProbabilities,
   kPreprocessingDiffers,
   kSumNearLimit,
+  kCornerBoxes,
   // What Core ML refuses, or may. lint/device_rules.h declares each.
   kNoInputs,
   kInputWithoutShape,
@@ -132,6 +133,19 @@ enum class Rule : uint8_t {
   kOpNotInMil,
   kDefaultCannotRun,
   kEmptyConcatOperand,
+  kListedShapeCannotRun,
+  kUnreadState,
+  kStateWidth,
+  kNoVersion,
+  kUpdatable,
+  kOptionalInput,
+  kStageMismatch,
+  kStageNames,
+  kSuppressionFeatures,
+  kSuppressionDType,
+  kSuppressionThreshold,
+  kSuppressionShapes,
+  kSuppressionLabels,
   kCount,
 };
 

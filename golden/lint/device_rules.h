@@ -16,7 +16,8 @@ enum class Grade : char { kA = 'A', kB = 'B', kC = 'C' };
 struct Inspected {
   const Program& program;
   const Function& function;
-  Outline outline{function};
+  std::optional<size_t> listed;  // The position of the enumerated shapes that it is seen at, in place of the defaults.
+  Outline outline{function, Outline::Sizes::kDefault, listed};
   Outline at_lowest_sizes{function, Outline::Sizes::kLowest};
   Producers producers = producers_of(function);
 
@@ -26,6 +27,8 @@ struct Inspected {
 
 struct DeviceRule {
   enum class Side : uint8_t { kInput, kOutput, kState };
+  // Beyond an ML Program at its default shapes: the description of a pipeline or suppression, or each enumerated shape.
+  enum class Reach : uint8_t { kNoFurther, kAnyModel, kListedShapes };
 
   Rule rule;
   std::string_view name;
@@ -33,7 +36,10 @@ struct DeviceRule {
   std::string_view remedy;
   Grade grade;
   std::string_view evidence;
+  Reach reach = Reach::kNoFurther;
   // It has one of these. Each says what is at fault, or returns nothing.
+  std::string (*of_file)(const Program&, const Declaration&) = nullptr;
+  std::string (*of_suppression)(const Program&, const Declaration::Suppression&) = nullptr;
   std::string (*of_function)(const Inspected&) = nullptr;
   std::string (*of_feature)(const Inspected&, const Feature&, Side) = nullptr;
   std::string (*of_op)(const Inspected&, const Call&) = nullptr;
@@ -45,13 +51,14 @@ struct DeviceRule {
 
 std::span<const DeviceRule> interface_rules();
 std::span<const DeviceRule> op_rules();
-// Both of those.
+std::span<const DeviceRule> pipeline_rules();
+// All of those.
 const std::vector<DeviceRule>& device_rules();
 // Null for a rule of another kind.
 const DeviceRule* device_rule(Rule rule);
 bool is_refused(const Finding& finding);
 
-// In all functions, since Core ML compiles them all. What it refuses comes first.
+// In all functions and stages, since Core ML compiles them all. What it refuses comes first.
 std::vector<Finding> device_findings(const Program& program);
 
 // For examples: one function in MIL's text form, from its list of inputs on.

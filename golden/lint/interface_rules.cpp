@@ -1,5 +1,6 @@
 // The device rules about a model's inputs, outputs and states.
 #include "golden/lint/device_rules.h"
+#include "runtime/ops/op_def.h"
 #include "runtime/session/inputs.h"
 
 namespace milrun::golden {
@@ -8,6 +9,7 @@ namespace {
 using Side = DeviceRule::Side;
 
 constexpr size_t kMostEnumeratedShapes = 128;
+constexpr int64_t kStateAlignment = 32;
 
 // A compiled model repeats a fixed input's shape in each enumerated choice.
 bool is_enumerated(const Feature& input) {
@@ -24,6 +26,15 @@ std::vector<const Feature*> inputs_that(const Inspected& model, bool (*test)(con
     if (test(input)) found.push_back(&input);
   }
   return found;
+}
+
+bool reads_state(const Function& function, const std::string& name) {
+  bool reads = false;
+  for_each_operation(function.body, [&](const Operation& op) {
+    reads |= op.def->role != Role::kWriteState &&
+             std::ranges::any_of(op.arguments, [&](const Argument& each) { return function[each.value].name == name; });
+  });
+  return reads;
 }
 
 // --- Examples are made of these vectors.
@@ -45,13 +56,16 @@ Feature filled(Feature feature, bool is_optional) {
   return feature;
 }
 
-Program taking(Opset opset, const std::vector<Feature>& inputs, const std::vector<Feature>& states = {}) {
+Program taking(Opset opset, const std::vector<Feature>& inputs, std::optional<DType> state = {},
+               int64_t width = kStateAlignment, bool is_read = true) {
   Names declared;
   for (const Feature& input : inputs)
     declared.push_back(str("tensor<", input.dtype, input.is_flexible() ? ", [?]> " : ", [1]> ", input.name));
-  for (const Feature& state : states) declared.push_back(str("state<tensor<", state.dtype, ", [1]>> ", state.name));
+  const std::string cache = state ? str("tensor<", *state, ", [", width, "]>") : "";
+  if (state) declared.push_back(str("state<", cache, "> cache"));
   Program program = example_program(
-      opset, str("(", join(declared), ") { tensor<fp32, [1]> y = relu(x = tensor<fp32, [1]>([1])); } -> (y)"));
+      opset, str("(", join(declared), ") { ", state && is_read ? cache + " old = read_state(input = cache); " : "",
+                 "tensor<fp32, [1]> y = relu(x = tensor<fp32, [1]>([1])); } -> (y)"));
   program.functions[0].interface.inputs = inputs;
   return program;
 }
@@ -64,6 +78,7 @@ constexpr DeviceRule kInterfaceRules[] = {
         .remedy = "Target iOS18, or add an input",
         .grade = Grade::kA,
         .evidence = "apple/coremltools#2578, #2684; pytorch/executorch#11719; the validator",
+        .reach = DeviceRule::Reach::kAnyModel,
         .of_function = [](const Inspected& model) -> std::string {
           return model.inputs().empty() && model.is_older_than(kIos18) ? "it has no input, which needs iOS18" : "";
         },
@@ -76,6 +91,7 @@ constexpr DeviceRule kInterfaceRules[] = {
         .remedy = "Give it a shape: `[1]` for a scalar",
         .grade = Grade::kB,
         .evidence = "The validator; pytorch/executorch#2769",
+        .reach = DeviceRule::Reach::kAnyModel,
         .of_feature = [](const Inspected& model, const Feature& feature, Side side) -> std::string {
           if (side == Side::kOutput || feature.kind == Feature::Kind::kScalar) return {};
           // A bare text has no description, which would give the sizes that it leaves open.
@@ -97,6 +113,7 @@ constexpr DeviceRule kInterfaceRules[] = {
         .remedy = "Make the default one of the allowed shapes",
         .grade = Grade::kB,
         .evidence = "The validator",
+        .reach = DeviceRule::Reach::kAnyModel,
         .of_feature = [](const Inspected&, const Feature& feature, Side) -> std::string {
           const std::optional<Shape>& usual = feature.stray_default ? feature.stray_default : feature.shape;
           if (!usual || !feature.is_flexible() || allows_shape(feature, {}, *usual)) return {};
@@ -182,7 +199,7 @@ constexpr DeviceRule kInterfaceRules[] = {
           if (feature.default_value) return "is optional";
           return model.is_older_than(kIos18) ? "needs iOS18" : "";
         },
-        .example = [](bool breaks) { return taking(kIos18, {fixed("x")}, {fixed("cache", breaks ? kFp32 : kFp16)}); },
+        .example = [](bool breaks) { return taking(kIos18, {fixed("x")}, breaks ? kFp32 : kFp16); },
     },
     {
         .rule = Rule::kTypeTooNew,
@@ -191,6 +208,7 @@ constexpr DeviceRule kInterfaceRules[] = {
         .remedy = "Raise `minimum_deployment_target`",
         .grade = Grade::kB,
         .evidence = "The validator",
+        .reach = DeviceRule::Reach::kAnyModel,
         .of_feature = [](const Inspected& model, const Feature& feature, Side side) -> std::string {
           const Opset needed = feature.dtype == kFp16 ? kIos16 : kIos26;
           const bool is_new = side != Side::kState && (feature.dtype == kFp16 || feature.dtype == kInt8);
@@ -241,6 +259,7 @@ constexpr DeviceRule kInterfaceRules[] = {
         .remedy = "Clear its `isOptional`",
         .grade = Grade::kB,
         .evidence = "The validator",
+        .reach = DeviceRule::Reach::kAnyModel,
         .of_feature = [](const Inspected& model, const Feature& feature, Side side) -> std::string {
           return side == Side::kOutput && feature.default_value && !model.program.describes_functions ? "is optional"
                                                                                                       : "";
@@ -267,9 +286,35 @@ constexpr DeviceRule kInterfaceRules[] = {
                      "' with ranges");
         },
         .example =
-            [](bool breaks) {
-              return taking(kIos18, {ranged("x", 8), breaks ? fixed("z") : ranged("z", 8)}, {fixed("cache", kFp16)});
-            },
+            [](bool breaks) { return taking(kIos18, {ranged("x", 8), breaks ? fixed("z") : ranged("z", 8)}, kFp16); },
+    },
+    {
+        .rule = Rule::kUnreadState,
+        .name = "unread_state",
+        .condition = "No op of any function reads a state. One such model did not load",
+        .remedy = "Read the state, or drop it",
+        .grade = Grade::kC,
+        .evidence = "apple/coremltools#2275 and #2278: one reporter, on a beta of iOS18, and the cause is inferred",
+        .of_feature = [](const Inspected& model, const Feature& feature, Side side) -> std::string {
+          const auto reads = [&](const Function& function) { return reads_state(function, feature.name); };
+          return side == Side::kState && std::ranges::none_of(model.program.functions, reads) ? "is read by no op" : "";
+        },
+        .example = [](bool breaks) { return taking(kIos18, {fixed("x")}, kFp16, kStateAlignment, !breaks); },
+    },
+    {
+        .rule = Rule::kStateWidth,
+        .name = "state_width",
+        .condition = "A state's last axis is no multiple of 32. One such model failed on the Neural Engine alone",
+        .remedy = "Pad that axis, or load the model for the CPU and GPU",
+        .grade = Grade::kC,
+        .evidence = "apple/coremltools#2631, where 270 fails and 256 runs; other widths are inferred",
+        .of_feature = [](const Inspected&, const Feature& feature, Side side) -> std::string {
+          const Shape shape = feature.shape.value_or(Shape());
+          if (side != Side::kState || shape.rank() == 0 || shape[-1] % kStateAlignment == 0) return {};
+          return str("has a last axis of ", shape[-1], ", and the Neural Engine may need a multiple of ",
+                     kStateAlignment);
+        },
+        .example = [](bool breaks) { return taking(kIos18, {fixed("x")}, kFp16, breaks ? 270 : 256); },
     },
     {
         .rule = Rule::kUnboundedRange,

@@ -11,6 +11,7 @@ ModelCheck check_model(const Program& program, std::string_view function) {
   const Function& chosen = program.function(function);
   ModelCheck check{.function = chosen.name,
                    .findings = device_findings(program),
+                   .needs = oldest_systems(program),
                    .ops = place_ops(chosen),
                    .has_flexible_shapes = std::ranges::any_of(chosen.interface.inputs, &Feature::is_flexible)};
   add_warnings(check.findings, edge_warnings(chosen));

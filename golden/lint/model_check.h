@@ -2,6 +2,7 @@
 
 #include "golden/finding.h"
 #include "golden/lint/placement.h"
+#include "runtime/device/systems.h"
 
 namespace milrun::golden {
 
@@ -10,6 +11,7 @@ struct ModelCheck {
   std::string model;
   std::string function;
   std::vector<Finding> findings;  // What Core ML refuses comes first.
+  OldestSystems needs;
   std::vector<OpPlacement> ops;
   bool has_flexible_shapes = false;
 

@@ -1,6 +1,7 @@
 // The device rules about single ops.
 #include "golden/lint/device_rules.h"
 #include "runtime/ops/movement.h"
+#include "runtime/session/inputs.h"
 
 namespace milrun::golden {
 namespace {
@@ -25,6 +26,13 @@ std::string too_wide_padding(const Call& c, const Shape& x) {
   return {};
 }
 
+// At the sizes that the model is seen at, where the declared ones do not show it.
+std::string why_it_cannot_run(const Inspected& model, const Call& c) {
+  if (model.outline.stuck_at == &c.op()) return model.outline.refusal;
+  if (!pads_with_own_elements(c) || !too_wide_padding(c, c.type("x").shape.value_or(Shape())).empty()) return {};
+  return too_wide_padding(c, c.shape("x"));
+}
+
 Program padding_example(std::string_view amounts, std::string_view mode) {
   return example_program(
       kIos17, str("(tensor<fp32, [3, 3, 3]> x) { tensor<fp32, [?, ?, ?]> y = pad(x = x, mode = string(\"", mode,
@@ -40,6 +48,8 @@ Program ranged_example(int64_t lowest, std::string_view statement) {
   x.shape = {std::max<int64_t>(lowest, 1), 4};
   return program;
 }
+
+constexpr char kReshapeToEights[] = "tensor<fp32, [?, 8]> y = reshape(x = x, shape = tensor<int32, [2]>([-1, 8]));";
 
 constexpr DeviceRule kOpRules[] = {
     {
@@ -195,16 +205,41 @@ constexpr DeviceRule kOpRules[] = {
         .grade = Grade::kC,
         .evidence = "The coremltools guide; apple/coremltools#880, in the older format",
         .of_op = [](const Inspected& model, const Call& c) -> std::string {
-          std::string why = model.outline.stuck_at == &c.op() ? model.outline.refusal : "";
-          if (why.empty() && pads_with_own_elements(c) &&
-              too_wide_padding(c, c.type("x").shape.value_or(Shape())).empty())
-            why = too_wide_padding(c, c.shape("x"));
+          const std::string why = why_it_cannot_run(model, c);
           return why.empty() ? why : "cannot run at the default shapes: " + why;
+        },
+        .example = [](bool breaks) { return ranged_example(breaks ? 1 : 2, kReshapeToEights); },
+    },
+    {
+        .rule = Rule::kListedShapeCannotRun,
+        .name = "listed_shape_cannot_run",
+        .condition = "An op does not take the shapes that follow from one of the enumerated shapes",
+        .remedy = "Drop that shape, or convert again with no size frozen",
+        .grade = Grade::kC,
+        .evidence =
+            "The coremltools guide, by which Core ML prepares each; whether the load or that call fails is unknown",
+        .reach = DeviceRule::Reach::kListedShapes,
+        .of_op = [](const Inspected& model, const Call& c) -> std::string {
+          if (!model.listed) return {};
+          std::string why = why_it_cannot_run(model, c);
+          Names shapes;
+          for (const Feature& input : model.inputs()) {
+            if (*model.listed >= input.enumerated_shapes.size()) continue;
+            const Shape& shape = input.enumerated_shapes[*model.listed];
+            const Value& value = input_value(model.function, input.name);
+            const auto is_it = [&](const Argument& given) { return &model.function[given.value] == &value; };
+            if (!value.type.admits(shape) && std::ranges::any_of(c.op().arguments, is_it))
+              why = str("the program was converted for ", value.type, " only");
+            shapes.push_back(str("'", input.name, "' is ", shape));
+          }
+          return why.empty() ? why : str("cannot run when input ", join(shapes, " and "), ": ", why);
         },
         .example =
             [](bool breaks) {
-              return ranged_example(breaks ? 1 : 2,
-                                    "tensor<fp32, [?, 8]> y = reshape(x = x, shape = tensor<int32, [2]>([-1, 8]));");
+              Program program = ranged_example(2, kReshapeToEights);
+              Feature& x = program.functions[0].interface.inputs[0];
+              x = {.name = "x", .shape = x.shape, .enumerated_shapes = {{2, 4}, {4, 4}, {breaks ? 5 : 6, 4}}};
+              return program;
             },
     },
     {
@@ -215,6 +250,7 @@ constexpr DeviceRule kOpRules[] = {
         .grade = Grade::kC,
         .evidence =
             "apple/coremltools#1040, in the older format, and #2354; against that, Apple's tests pass such a `concat`",
+        .reach = DeviceRule::Reach::kListedShapes,
         .of_op = [](const Inspected& model, const Call& c) -> std::string {
           for (int nth = 0; c.op().type == "concat" && nth < c.count("values"); ++nth) {
             const Shape* shape = model.outline.shape(c.op().arguments[c.op().find_argument("values", nth)].value);

@@ -10,7 +10,8 @@ constexpr int64_t kMostOutlinedElements = 64;
 
 }  // namespace
 
-Outline::Outline(const Function& function, Sizes sizes) : function_(function), known_(function.values.size()) {
+Outline::Outline(const Function& function, Sizes sizes, std::optional<size_t> listed)
+    : function_(function), known_(function.values.size()) {
   for (size_t id = 0; id < known_.size(); ++id) {
     const auto& [name, type, constant] = function.values[id];
     if (constant.defined()) {
@@ -21,6 +22,10 @@ Outline::Outline(const Function& function, Sizes sizes) : function_(function), k
   }
   for (const Feature& input : function.interface.inputs) {
     const Value& value = input_value(function, input.name);
+    if (listed && *listed < input.enumerated_shapes.size()) {
+      known_[&value - function.values.data()] = Tensor::outline(value.type.dtype, input.enumerated_shapes[*listed]);
+      continue;
+    }
     const bool takes_lowest = !input.size_ranges.empty() && (sizes == Sizes::kLowest || !input.shape);
     if (value.type.has_static_shape() || (!takes_lowest && !input.shape)) continue;
     known_[&value - function.values.data()] =

@@ -13,7 +13,8 @@ class Outline {
  public:
   enum class Sizes : uint8_t { kDefault, kLowest };
 
-  explicit Outline(const Function& function, Sizes sizes = Sizes::kDefault);
+  // With `listed`, each input that has enumerated shapes takes the one at that position.
+  explicit Outline(const Function& function, Sizes sizes = Sizes::kDefault, std::optional<size_t> listed = {});
 
   // Null where it depends on data.
   const Shape* shape(ValueId id) const { return known_[id] ? &std::get<Tensor>(*known_[id]).shape() : nullptr; }

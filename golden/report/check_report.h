@@ -12,8 +12,9 @@ std::string_view severity_of(const Finding& finding);
 // Why an op cannot run on the Neural Engine, or why that is unknown. Empty if it can.
 std::string_view reason_for(ane::Eligibility eligibility);
 
-// Whether it loads, and how much of it the Neural Engine can run: a sentence each.
+// Whether it loads, on which systems, and how much of it the Neural Engine can run: a sentence each.
 std::string summary_text(const ModelCheck& check);
+std::string needs_text(const ModelCheck& check);
 std::string engine_text(const ModelCheck& check);
 
 std::string to_text(const ModelCheck& check);

@@ -59,6 +59,12 @@ std::string summary_text(const ModelCheck& check) {
              warnings > 0 ? str("; ", counted(warnings, "warning")) : "");
 }
 
+std::string needs_text(const ModelCheck& check) {
+  const auto& [version, ios, macos] = check.needs;
+  return ios.empty() ? str("a system that reads specification version ", version, ", which is newer than milrun knows")
+                     : str("iOS ", ios, " or macOS ", macos, ", at least");
+}
+
 std::string engine_text(const ModelCheck& check) {
   const PlacementTally can = tally_placements(check.ops, true);
   const PlacementTally cannot = tally_placements(check.ops, false);
@@ -78,6 +84,7 @@ std::string to_text(const ModelCheck& check) {
   const auto first_warning = check.findings.begin() + check.refusals();
   lines.add_few("refused", std::vector(check.findings.begin(), first_warning), 8, describe_finding);
   lines.add_few("warning", std::vector(first_warning, check.findings.end()), 6, describe_finding);
+  lines.add("needs", needs_text(check));
   lines.add("engine", engine_text(check));
   const auto add_groups = [&](std::string_view label, bool (*is_wanted)(const OpPlacement&)) {
     lines.add_few(label, group_by_cause(check, is_wanted), 4, describe_group);

@@ -13,8 +13,8 @@ std::string device_sentence(const Words& f) {
   };
   std::string remedy(rule.remedy);
   std::erase(remedy, '`');
-  return str(rule.refuses() ? "Core ML refuses the model: " : "Core ML may refuse the model: ", place("function"),
-             place("module"), f["what"], ". ", remedy);
+  return str(rule.refuses() ? "Core ML refuses the model: " : "Core ML may refuse the model: ", place("stage"),
+             place("function"), place("module"), f["what"], ". ", remedy);
 }
 
 }  // namespace

@@ -110,6 +110,12 @@ constexpr RuleText kWarningTexts[] = {
     {Rule::kDeviceMayDiffer, "device_may_differ", "The run met something that MIL leaves open: see [ops.md](ops.md)",
      "Avoid such values, or try the model on a device",
      [](const Words& f) { return str("a device may differ at this ", f["type"], ": ", f["what"]); }},
+    {Rule::kCornerBoxes, "corner_boxes", "The boxes that reach a non-maximum suppression look like pairs of corners",
+     "Give it centres and sizes",
+     [](const Words&) -> std::string {
+       return "its boxes look like corners (x1, y1, x2, y2), but Core ML reads a centre and a size (x, y, width, "
+              "height), and would draw them far too large. Convert them in the network";
+     }},
     {Rule::kRandomLeftOut, "random_left_out", "Some elements depend on random ops, and were not compared",
      "Make the random values inputs of the model",
      [](const Words& f) { return str(left_out_words(f), ", which depend on random ops"); }},

@@ -76,6 +76,9 @@ void leave_out_changes(Experiment& experiment, const Steps& inputs, std::span<Ta
 
 void OpenBehaviour::after(Call& call) {
   const Operation& op = call.op();
+  if (op.def->is_given_corners && std::ranges::count(warnings_, Rule::kCornerBoxes, &Finding::rule) == 0 &&
+      op.def->is_given_corners(call))
+    warnings_.push_back({Rule::kCornerBoxes, {}, call.function().label(op)});
   if (!op.def->open_behaviour || warned_.contains(op.index)) return;
   const std::string message = op.def->open_behaviour(call);
   if (message.empty()) return;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -108,6 +109,40 @@ Survivors suppress(const Suppression& suppression, In boxes, In scores, int64_t 
     if (std::ranges::none_of(kept, suppresses)) kept.push_back(box);
   }
   return survivors;
+}
+
+bool look_like_corners(const Suppression& suppression, In boxes, int64_t batch) {
+  constexpr double kHighestChance = 1e-6;
+  constexpr int kCellsPerAxis = 8;
+  const auto at = [&](int64_t box, int field) { return field_of(suppression, boxes, batch, box, field); };
+  const int64_t count = boxes.size(suppression.boxes_last ? 2 : 1);
+  std::array lowest{HUGE_VAL, HUGE_VAL};
+  std::array highest{-HUGE_VAL, -HUGE_VAL};
+  for (int64_t box = 0; box < count; ++box) {
+    for (const int axis : {0, 1}) {
+      if (!std::isfinite(at(box, axis)) || !(at(box, axis + 2) >= at(box, axis))) return false;
+      lowest[axis] = std::min(lowest[axis], at(box, axis));
+      highest[axis] = std::max(highest[axis], at(box, axis));
+    }
+  }
+  // The many boxes around one object are one piece of evidence, so one stands for each cell of a grid.
+  std::map<std::array<double, 2>, int64_t> by_cell;
+  for (int64_t box = 0; box < count; ++box) {
+    const auto cell = [&](int axis) {
+      const double share = (at(box, axis) - lowest[axis]) / (highest[axis] - lowest[axis]);
+      return share > 0 ? std::min(std::floor(share * kCellsPerAxis), kCellsPerAxis - 1.0) : 0;
+    };
+    by_cell.try_emplace({cell(0), cell(1)}, box);
+  }
+  // That each would still be in order with the last two values of any of them.
+  double chance = 1;
+  for (const auto& own : by_cell) {
+    const auto reaches = [&](const auto& other) {
+      return at(other.second, 2) >= at(own.second, 0) && at(other.second, 3) >= at(own.second, 1);
+    };
+    chance *= static_cast<double>(std::ranges::count_if(by_cell, reaches)) / static_cast<double>(by_cell.size());
+  }
+  return chance < kHighestChance;
 }
 
 void copy_survivors(const Suppression& suppression, const Survivors& survivors, In x, int64_t batch, Out y) {

@@ -41,6 +41,10 @@ struct Survivors {
 // There must be at least one class.
 Survivors suppress(const Suppression& suppression, In boxes, In scores, int64_t batch);
 
+// Whether a batch's boxes are (x1, y1, x2, y2): in every one the last two values reach the first two, and sizes that
+// had nothing to do with places would do so less than once in a million times. Few or huge boxes never show that.
+bool look_like_corners(const Suppression& suppression, In boxes, int64_t batch);
+
 // Copies the survivors' coordinates or scores to their batch of y, whose other elements stay as they are.
 void copy_survivors(const Suppression& suppression, const Survivors& survivors, In x, int64_t batch, Out y);
 

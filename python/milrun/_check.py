@@ -32,6 +32,8 @@ class Check(Rendered):
     summary: str
     findings: list[Record]
     """Each has `rule`, `severity` (`refused` or `warning`), `op`, `message`, `module`, `grade` and `evidence`."""
+    needs: Record
+    """The oldest `ios` and `macos` that can load it, as text."""
     neural_engine: Record
     """`can`, `cannot` and `unknown`, each with its `ops`, `multiply_adds` and their `share`."""
     ops: list[Record]

@@ -190,7 +190,7 @@ class Joiner {
   std::map<std::string, Source> sources_;
 };
 
-Program join_pipeline(const std::vector<Program>& stages, Interface described) {
+Program join_pipeline(std::vector<Program> stages, Interface described) {
   require(!stages.empty(), "the pipeline has no stage");
   Joiner joiner(stages, described.outputs.empty() ? loose_ends(stages) : std::move(described));
   for (size_t i = 0; i < stages.size(); ++i) {
@@ -198,6 +198,7 @@ Program join_pipeline(const std::vector<Program>& stages, Interface described) {
   }
   Program program;
   program.functions.push_back(std::move(joiner).finish());
+  program.stages = std::move(stages);
   return program;
 }
 
@@ -220,7 +221,7 @@ Program read_pipeline(const std::vector<std::string>& names, const Stage& wanted
     choices.push_back(str(i, " (", names[i], ")"));
   }
   require(wanted.path.empty(), "the pipeline has no stage '", first, "'; it has: ", join(choices));
-  return join_pipeline(stages, std::move(described));
+  return join_pipeline(std::move(stages), std::move(described));
 }
 
 void require_no_stage(const Stage& wanted) {

@@ -11,6 +11,11 @@ namespace milrun {
 
 enum class ColorSpace : uint8_t { kGrayscale, kRgb, kBgr, kGrayscaleFp16 };
 
+inline std::string_view name_of(ColorSpace color_space) {
+  constexpr std::string_view kNames[] = {"grayscale", "RGB", "BGR", "fp16 grayscale"};
+  return kNames[static_cast<int>(color_space)];
+}
+
 struct SizeRange {
   int64_t lowest = 0;
   int64_t highest = kUnknownSize;  // Included. `kUnknownSize` for no limit.

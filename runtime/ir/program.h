@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/ir/interface.h"
+#include "runtime/ir/declaration.h"
 #include "runtime/ir/tensor.h"
 #include "runtime/ir/type.h"
 
@@ -78,9 +78,14 @@ struct Function {
 struct Program {
   std::vector<Function> functions;
   std::string default_function = "main";
-  // What only a model file says. The version is 0 for a text or a pipeline.
+  // What only a model file says. A text or a compiled model has the version 0, and no declaration.
   int specification_version = 0;
   bool describes_functions = false;
+  std::optional<Declaration> declaration;
+  // Of a pipeline: each stage as it was read. They are never run, and share their weights with `functions`.
+  std::vector<Program> stages;
+
+  bool is_suppression() const { return declaration && declaration->suppression; }
 
   // An empty name selects the default. An unknown one is an error that lists the known ones.
   const Function& function(std::string_view name = {}) const;

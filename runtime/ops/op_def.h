@@ -166,6 +166,8 @@ struct OpDef {
   // Optional. Says what in these argument values MIL leaves open, so that a device may differ; otherwise empty. Only
   // the harness calls it.
   std::function<std::string(const Call&)> open_behaviour;
+  // Optional, and likewise: whether boxes that it reads as centres and sizes look like pairs of corners.
+  std::function<bool(const Call&)> is_given_corners;
   // For a sum of products: how many it takes, given the shape of its first result.
   std::function<int64_t(const Call&, const Shape&)> multiply_adds;
   // For docs/ops.md: what milrun does where MIL is silent or a device contradicts it.

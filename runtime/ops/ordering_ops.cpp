@@ -146,6 +146,13 @@ std::string suppression_open_behaviour(const Call& c) {
   return "";
 }
 
+bool suppression_is_given_corners(const Call& c) {
+  for (int64_t batch = 0; batch < batches_with_boxes(c); ++batch) {
+    if (ref::look_like_corners(resolve_suppression(c), c.in("boxes"), batch)) return true;
+  }
+  return false;
+}
+
 OpDef non_maximum_suppression() {
   return {
       .name = "non_maximum_suppression",
@@ -159,6 +166,7 @@ OpDef non_maximum_suppression() {
       .shapes = suppression_shapes,
       .reference = run_suppression,
       .open_behaviour = suppression_open_behaviour,
+      .is_given_corners = suppression_is_given_corners,
       .reading =
           "A box is ranked by its best class, and belongs to that class alone; NaN counts as the lowest score, and "
           "among equal scores the lowest index comes first. If every score is under `score_threshold`, the best box "

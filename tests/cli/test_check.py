@@ -38,3 +38,10 @@ def test_an_estimate_runs_and_says_that_it_is_one(milrun, tmp_path):
         result = milrun("run", model, "--inputs", "in.npz", "--output", "out.npz", "--precision", precision)
         assert np.load(tmp_path / "out.npz")["y"].item() == expected
         assert ("an estimate" in result.stderr) == (precision == "ane")
+
+
+def test_the_oldest_systems_are_named(milrun, tmp_path):
+    model = write(tmp_path, "tensor<fp16, [2]> x", "tensor<fp16, [2]> y = relu(x = x)")
+    assert "needs    iOS 18 or macOS 15, at least" in milrun("check", model).stdout
+    needs = milrun.json("check", model)["needs"]
+    assert (needs["ios"], needs["macos"], needs["specification_version"]) == ("18", "15", 9)

@@ -4,6 +4,8 @@
 #include "golden/lint/model_check.h"
 #include "golden/report/check_report.h"
 #include "runtime/io/files.h"
+#include "runtime/io/model.h"
+#include "tests/io/support.h"
 #include "tests/support/files.h"
 #include "tests/support/sources.h"
 
@@ -70,6 +72,54 @@ TEST(DeviceRules, OnlyADescriptionCanLackAShape) {
   EXPECT_THAT(device_findings(program), IsEmpty()) << "a bare text has none";
   program.specification_version = specification_version(kIos17);
   EXPECT_THAT(device_findings(program), ElementsAre(HasRule(Rule::kInputWithoutShape)));
+}
+
+TEST(DeviceRules, AStateThatIsOnlyWrittenIsUnreadUnlessAnotherFunctionReadsIt) {
+  Program program = example_program(kIos18, R"((tensor<fp16, [32]> x, state<tensor<fp16, [32]>> cache) {
+    write_state(input = cache, data = x);
+    tensor<fp16, [32]> y = relu(x = x);
+  } -> (y))");
+  EXPECT_THAT(device_findings(program), ElementsAre(HasRule(Rule::kUnreadState)));
+  program.functions.push_back(device_rule(Rule::kUnreadState)->example(/*breaks=*/false).functions[0]);
+  program.functions[1].name = "decode";
+  EXPECT_THAT(device_findings(program), IsEmpty());
+}
+
+TEST(DeviceRules, AListedShapeMustSuitAStaticProgram) {
+  Program program = example_program(kIos17, "(tensor<fp32, [2]> x) { tensor<fp32, [2]> y = relu(x = x); } -> (y)");
+  program.functions[0].interface.inputs[0].enumerated_shapes = {{2}, {3}};
+  EXPECT_THAT(device_findings(program), ElementsAre(Says("'x' is [3]: the program was converted for fp32[2] only")));
+}
+
+TEST(DeviceRules, TheRulesOfAProgramsInputsApplyToEachStageAndNotToTheWhole) {
+  const Program mixed = device_rule(Rule::kMixedFlexibility)->example(/*breaks=*/true);
+  Program pipeline = mixed;
+  pipeline.stages = {device_rule(Rule::kMixedFlexibility)->example(/*breaks=*/false)};
+  EXPECT_THAT(device_findings(pipeline), IsEmpty());
+  pipeline.stages.push_back(mixed);
+  EXPECT_THAT(device_findings(pipeline), ElementsAre(Says("in stage 1, input 'x' has enumerated shapes")));
+}
+
+TEST(DeviceRules, ThePipelinesThatCoremltoolsMakesAreNotRefused) {
+  for (const char* name : {"pipeline.mlpackage", "image_pipeline.mlpackage"})
+    EXPECT_THAT(device_findings(*load_model(testing::fixture(name))), IsEmpty()) << name;
+}
+
+TEST(DeviceRules, AnImageBetweenStagesKeepsItsColourSpace) {
+  Program pipeline = *load_model(testing::fixture("image_pipeline.mlpackage"));
+  pipeline.stages[0].declaration->interface.outputs[0].color_space = ColorSpace::kRgb;
+  EXPECT_THAT(device_findings(pipeline), ElementsAre(Says("in BGR, but is given an image [1, 3, 2, 3] in RGB")));
+}
+
+TEST(OldestSystems, FollowTheNewerOfVersionAndOpset) {
+  Program program = example_program(kIos17, "(tensor<fp32, [2]> x) { tensor<fp32, [2]> y = relu(x = x); } -> (y)");
+  const auto needs_at = [&](int version) {
+    program.specification_version = version;
+    return needs_text(check_model(program));
+  };
+  EXPECT_THAT(needs_at(6), HasSubstr("iOS 17 or macOS 14"));
+  EXPECT_THAT(needs_at(9), HasSubstr("iOS 18 or macOS 15"));
+  EXPECT_THAT(needs_at(11), HasSubstr("version 11, which is newer"));
 }
 
 TEST(DeviceRules, ApplyInsideBranchesAndToEveryFunction) {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from conversions import FP32, Formula, from_torch
+from conversions import FP32, Formula, from_torch, rules_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import milrun
@@ -30,7 +30,7 @@ def suppression(inputs, rows=(0, -1), per_class=True, threshold=0.6):
     spec.description.input.extend(inputs)
     for name, width in (("confidence", CLASSES), ("coordinates", 4)):
         array = spec.description.output.add(name=name).type.multiArrayType
-        array.dataType = array.DOUBLE
+        array.dataType = array.FLOAT32
         if isinstance(rows, int):
             array.shape[:] = rows, width
         elif name == "coordinates":
@@ -180,3 +180,228 @@ def test_the_command_repeats_the_stage_in_its_rerun(detector, tmp_path):
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == status
     assert ".mlmodel --stage 0 --expected" in result.stdout
+
+
+# --- What Core ML's validator says of them.
+
+ARRAY = ct.proto.FeatureTypes_pb2.ArrayFeatureType
+
+
+def array_of(feature):
+    return feature.type.multiArrayType
+
+
+def arrays(*features, **fields):
+    for feature in features:
+        for name, value in fields.items():
+            array_of(feature).ClearField(name)
+            array_of(feature).MergeFrom(ARRAY(**{name: value}))
+
+
+def ranges(*bounds):
+    return {"sizeRanges": [{"lowerBound": lowest, "upperBound": highest} for lowest, highest in bounds]}
+
+
+def as_exporters_do(nms):
+    for output, width in zip(nms.description.output, (CLASSES, 4), strict=True):
+        arrays(output, shape=[], shapeRange=ranges((0, -1), (width, width)))
+
+
+def labelled(nms, count, kind="stringClassLabels"):
+    labels = range(count)
+    getattr(nms.nonMaximumSuppression, kind).vector.extend(map(str, labels) if "string" in kind else labels)
+
+
+def threshold_input(nms, **kind):
+    nms.description.input.add(name="iou", type=kind)
+
+
+def outputs_of(nms):
+    return nms.description.output
+
+
+SUPPRESSIONS = {
+    "as it is": (lambda nms: None, []),
+    "ranges and labels": (lambda nms: (as_exporters_do(nms), labelled(nms, CLASSES)), []),
+    "no output shapes, so any labels": (lambda nms: (arrays(*outputs_of(nms), shape=[]), labelled(nms, 7)), []),
+    "doubles at an old version": (
+        lambda nms: (arrays(*nms.description.input, *outputs_of(nms), dataType=ARRAY.DOUBLE), at_version(nms, 3)),
+        [],
+    ),
+    "a threshold input": (lambda nms: threshold_input(nms, doubleType={}), []),
+    "a confidence above 1": (lambda nms: setattr(nms.nonMaximumSuppression, "confidenceThreshold", 25), []),
+    "two enumerated inputs": (
+        lambda nms: [
+            arrays(each, enumeratedShapes={"shapes": [{"shape": [rows, width]} for rows in (BOXES, 8)]})
+            for each, width in zip(nms.description.input, (CLASSES, 4), strict=True)
+        ],
+        [],
+    ),
+    "fp16": (
+        lambda nms: (arrays(*nms.description.input, *outputs_of(nms), dataType=ARRAY.FLOAT16), at_version(nms, 8)),
+        ["suppression_dtype"],
+    ),
+    "one double": (lambda nms: arrays(outputs_of(nms)[1], dataType=ARRAY.DOUBLE), ["suppression_dtype"]),
+    "fp32 at an old version": (lambda nms: at_version(nms, 4), ["suppression_dtype"]),
+    "no version": (lambda nms: at_version(nms, 0), ["no_version", "suppression_dtype"]),
+    "too few labels": (lambda nms: labelled(nms, 2), ["suppression_labels"]),
+    "numbers beyond the range": (
+        lambda nms: (as_exporters_do(nms), labelled(nms, 4, "int64ClassLabels")),
+        ["suppression_labels"],
+    ),
+    "a shape beside ranges": (
+        lambda nms: arrays(outputs_of(nms)[0], shapeRange=ranges((0, -1), (3, 3))),
+        ["suppression_shapes"],
+    ),
+    "ranges beside a shape": (
+        lambda nms: arrays(outputs_of(nms)[0], shape=[], shapeRange=ranges((0, -1), (3, 3))),
+        ["suppression_shapes"],
+    ),
+    "a batch axis": (lambda nms: arrays(outputs_of(nms)[0], shape=[1, 5, 3]), ["suppression_shapes"]),
+    "a percentage": (lambda nms: setattr(nms.nonMaximumSuppression, "iouThreshold", 45), ["suppression_threshold"]),
+    "a negative confidence": (
+        lambda nms: setattr(nms.nonMaximumSuppression, "confidenceThreshold", -1),
+        ["suppression_threshold"],
+    ),
+    "a whole threshold": (lambda nms: threshold_input(nms, int64Type={}), ["suppression_features"]),
+    "a stray input": (
+        lambda nms: nms.description.input.add(name="z", type={"doubleType": {}}),
+        ["suppression_features"],
+    ),
+    "a stray output": (lambda nms: outputs_of(nms).add(name="z", type={"doubleType": {}}), ["suppression_features"]),
+    "an optional threshold": (lambda nms: threshold_input(nms, doubleType={}, isOptional=True), ["optional_input"]),
+    "an input with no shape": (lambda nms: arrays(nms.description.input[0], shape=[]), ["input_without_shape"]),
+    "updatable": (lambda nms: setattr(nms, "isUpdatable", True), ["updatable"]),
+}
+
+
+def at_version(spec, version):
+    spec.specificationVersion = version
+
+
+@pytest.mark.parametrize("name", SUPPRESSIONS)
+def test_a_suppression_is_held_to_the_validator_alone_and_as_a_stage(converted, save, name):
+    change, rules = SUPPRESSIONS[name]
+    nms = suppression(converted.get_spec().description.output, rows=5)
+    change(nms)
+    assert rules_of(milrun.check(save(nms)).findings) == rules
+
+    inner = pipeline(converted.get_spec(), nms)
+    del inner.description.output[2:]
+    path = save(pipeline(inner, thresholds=()))
+    in_stage = [each for each in milrun.check(path).findings if "in stage 0/1," in each.message]
+    assert rules_of(in_stage) == rules
+
+
+def stage_of(whole, number):
+    return whole.pipeline.models[number].description
+
+
+def rename_stages(whole, *names):
+    whole.pipeline.names[:] = names
+
+
+def make_optional(feature, **fill):
+    feature.type.isOptional = True
+    arrays(feature, **fill)
+
+
+PIPELINES = {
+    "as it is": (lambda whole: None, []),
+    "no names": (rename_stages, []),
+    "an optional threshold": (lambda whole: make_optional(whole.description.input[1]), []),
+    "an optional array": (lambda whole: make_optional(whole.description.input[0]), []),
+    "a version below its stages'": (lambda whole: at_version(whole, 5), []),
+    "a fixed shape into ranges": (
+        lambda whole: arrays(stage_of(whole, 1).input[0], shapeRange=ranges((1, 99), (3, 3))),
+        [],
+    ),
+    "another dtype in": (lambda whole: arrays(whole.description.input[0], dataType=ARRAY.DOUBLE), ["stage_mismatch"]),
+    "another dtype out": (lambda whole: arrays(whole.description.output[0], dataType=ARRAY.DOUBLE), ["stage_mismatch"]),
+    "another shape out": (lambda whole: arrays(whole.description.output[0], shape=[6, 3]), ["stage_mismatch"]),
+    "no shape between stages": (lambda whole: arrays(stage_of(whole, 0).output[0], shape=[]), ["stage_mismatch"]),
+    "no outputs": (lambda whole: whole.description.ClearField("output"), ["stage_mismatch"]),
+    "a threshold that nothing gives": (
+        lambda whole: (threshold_input(whole.pipeline.models[1], doubleType={}), whole.description.input.pop(1)),
+        ["stage_mismatch"],
+    ),
+    "a default value": (
+        lambda whole: make_optional(whole.description.input[0], floatDefaultValue=0),
+        ["optional_input"],
+    ),
+    "one name": (lambda whole: rename_stages(whole, "network"), ["stage_names"]),
+    "one name twice": (lambda whole: rename_stages(whole, "same", "same"), ["stage_names"]),
+    "no version": (lambda whole: at_version(whole, 0), ["no_version"]),
+    "updatable": (lambda whole: setattr(whole, "isUpdatable", True), ["updatable"]),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipeline_is_held_to_the_validator_but_a_stage_of_it_is_not(converted, save, name):
+    change, rules = PIPELINES[name]
+    first = converted.get_spec()
+    whole = pipeline(first, suppression(first.description.output, rows=5))
+    change(whole)
+    check = milrun.check(path := save(whole))
+    assert rules_of(check.findings) == rules and bool(check) == (not rules)
+    assert milrun.check(path, stage=0).findings == []
+
+
+def test_a_network_that_gives_fp16_cannot_feed_a_suppression(converted, save):
+    options = {
+        "outputs": [ct.TensorType("scores"), ct.TensorType("boxes")],
+        "minimum_deployment_target": ct.target.iOS17,
+    }
+    halves = from_torch(Formula(network), {"x": cells()}, **options)[0].get_spec()
+    arrays(*halves.description.output, dataType=ARRAY.FLOAT16)
+    (finding,) = milrun.check(save(pipeline(halves, suppression(converted.get_spec().description.output)))).findings
+    assert "stage 1's input 'scores' is fp32[40, 3], but is given fp16[40, 3]" in finding.message
+
+
+def test_a_detector_needs_the_systems_of_its_newest_stage(converted, save):
+    first = converted.get_spec()
+    whole = pipeline(first, suppression(first.description.output))
+    whole.specificationVersion = whole.pipeline.models[1].specificationVersion = 5
+    needs = [milrun.check(save(whole), stage=stage).needs for stage in (None, "nms")]
+    assert [(each.ios, each.macos) for each in needs] == [("17", "14"), ("14", "11")]
+
+
+# --- The layout of the boxes.
+
+
+def grid_boxes(scale=1.0, size=0.4, side=8):
+    centres = (torch.cartesian_prod(torch.arange(side), torch.arange(side)) + 0.5) / side
+    return scale * torch.cat([centres, size * (0.2 + 0.8 * torch.rand_like(centres))], 1)
+
+
+def clusters(*boxes):
+    return torch.tensor(boxes).repeat(50, 1) + 0.005 * torch.randn(50 * len(boxes), 4)
+
+
+def corners(boxes):
+    return torchvision.ops.box_convert(boxes, "cxcywh", "xyxy")
+
+
+LAYOUTS = {
+    "corners": (lambda: corners(grid_boxes()), True),
+    "corners in pixels": (lambda: corners(grid_boxes(640, side=40)), True),
+    "corners, and rows of zeros": (lambda: torch.cat([corners(grid_boxes()), torch.zeros(36, 4)]), True),
+    "a few corners": (lambda: corners(grid_boxes(side=2)), False),
+    "sizes": (grid_boxes, False),
+    "sizes in pixels": (lambda: grid_boxes(640), False),
+    "sizes beyond every centre": (lambda: grid_boxes(size=9), False),
+    "two large objects": (lambda: clusters([0.2, 0.2, 0.35, 0.35], [0.5, 0.5, 0.9, 0.9]), False),
+}
+
+
+@pytest.mark.parametrize("score", [0.9, 0.0])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_corners_are_told_from_sizes_even_if_no_box_is_kept(converted, save, name, score):
+    torch.manual_seed(0)
+    make, are_corners = LAYOUTS[name]
+    boxes = make()
+    nms = suppression(converted.get_spec().description.output)
+    for feature in nms.description.input:
+        array_of(feature).shape[0] = len(boxes)
+    report = milrun.parity(save(nms), None, {"scores": score * torch.rand(len(boxes), CLASSES), "boxes": boxes})
+    assert [each["op"] for each in report.warnings if each["rule"] == "corner_boxes"] == ["nms"] * are_corners

@@ -44,6 +44,25 @@ def test_check_foresees_the_warnings_about_outputs():
     assert findings(nn.Sequential(logits, nn.Softmax(1)), classifier_config=labels) == []
 
 
+@pytest.mark.parametrize(("ios", "macos"), [("15", "12"), ("16", "13"), ("17", "14"), ("18", "15"), ("26", "26")])
+def test_check_names_the_oldest_systems(ios, macos):
+    model = from_torch(nn.ReLU(), {"x": torch.rand(2)}, minimum_deployment_target=getattr(ct.target, f"iOS{ios}"))[0]
+    needs = milrun.check(model).needs
+    assert (needs.ios, needs.macos) == (ios, macos)
+
+
+def test_check_looks_at_every_enumerated_shape():
+    def findings(*lengths):
+        inputs = [ct.TensorType("x", listed(*lengths))]
+        pairs = Formula(lambda x: x.reshape(-1, 8))
+        return milrun.check(from_torch(pairs, {"x": torch.rand(2, 4)}, inputs=inputs, **IOS18)[0]).findings
+
+    assert findings(2, 4, 6) == []
+    (finding,) = findings(2, 4, 5, 7)
+    assert finding.rule == "listed_shape_cannot_run" and "when input 'x' is [5, 4]" in finding.message
+    assert rules_of(findings(3, 4, 5)) == ["default_cannot_run"]
+
+
 def up_and_down():
     """Its sum climbs to twice its input, and ends at once that."""
     net = nn.Linear(3, 1, bias=False)
@@ -57,6 +76,12 @@ def test_a_sum_that_only_the_neural_engine_overflows_is_cured():
     assert rules_of(milrun.parity(plain, net, x).warnings) == ["sum_near_limit"]
     assert milrun.parity(plain, net, x, precision="ane").kind == "overflow"
     assert milrun.parity(milrun.convert(net, x, **IOS18).model, net, x, precision="ane", strict=True)
+
+
+def test_an_audit_names_the_tightest_op_and_any_other_near_the_limit():
+    model = from_torch(Formula(lambda x: (x * 3).relu() * 0.5), {"x": torch.ones(2)}, **IOS18)[0]
+    counts = [str(milrun.parity(model, None, torch.full((2,), x))).count("to the fp16 limit") for x in (1.0, 8000.0)]
+    assert counts[0] == 1 < counts[1]
 
 
 def test_one_large_sum_is_found_among_many_samples():

@@ -251,6 +251,7 @@ def test_check_colours_the_graph_and_links_its_findings(tmp_path: Path) -> None:
         milrun(tmp_path, 1, "check", "model.mil"),
         """
         seen.findings = texts("#findings li");
+        seen.needs = texts("header dd");
         seen.answers = column("Engine");
         seen.selected = texts("tr.selected code");
         seen.colours = new Set(all(".node").map((node) => getComputedStyle(node).backgroundColor)).size;
@@ -260,6 +261,7 @@ def test_check_colours_the_graph_and_links_its_findings(tmp_path: Path) -> None:
         """,
     )
     assert (seen["badge"], seen["sections"]) == ("refused", ["findings", "engine", "graph", "ops"])
+    assert seen["needs"] == ["iOS 17 or macOS 14, at least"]
     assert len(seen["findings"]) == 1 and "rank_1_matmul · evidence A" in seen["findings"][0]
     assert (seen["answers"], seen["colours"]) == (["can", "splits", "unknown", "can"], 3)
     assert (seen["selected"], seen["clicked"], seen["unknown"]) == (["last"], [HOSTILE], ["clamped"])

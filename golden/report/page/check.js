@@ -117,12 +117,10 @@ function showCheck(check) {
   document.title = printable(`${verdict.toUpperCase()} ${check.model ?? ""} · milrun`);
   fill(
     document.querySelector("main"),
-    pageHeader({
-      verdict,
-      tone: check.refused ? "fail" : "pass",
-      subject: check.model && code(check.model),
-      headline: capitalized(check.summary),
-    }),
+    pageHeader(
+      { verdict, tone: check.refused ? "fail" : "pass", subject: check.model && code(check.model), headline: capitalized(check.summary) },
+      facts({ Needs: check.needs.summary }),
+    ),
     findingsSection(check, network),
     graph && [engineSection(check, network), graph.element, placementTable(network)],
   );

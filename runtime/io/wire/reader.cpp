@@ -92,8 +92,7 @@ class FunctionReader {
 };
 
 Program read_program(const wire::Model& model, WeightFiles& weights) {
-  Program program{.specification_version = model.specification_version(),
-                  .describes_functions = !model.description().functions().empty()};
+  Program program{.describes_functions = !model.description().functions().empty()};
   for (const wire::Program::FunctionEntry& entry : model.program().functions()) {
     Function& function = program.functions.emplace_back(Function{.name = entry.name()});
     FunctionReader(function, weights).read(entry.function());
@@ -109,20 +108,41 @@ const wire::Pipeline* pipeline_of(const wire::Model& model) {
   return model.has_pipeline() ? &model.pipeline() : nullptr;
 }
 
+Declaration declaration_of(const wire::Model& model) {
+  Declaration declared{.interface = decode_interface(model.description()), .is_updatable = model.is_updatable()};
+  for (const wire::Feature& input : model.description().inputs()) {
+    if (!input.type().is_optional()) continue;
+    declared.optional_inputs.push_back(input.name());
+    if (input.type().array().fill_case() != wire::ArrayFeature::FILL_NOT_SET)
+      declared.inputs_with_fill.push_back(input.name());
+  }
+  if (const wire::Pipeline* pipeline = pipeline_of(model))
+    declared.stage_names.assign(pipeline->names().begin(), pipeline->names().end());
+  if (model.has_suppression()) declared.suppression = decode_suppression(model.suppression(), declared.interface);
+  return declared;
+}
+
 Program read_model(const wire::Model& model, WeightFiles& weights, const Stage& wanted, int depth) {
-  const wire::Pipeline* pipeline = pipeline_of(model);
-  if (pipeline == nullptr) {
+  Program program;
+  if (const wire::Pipeline* pipeline = pipeline_of(model)) {
+    require_nesting(depth + 1, "pipelines");
+    std::vector<std::string> names(pipeline->stages_size());
+    for (int i = 0; i < std::ssize(names); ++i)
+      names[i] = i < pipeline->names_size() ? pipeline->names(i) : str("model", i);
+    const auto read = [&](int i, const Stage& part) {
+      return read_model(pipeline->stages(i), weights, part, depth + 1);
+    };
+    if (!wanted.path.empty()) return read_pipeline(names, wanted, read, {});
+    program = read_pipeline(names, wanted, read, decode_interface(model.description()));
+  } else {
     if (!model.has_program() && !model.has_suppression()) throw Error(why_no_program(model.unknown_fields()));
     require_no_stage(wanted);
-    return model.has_program() ? read_program(model, weights)
-                               : suppression_program(model.suppression(), decode_interface(model.description()));
+    program = model.has_program() ? read_program(model, weights)
+                                  : suppression_program(model.suppression(), decode_interface(model.description()));
   }
-  require_nesting(depth + 1, "pipelines");
-  std::vector<std::string> names(pipeline->stages_size());
-  for (int i = 0; i < std::ssize(names); ++i)
-    names[i] = i < pipeline->names_size() ? pipeline->names(i) : str("model", i);
-  const auto read = [&](int i, const Stage& part) { return read_model(pipeline->stages(i), weights, part, depth + 1); };
-  return read_pipeline(names, wanted, read, wanted.path.empty() ? decode_interface(model.description()) : Interface());
+  program.specification_version = model.specification_version();
+  program.declaration = declaration_of(model);
+  return program;
 }
 
 }  // namespace

@@ -64,28 +64,26 @@ class SuppressionWriter {
   // The op's first results hold the best boxes, and zeros after them. Returns those two, and how many rows to keep.
   std::array<ValueId, 3> suppress(ValueId scores, ValueId boxes, ValueId iou_threshold, ValueId score_threshold,
                                   bool is_per_class, SizeRange rows) {
-    // The op itself would keep the best box even below the threshold.
+    // The op is given every box, since a few good ones do not show their layout. It would keep the best one even below
+    // the threshold, so it gets no more places than there are boxes that pass.
     const ValueId best = op("reduce_max", {{"x", scores}, {"axes", b_.integers({1})}});
     const ValueId passes = op("greater_equal", {{"x", best}, {"y", score_threshold}});
-    const ValueId candidates = without_axis(op("non_zero", {{"x", passes}}), 1);
-    const auto batch_of = [&](ValueId table) {
-      return op("expand_dims",
-                {{"x", op("gather", {{"x", table}, {"indices", candidates}})}, {"axes", b_.integers({0})}});
-    };
-    const auto within_rows = [&](ValueId count) {
-      const ValueId enough = op("maximum", {{"x", count}, {"y", b_.integer(static_cast<int>(rows.lowest))}});
-      return op("minimum", {{"x", enough}, {"y", b_.integer(static_cast<int>(rows.highest))}});
-    };
+    const ValueId passing = op("reduce_sum", {{"x", op("cast", {{"x", passes}, {"dtype", b_.text("int32")}})}});
+    const auto batch_of = [&](ValueId table) { return op("expand_dims", {{"x", table}, {"axes", b_.integers({0})}}); };
     const std::vector<ValueId> results =
         b_.multi_op("non_maximum_suppression",
                     {{"boxes", batch_of(boxes)},
                      {"scores", batch_of(scores)},
                      {"iou_threshold", iou_threshold},
                      {"score_threshold", score_threshold},
-                     {"max_boxes", within_rows(without_axis(op("shape", {{"x", candidates}}), 0))},
+                     {"max_boxes", op("minimum", {{"x", passing}, {"y", b_.integer(static_cast<int>(rows.highest))}})},
                      {"per_class_suppression", b_.flag(is_per_class)}},
                     "nms");
-    return {results[1], results[0], within_rows(results[3])};
+    const auto padded = [&](ValueId batch) {
+      return op("pad", {{"x", batch}, {"pad", b_.integers({0, static_cast<double>(rows.lowest), 0, 0})}});
+    };
+    return {padded(results[1]), padded(results[0]),
+            op("maximum", {{"x", results[3]}, {"y", b_.integer(static_cast<int>(rows.lowest))}})};
   }
 
   void output(const Feature& feature, ValueId batch, ValueId rows, int64_t columns) {
@@ -127,11 +125,21 @@ class SuppressionWriter {
 
 }  // namespace
 
+Declaration::Suppression decode_suppression(const wire::Suppression& settings, const Interface& described) {
+  return {.scores = described_array(described.inputs, settings.scores_input(), "confidence input"),
+          .boxes = described_array(described.inputs, settings.boxes_input(), "coordinates input"),
+          .kept_scores = described_array(described.outputs, settings.scores_output(), "confidence output"),
+          .kept_boxes = described_array(described.outputs, settings.boxes_output(), "coordinates output"),
+          .threshold_inputs = {settings.iou_threshold_input(), settings.score_threshold_input()},
+          .iou_threshold = settings.iou_threshold(),
+          .score_threshold = settings.score_threshold(),
+          .label_count = settings.text_labels().values_size() + settings.number_labels().values_size()};
+}
+
 Program suppression_program(const wire::Suppression& settings, const Interface& described) {
-  const Feature& scores = described_array(described.inputs, settings.scores_input(), "confidence input");
-  const Feature& boxes = described_array(described.inputs, settings.boxes_input(), "coordinates input");
-  const Feature& kept_scores = described_array(described.outputs, settings.scores_output(), "confidence output");
-  const Feature& kept_boxes = described_array(described.outputs, settings.boxes_output(), "coordinates output");
+  const Declaration::Suppression declared = decode_suppression(settings, described);
+  const Feature& scores = declared.scores;
+  const Feature& boxes = declared.boxes;
   const Shape scores_shape = table_shape(scores);
   const Shape boxes_shape = table_shape(boxes);
   const auto differ = [](int64_t a, int64_t b) { return a != b && a != kUnknownSize && b != kUnknownSize; };
@@ -144,11 +152,12 @@ Program suppression_program(const wire::Suppression& settings, const Interface& 
   const ValueId boxes_table = writer.table(boxes);
   const ValueId iou = writer.threshold(settings.iou_threshold_input(), settings.iou_threshold());
   const ValueId least = writer.threshold(settings.score_threshold_input(), settings.score_threshold());
-  const auto [best_scores, best_boxes, rows] = writer.suppress(
-      scores_table, boxes_table, iou, least, settings.method().is_per_class(), rows_of(kept_scores, kept_boxes));
+  const auto [best_scores, best_boxes, rows] =
+      writer.suppress(scores_table, boxes_table, iou, least, settings.method().is_per_class(),
+                      rows_of(declared.kept_scores, declared.kept_boxes));
   for (const Feature& output : described.outputs) {
-    if (&output == &kept_scores) writer.output(output, best_scores, rows, scores_shape[-1]);
-    if (&output == &kept_boxes) writer.output(output, best_boxes, rows, 4);
+    if (output.name == declared.kept_scores.name) writer.output(output, best_scores, rows, scores_shape[-1]);
+    if (output.name == declared.kept_boxes.name) writer.output(output, best_boxes, rows, 4);
   }
   return std::move(writer).finish();
 }

@@ -5,6 +5,9 @@
 
 namespace milrun {
 
+// Refuses one whose four arrays are not in its description.
+Declaration::Suppression decode_suppression(const wire::Suppression& settings, const Interface& described);
+
 // A nonMaximumSuppression model, written in MIL ops so that it runs, prints and joins a pipeline like any program. Each
 // threshold that it names an input for is an optional scalar.
 Program suppression_program(const wire::Suppression& settings, const Interface& described);
