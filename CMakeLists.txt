@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(milrun VERSION 0.1.0 LANGUAGES C CXX)
+project(milrun VERSION 0.2.0 LANGUAGES C CXX)
 
 option(MILRUN_TORCH "Build the module that runs TorchScript and the ATen oracle" ON)
 option(MILRUN_PYTHON "Build the Python package" ON)

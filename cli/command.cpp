@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "golden/experiment/package_source.h"
+#include "golden/report/quoting.h"
 #include "golden/report/rules.h"
+#include "golden/report/wording.h"
 #include "runtime/io/arrays.h"
 #include "runtime/io/feature_files.h"
 #include "runtime/io/files.h"
@@ -92,6 +94,31 @@ void add_verdict_flags(CLI::App& command, golden::Criteria& criteria) {
   add_tolerance("--atol", &golden::Tolerance::atol, "A fixed absolute tolerance, in place of the automatic verdict");
   add_tolerance("--rtol", &golden::Tolerance::rtol,
                 "A fixed relative tolerance; whichever of the two is not given is 0");
+  const auto ignore = [&criteria](const golden::Names& names) { criteria.ignored = golden::rules_to_ignore(names); };
+  command
+      .add_option_function<golden::Names>("--ignore", ignore,
+                                          "Make a warning of a failure or error that you know of and accept")
+      ->allow_extra_args(false)
+      ->type_name("RULE");
+}
+
+std::string option_words(const golden::ParityOptions& asked) {
+  const RunOptions& options = asked.run;
+  const golden::Criteria& criteria = asked.judge.criteria;
+  const RunOptions defaults;
+  std::string words;
+  if (asked.check_ops) words += " --ops";
+  if (criteria.strict) words += " --strict";
+  for (const golden::Rule rule : criteria.ignored) words += str(" --ignore ", name_of(rule));
+  if (!options.plan.function.empty()) words += " --function " + golden::quote_for_shell(options.plan.function);
+  if (options.plan.precision != defaults.plan.precision) words += str(" --precision ", name_of(options.plan.precision));
+  if (options.plan.kernels != defaults.plan.kernels) words += str(" --kernels ", name_of(options.plan.kernels));
+  if (options.session.seed != defaults.session.seed) words += str(" --seed ", options.session.seed);
+  if (criteria.budget != golden::policy::kDefaultBudget) words += " --budget " + golden::precise(criteria.budget);
+  if (criteria.tolerance)
+    words += str(" --atol ", golden::precise(criteria.tolerance->atol), " --rtol ",
+                 golden::precise(criteria.tolerance->rtol));
+  return words;
 }
 
 void add_shard_flag(CLI::App& command, golden::Shard& shard) {
@@ -164,8 +191,9 @@ std::vector<std::filesystem::path> SourceFlags::files(size_t steps) const {
 
 void SourceFlags::add_to(CLI::App& command, golden::TorchModule& module) {
   torch_module = &module;
-  CLI::Option* script =
-      command.add_option("--torch", torch, "The TorchScript source. It is code: use only one that you trust");
+  CLI::Option* script = command.add_option(
+      "--torch", torch,
+      "The TorchScript source or, with the Python package, a .pt2 file. Either is code: use only one that you trust");
   script->type_name("SOURCE.pt");
   CLI::Option* other = command.add_option(
       "--reference", reference, "Another Core ML model as the source or, with the Python package, an .onnx file");

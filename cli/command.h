@@ -33,8 +33,10 @@ void add_shared_flags(CLI::App& command, RunOptions& options);
 void note_estimate(const RunOptions& options);
 // --torch-library, which loads each library as it is parsed, and notes it in `loaded`.
 void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::vector<std::filesystem::path>& loaded);
-// --budget, --atol and --rtol.
+// --budget, --atol, --rtol and --ignore.
 void add_verdict_flags(CLI::App& command, golden::Criteria& criteria);
+// The flags that give the options on which a verdict depends, each after a space.
+std::string option_words(const golden::ParityOptions& asked);
 
 void add_shard_flag(CLI::App& command, golden::Shard& shard);
 void add_fit_flag(CLI::App& command, Fit& fit);

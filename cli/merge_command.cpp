@@ -22,10 +22,10 @@ int merge_files(const MergeFlags& flags) {
     flags.reports.write(*report);
     return static_cast<int>(report->verdict);
   }
-  const std::span<const golden::CaseResult> cases = std::get<std::vector<golden::CaseResult>>(merged);
-  std::cout << golden::to_text(cases) << std::flush;
-  flags.reports.write(cases);
-  return std::ranges::all_of(cases, &golden::CaseResult::passed) ? 0 : 1;
+  const auto& suite = std::get<golden::Suite>(merged);
+  std::cout << golden::to_text(suite) << std::flush;
+  flags.reports.write(suite);
+  return std::ranges::all_of(suite.cases, &golden::CaseResult::passed) ? 0 : 1;
 }
 
 }  // namespace

@@ -1,12 +1,14 @@
 #include <iostream>
 
 #include "cli/command.h"
+#include "cli/digest.h"
 #include "cli/interrupt.h"
 #include "cli/progress.h"
 #include "golden/report/quoting.h"
 #include "golden/report/rules.h"
 #include "golden/report/wording.h"
 #include "runtime/io/arrays.h"
+#include "runtime/io/model.h"
 
 namespace milrun::cli {
 namespace {
@@ -29,10 +31,7 @@ std::string path_word(const fs::path& path) {
   return quote_for_shell(path.string().starts_with('-') ? ("." / path).string() : path.string());
 }
 
-std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>& archives) {
-  const RunOptions& options = flags.options.run;
-  const golden::Criteria& criteria = flags.options.judge.criteria;
-  const RunOptions defaults;
+std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>& archives, bool reads_data) {
   std::string command = "milrun parity " + path_word(flags.model.model);
   if (!flags.model.stage.empty()) command += " --stage " + quote_for_shell(flags.model.stage);
   if (!flags.source.torch.empty()) command += " --torch " + path_word(flags.source.torch);
@@ -40,23 +39,43 @@ std::string rerun_command(const ParityFlags& flags, const std::vector<fs::path>&
   for (const fs::path& library : flags.source.libraries) command += " --torch-library " + path_word(library);
   for (const fs::path& expected : flags.source.expected) command += " --expected " + path_word(expected);
   for (const fs::path& archive : archives) command += " --inputs " + path_word(archive);
-  if (archives.empty() && !flags.data.empty())
-    command += str(" --data ", path_word(flags.data), " --fit ", name_of(flags.options.data_options.fit));
-  for (const std::string& input : flags.data.empty() ? flags.model.single_inputs : std::vector<std::string>())
+  if (reads_data) command += str(" --data ", path_word(flags.data), " --fit ", name_of(flags.options.trials.fit));
+  if (reads_data && flags.shard.count > 0) command += str(" --shard ", flags.shard.index, "/", flags.shard.count);
+  for (const std::string& input :
+       archives == flags.model.archives ? flags.model.single_inputs : std::vector<std::string>())
     command += " --input " + quote_for_shell(input);
   for (const std::string& requirement : flags.requirements) command += " --require " + quote_for_shell(requirement);
-  if (flags.options.check_ops) command += " --ops";
-  if (flags.options.strict) command += " --strict";
-  if (!options.plan.function.empty()) command += " --function " + quote_for_shell(options.plan.function);
-  if (options.plan.precision != defaults.plan.precision)
-    command += str(" --precision ", name_of(options.plan.precision));
-  if (options.plan.kernels != defaults.plan.kernels) command += str(" --kernels ", name_of(options.plan.kernels));
-  if (options.session.seed != defaults.session.seed) command += str(" --seed ", options.session.seed);
-  if (criteria.budget != golden::policy::kDefaultBudget) command += " --budget " + golden::precise(criteria.budget);
-  if (criteria.tolerance)
-    command += str(" --atol ", golden::precise(criteria.tolerance->atol), " --rtol ",
-                   golden::precise(criteria.tolerance->rtol));
-  return command;
+  return command + option_words(flags.options);
+}
+
+std::string digest_of(const ParityFlags& flags, const Program& program, const std::vector<fs::path>& samples) {
+  Digest digest;
+  digest.add(
+      str(MILRUN_VERSION, option_words(flags.options), name_of(flags.options.trials.fit), join(flags.requirements)));
+  digest.add_program(program);
+  if (!flags.source.reference.empty() && flags.source.reference.extension() != ".onnx") {
+    digest.add_program(*load_model(flags.source.reference, {flags.model.stage, /*is_optional=*/true}));
+  } else {
+    digest.add_file(flags.source.name());
+  }
+  for (const fs::path& archive : flags.model.archives) digest.add_file(archive);
+  for (const std::string& input : flags.model.single_inputs) digest.add_file(input.substr(input.find('=') + 1));
+  for (const fs::path& file : samples) {
+    digest.add(file.lexically_relative(flags.data).string());
+    for (size_t step = 0; step == 0 || fs::exists(golden::step_path(file, step)); ++step)
+      digest.add_file(golden::step_path(file, step));
+  }
+  return digest.text();
+}
+
+golden::DataSet data_in(const ParityFlags& flags, const Function& function, const std::vector<fs::path>& files) {
+  const auto next = [&flags, &function, files, position = size_t{0}]() mutable -> std::optional<golden::Sample> {
+    if (position == files.size()) return std::nullopt;
+    const fs::path& file = files[position++];
+    return golden::sample_of(file.lexically_relative(flags.data),
+                             [&] { return golden::read_sample_file(function, file, *flags.source.torch_module); });
+  };
+  return {next, std::ssize(files)};
 }
 
 bool holds_other_inputs(const fs::path& first, const golden::Steps& inputs) try {
@@ -81,8 +100,11 @@ fs::path free_name_for(const fs::path& model, const golden::Steps& inputs) {
   }
 }
 
-// Inputs that were drawn or came from the data are saved. If they cannot be, the seed or the data repeats the failure.
-void add_rerun(const ParityFlags& flags, bool saves_inputs, golden::Report& report) {
+// Drawn inputs are saved, and a user's own sample only on request. Otherwise the seed or the data repeats the failure.
+void add_rerun(const ParityFlags& flags, golden::Report& report) {
+  const bool saves_inputs =
+      flags.failing_inputs.empty() ? report.are_inputs_drawn && report.is_of_one_sample : !report.inputs.empty();
+  bool is_saved = saves_inputs;
   std::vector<fs::path> archives = saves_inputs ? std::vector<fs::path>() : flags.model.archives;
   try {
     const fs::path first = flags.failing_inputs.empty() && saves_inputs
@@ -92,17 +114,22 @@ void add_rerun(const ParityFlags& flags, bool saves_inputs, golden::Report& repo
       write_npz(archives.emplace_back(golden::step_path(first, step)), report.inputs[step]);
     }
   } catch (const Error& error) {
-    archives.clear();
+    archives = flags.model.archives;
+    is_saved = false;
     report.warnings.push_back({golden::Rule::kInputsNotSaved, {{"message", error.what()}}});
   }
-  report.rerun = rerun_command(flags, archives);
+  report.rerun = rerun_command(flags, archives, !flags.data.empty() && !(is_saved && report.is_of_one_sample));
 }
 
 void name_parts(const ParityFlags& flags, golden::Report& report) {
   report.model = flags.model.model.string() + (flags.model.stage.empty() ? "" : ", stage " + flags.model.stage);
   report.function = flags.options.run.plan.function;
   report.source = flags.source.name();
-  if (report.measures.data && flags.shard.count > 0) report.measures.data->shard = flags.shard;
+}
+
+// An error that came before anything was measured is only a message.
+bool has_report(const golden::Report& report) {
+  return report.verdict != golden::Verdict::kError || report.measures.is_partial || report.measures.samples > 0;
 }
 
 // `printed` gets the start of the report, which is shown as soon as the verdict is known.
@@ -116,7 +143,7 @@ golden::Report judge_model(const ParityFlags& flags, std::string& printed) {
     interrupt.reset();
     progress.clear();
     name_parts(flags, report);
-    std::cout << (printed = headline_text(report)) << std::flush;
+    if (has_report(report)) std::cout << (printed = headline_text(report)) << std::flush;
   };
   for (const std::string& requirement : flags.requirements)
     options.judge.criteria.requirements.push_back(golden::parse_requirement(requirement));
@@ -125,15 +152,18 @@ golden::Report judge_model(const ParityFlags& flags, std::string& printed) {
   const golden::Steps inputs = flags.model.read_steps(function);
   const std::unique_ptr<golden::SourceModel> source = flags.source.open(inputs.size(), flags.model.stage, options);
   if (options.check_ops) options.use(*flags.source.torch_module);
-  std::optional<golden::DataFolder> data;
+  std::optional<golden::Shard> shard;
   if (!flags.data.empty()) {
-    options.data = &data.emplace(function, flags.data, flags.shard.count > 0 ? flags.shard : golden::Shard());
-    options.data_options.is_interrupt = GentleInterrupt::threw;
+    const std::vector<fs::path> files = golden::sample_files(function, flags.data);
+    if (flags.shard.count > 0) shard = {flags.shard.index, flags.shard.count, digest_of(flags, *program, files)};
+    options.trials.data = data_in(flags, function, shard ? shard->take(files, "samples") : files);
+    options.trials.is_interrupt = GentleInterrupt::threw;
     interrupt.emplace();
   }
 
   golden::Report report = golden::check_parity(program, source.get(), inputs, options);
-  if (report.verdict == golden::Verdict::kFail) add_rerun(flags, inputs.empty() || data, report);
+  if (report.verdict == golden::Verdict::kFail) add_rerun(flags, report);
+  report.shard = shard;
   return report;
 }
 
@@ -146,11 +176,10 @@ int check_model(const ParityFlags& flags) {
   golden::Report report = golden::report_or_error([&] { return judge_model(flags, printed); });
   name_parts(flags, report);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  const bool has_report = report.verdict != golden::Verdict::kError || report.measures.is_partial;
-  if (has_report) std::cout << to_text(report).substr(printed.size()) << std::flush;
+  if (has_report(report)) std::cout << to_text(report).substr(printed.size()) << std::flush;
   flags.reports.write(report);
   const std::optional<golden::Finding>& mistake = report.diagnosis.mistake;
-  require(has_report, sentence(report.summary), mistake ? "\n" + sentence(*mistake) : "");
+  require(has_report(report), sentence(report.summary), mistake ? "\n" + sentence(*mistake) : "");
   return static_cast<int>(report.verdict);
 }
 
@@ -163,16 +192,17 @@ Action add_parity(CLI::App& command, golden::TorchModule& torch) {
   command.add_flag("--ops", flags->options.check_ops, "Check each op's kernel against libtorch; this needs no source");
   command
       .add_option("--failing-inputs", flags->failing_inputs,
-                  "Where to save the drawn inputs or the sample that fails (default: MODEL.failing.npz, here)")
+                  "Where to save the sample that fails (default: only drawn inputs, as MODEL.failing.npz, here)")
       ->type_name("FILE");
   CLI::Option* data = command.add_option("--data", flags->data, "A folder of samples: .npz or .npy files, or pictures");
   data->type_name("DIR")->excludes("--expected");
-  add_fit_flag(command, flags->options.data_options.fit);
+  add_fit_flag(command, flags->options.trials.fit);
   add_shard_flag(command, flags->shard);
   command.get_option("--shard")->needs(data);
   command
-      .add_option("--require", flags->requirements,
-                  "A floor for psnr, cosine or top1, or a ceiling for kl, in place of the budget")
+      .add_option(
+          "--require", flags->requirements,
+          "A floor for psnr, cosine or top1, or a ceiling for kl, in place of the budget; each_cosine holds every row")
       ->allow_extra_args(false)
       ->type_name("[OUTPUT:]METRIC=LIMIT");
   command
@@ -180,7 +210,7 @@ Action add_parity(CLI::App& command, golden::TorchModule& torch) {
                   "Seconds for locating and curing, which follow the verdict")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
-  command.add_flag("--strict", flags->options.strict, "Fail on a warning");
+  command.add_flag("--strict", flags->options.judge.criteria.strict, "Fail on a warning");
   add_verdict_flags(command, flags->options.judge.criteria);
   flags->reports.add_to(command);
   add_shared_flags(command, flags->options.run);

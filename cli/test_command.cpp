@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "cli/command.h"
+#include "cli/digest.h"
 #include "cli/progress.h"
 #include "golden/report/quoting.h"
 #include "golden/report/wording.h"
@@ -50,6 +51,11 @@ void protect_cases(const std::vector<fs::path>& cases, const ReportFlags& report
 int run_cases(TestFlags flags, golden::TorchModule& torch) {
   std::vector<fs::path> cases = golden::find_cases(flags.folders);
   protect_cases(cases, flags.reports);
+  // Machines may hold the cases at other paths.
+  Digest digest;
+  digest.add(option_words(flags.options));
+  for (const fs::path& folder : cases) digest.add(fs::canonical(folder).filename().string());
+  flags.shard.digest = digest.text();
   cases = flags.shard.take(cases, "cases");
   if (flags.suite.jobs > 1 && cases.size() > 1 && flags.options.run.session.threads == 0)
     flags.options.run.session.threads = 1;
@@ -65,11 +71,12 @@ int run_cases(TestFlags flags, golden::TorchModule& torch) {
     progress.show(str(++finished, " of ", cases.size(), " cases"));
   };
   const auto run = [&](const fs::path& folder) { return golden::run_case(folder, flags.options, torch); };
-  const std::vector<golden::CaseResult> results = golden::run_suite(cases, run, flags.suite);
+  const golden::Suite results{golden::run_suite(cases, run, flags.suite),
+                              flags.shard.count > 1 ? std::optional(flags.shard) : std::nullopt};
   progress.clear();
   std::cout << golden::to_text(results) << std::flush;
-  flags.reports.write(std::span(results));
-  return std::ranges::all_of(results, &golden::CaseResult::passed) ? 0 : 1;
+  flags.reports.write(results);
+  return std::ranges::all_of(results.cases, &golden::CaseResult::passed) ? 0 : 1;
 }
 
 }  // namespace

@@ -1,9 +1,6 @@
-// The four stages in order: experiment, verdict, diagnosis, report.
+// The stages in order: samples, their results, the decision, the diagnosis.
 #include "golden/parity.h"
 
-#include "golden/experiment/samples.h"
-#include "golden/lint/device_rules.h"
-#include "golden/lint/edges.h"
 #include "golden/lint/placement.h"
 #include "golden/locate/culprit.h"
 #include "golden/locate/mistakes.h"
@@ -16,55 +13,38 @@
 namespace milrun::golden {
 namespace {
 
-// The finding for whatever keeps `work` from its end, short of being cancelled.
-std::optional<Finding> obstacle_to(const std::function<void()>& work) try {
-  work();
-  return std::nullopt;
-} catch (const Undecided& undecided) {
-  return undecided.reason;
-} catch (const SourceRefusal& refusal) {
-  return Finding{Rule::kSourceRefusesInputs, {{"message", refusal.what()}}};
-} catch (const Error& error) {
-  return Finding{Rule::kRefused, {{"message", error.what()}}};
-} catch (const LimitReached& limit) {
-  return Finding{Rule::kLimitReached, {{"message", limit.what()}}};
-} catch (const std::bad_alloc&) {
-  return Finding{Rule::kLimitReached};
-}
-
 bool is_refusal(Rule rule) {
   return rule == Rule::kRefused || rule == Rule::kSourceRefusesInputs || rule == Rule::kSourceRefusesAllDrawn;
 }
 
-// Holds each op to the oracle. A disagreement is milrun's own fault, and overrides whatever else the report says.
-bool kernels_are_right(Experiment& experiment, OpOracle& oracle, Precision precision, Report& report) {
+// Holds each op to the oracle. A disagreement is milrun's own fault, which is graver than any other.
+SampleResult check_kernels(Experiment& experiment, OpOracle& oracle, Precision precision, Report& report) {
   OpCheck check(oracle);
   // The oracle knows nothing of the Neural Engine.
   experiment.run_every_op(Work::kCheckKernels, precision == Precision::kAne ? Precision::kDeclared : precision,
                           report.inputs, check);
   report.kernels = {check.compared(), check.skipped(), std::ssize(check.faults())};
-  if (check.faults().empty()) return true;
+  const KernelSet kernels = experiment.options().plan.kernels;
+  const Facts facts{{"kernels", std::string(name_of(kernels))}};
+  SampleResult result{.margin = Finding{Rule::kKernelsAgree, facts}, .compared = check.compared()};
+  if (check.faults().empty()) return result;
 
   const KernelFault& fault = check.faults().front();
-  const KernelSet kernels = experiment.options().plan.kernels;
-  report.verdict = Verdict::kFail;
-  report.kind = Kind::kKernel;
-  report.summary = {
-      Rule::kKernelFault, {{"kernels", std::string(name_of(kernels))}, {"type", fault.op->type}}, fault.result};
+  result.findings = {Finding{Rule::kKernelFault, facts, fault.result}.with({{"type", fault.op->type}})};
   report.diagnosis = {.culprit = fault.result, .culprit_type = fault.op->type};
   for (const std::string& part : {fault.extent, fault.worst})
     report.diagnosis.hints.push_back({Rule::kKernelDifference, {{"message", part}}, fault.result});
   if (kernels == KernelSet::kTuned) report.diagnosis.hints.push_back({Rule::kTryReferenceKernels});
-  return false;
+  return result;
 }
 
 void check_kernels_only(Experiment& experiment, const Steps& inputs, OpOracle& oracle, Report& report) {
   report.inputs = inputs.empty() ? Steps{draw_inputs(experiment.function(), experiment.seed())} : inputs;
-  report.trials = 1;
-  if (!kernels_are_right(experiment, oracle, experiment.precision_on_trial(), report)) return;
-  if (report.kernels->compared == 0) throw Undecided({Rule::kNothingCompared, {{"because", "no_deterministic_op"}}});
-  report.verdict = Verdict::kPass;
-  report.summary = {Rule::kKernelsAgree, {{"kernels", std::string(name_of(experiment.options().plan.kernels))}}};
+  SampleResult result = check_kernels(experiment, oracle, experiment.precision_on_trial(), report);
+  if (result.compared == 0) throw Undecided({Rule::kNothingCompared, {{"because", "no_deterministic_op"}}});
+  result.provenance = Provenance::kInputs;
+  result.depth = Depth::kFull;
+  report.take(decide({&result, 1}, {}));
 }
 
 void add_placements(const Experiment& experiment, std::vector<OpReport>& rows) {
@@ -77,26 +57,11 @@ void add_placements(const Experiment& experiment, std::vector<OpReport>& rows) {
   for (OpReport& row : rows) row.neural_engine = by_result[row.name];
 }
 
-// They come first, and stand for what a run says of the same op.
-void add_refusals(const Program& program, std::vector<Finding>& warnings) {
-  std::vector<Finding> refusals = device_findings(program);
-  std::erase_if(refusals, std::not_fn(is_refused));
-  std::erase_if(warnings, [&](const Finding& warning) {
-    return warning.rule == Rule::kDeviceMayDiffer && std::ranges::count(refusals, warning.op, &Finding::op) > 0;
-  });
-  warnings.insert(warnings.begin(), refusals.begin(), refusals.end());
-}
-
 void locate(Experiment& experiment, const Judgement& judgement, const ParityOptions& options, Diagnosis& diagnosis) {
   const bool is_wrong_function = judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape;
   if (is_wrong_function && experiment.source() != nullptr &&
       find_mistake(experiment, judgement, options.judge.colour_maps, diagnosis))
     return;
-  if (judgement.stuck_at != nullptr) {
-    diagnosis.culprit = experiment.function().label(*judgement.stuck_at);
-    diagnosis.culprit_type = judgement.stuck_at->type;
-    diagnosis.hints.push_back({Rule::kFrozenSize});
-  }
   if (judgement.targets.empty()) return;
   const Traces traces(experiment, judgement);
   diagnosis.ops = traces.list_ops();
@@ -110,21 +75,35 @@ void locate(Experiment& experiment, const Judgement& judgement, const ParityOpti
   }
 }
 
-void diagnose(Experiment& experiment, const Trials& trials, const ParityOptions& options, Report& report) {
-  const Judgement& judgement = trials.decisive;
-  const bool wants_ops =
-      judgement.kind != Kind::kNone || options.list_ops || (experiment.source() == nullptr && !trials.measures.data);
-  const bool wants_cure = may_be_cured(experiment, judgement);
-  if (judgement.kind == Kind::kPreprocessing || (!wants_ops && !wants_cure)) return;
-  std::vector<const Judgement*> samples{&judgement};
-  for (const Judgement& other : trials.others) {
-    if (!other.targets.empty() && other.kind != Kind::kShape) samples.push_back(&other);
-  }
+void blame_the_summarys_op(const Function& function, Report& report) {
+  for_each_operation(function.body, [&](const Operation& op) {
+    if (report.summary.op.empty() || function.label(op) != report.summary.op) return;
+    report.diagnosis.culprit = report.summary.op;
+    report.diagnosis.culprit_type = op.type;
+    if (report.summary.rule == Rule::kCannotRunAtShape) report.diagnosis.hints.push_back({Rule::kFrozenSize});
+  });
+}
+
+// `samples` begin with the decisive one.
+void diagnose(Experiment& experiment, Trials& trials, std::vector<const Judgement*> samples,
+              const ParityOptions& options, Report& report) {
+  Judgement judgement = *samples[0];
+  samples[0] = &judgement;
+  // What the verdict has excused needs no explanation.
+  if (judgement.kind != report.kind) judgement.kind = Kind::kNone;
   experiment.limit_time(options.time_limit);
   try {
     const auto obstacle = obstacle_to([&] {
-      if (wants_ops) locate(experiment, judgement, options, report.diagnosis);
-      if (wants_cure && !report.diagnosis.mistake) find_cure(experiment, samples, report.diagnosis);
+      if (report.summary.rule == Rule::kRequirementMissed) {
+        judgement = trials.judge_tightly(*report.decisive);
+        report.outputs = judgement.outputs;
+      }
+      if (judgement.kind == Kind::kPreprocessing) return;
+      if (judgement.kind != Kind::kNone || options.list_ops ||
+          (experiment.source() == nullptr && !report.measures.data))
+        locate(experiment, judgement, options, report.diagnosis);
+      if (may_be_cured(experiment, judgement) && !report.diagnosis.mistake)
+        find_cure(experiment, samples, report.diagnosis);
     });
     if (obstacle) report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
   } catch (const OutOfTime&) {
@@ -132,69 +111,52 @@ void diagnose(Experiment& experiment, const Trials& trials, const ParityOptions&
   }
 }
 
-// Requirements are on a set of samples, so those that are given or drawn become one.
-Trials run_trials(Experiment& experiment, const Steps& inputs, const ParityOptions& options, ProgressText& text) {
-  std::shared_ptr<Compression> compression;
-  JudgeOptions judging = options.judge;
-  judging.kept_compression = &compression;
-  if (options.list_ops && options.data == nullptr) judging.frugal_above_elements = INT64_MAX;
-  if (options.data != nullptr) {
-    DataOptions reading = options.data_options;
-    reading.on_sample = [&](int64_t count) { text.count_samples(count, options.data->size()); };
-    Trials trials = judge_data(experiment, *options.data, inputs, judging, options.metrics, reading);
-    text.end_samples();
-    return trials;
-  }
-  if (judging.criteria.requirements.empty()) return judge_samples(experiment, inputs, judging, options.metrics);
-  std::vector<DataSample> samples;
-  if (!inputs.empty()) samples.push_back({"the inputs", inputs});
-  for (Sample& sample : inputs.empty() ? draw_samples(experiment.function(), experiment.source(), experiment.seed())
-                                       : std::vector<Sample>()) {
-    if (sample.is_typical) samples.push_back({sample.description, std::move(sample.inputs)});
-  }
-  ListedData listed(std::move(samples));
-  return judge_data(experiment, listed, {}, judging, options.metrics, {});
-}
-
-void apply_strictness(const ParityOptions& options, Report& report) {
-  if (!options.strict || report.verdict != Verdict::kPass || report.warnings.empty()) return;
-  report.verdict = Verdict::kFail;
-  report.kind = Kind::kWarning;
-  report.summary = {
-      .rule = Rule::kStrict, .facts = {{"warnings", std::ssize(report.warnings)}}, .causes = {report.warnings[0]}};
+void describe_sample(const SampleResult& result, const Judgement& judgement, Report& report) {
+  report.inputs = judgement.inputs;
+  report.outputs = judgement.outputs;
+  report.diagnosis.hints = judgement.hints;
+  report.are_inputs_drawn = result.provenance == Provenance::kDrawn || result.provenance >= Provenance::kUnusual;
+  if (report.are_inputs_drawn && report.is_of_one_sample && report.verdict != Verdict::kPass)
+    report.diagnosis.hints.push_back({Rule::kFromDrawnInputs, {{"inputs", result.name}}});
+  const bool is_over_budget =
+      report.summary.has("budget") && report.summary.has("output") && report.verdict == Verdict::kFail;
+  if (is_over_budget && !report.criteria.requirements.empty() && !report.summary.get<bool>("is_discrete") &&
+      report.summary.get<bool>("is_finite") && report.kind != Kind::kOverflow)
+    report.diagnosis.hints.push_back({Rule::kBudgetKept, {{"output", report.summary.get<std::string>("output")}}});
 }
 
 void check_conversion(Experiment& experiment, const Steps& inputs, const ParityOptions& options, ProgressText& text,
                       Report& report) {
-  const Trials trials = run_trials(experiment, inputs, options, text);
-  const Judgement& judgement = trials.decisive;
-  const bool fails = judgement.kind != Kind::kNone;
-  const bool is_partial = trials.measures.is_partial;
-  report.verdict = fails ? Verdict::kFail : is_partial ? Verdict::kError : Verdict::kPass;
-  report.kind = judgement.kind;
-  report.summary = report.verdict == Verdict::kError ? Finding{Rule::kInterrupted} : judgement.summary;
-  report.diagnosis.hints = judgement.hints;
-  if (experiment.source() != nullptr && !is_partial) report.warnings = capture_warnings(experiment, judgement);
-  add_warnings(report.warnings, edge_warnings(experiment.function()));
-  add_warnings(report.warnings, trials.warnings);
-  add_refusals(*experiment.program(), report.warnings);
-  if (experiment.precision_on_trial() == Precision::kAne) report.diagnosis.hints.push_back({Rule::kEstimated});
-  if (report.verdict == Verdict::kPass && judgement.compression && trials.measures.samples == 1)
-    report.warnings.push_back({Rule::kOneSample});
-  report.trials = trials.count;
-  report.inputs = judgement.inputs;
-  report.outputs = judgement.outputs;
-  report.measures = trials.measures;
-  if (is_partial) return;
+  for (const Requirement& each : report.criteria.requirements)
+    require_known(each, experiment.function(), options.judge.metrics);
+  JudgeOptions judging = options.judge;
+  if (options.list_ops && !options.trials.data.next) judging.frugal_above_elements = INT64_MAX;
+  Trials trials(experiment, judging, options.trials);
+  trials.run(inputs, [&](int64_t count) { text.count_samples(count, options.trials.data.size); });
+  text.end_samples();
+  report.take(decide(trials.results, report.criteria));
+  // The report gives the figures of a full judgement.
+  while (!report.measures.is_partial && report.decisive && trials.deepen(*report.decisive))
+    report.take(decide(trials.results, report.criteria));
 
-  if (options.oracle != nullptr && (fails || options.check_ops) && judgement.stuck_at == nullptr) {
-    const Precision decisive = judgement.kind == Kind::kLogic ? Precision::kFp64 : experiment.precision_on_trial();
-    if (!kernels_are_right(experiment, *options.oracle, decisive, report)) return;
+  const std::vector<const Judgement*> samples = trials.judgements_for(report);
+  if (!samples.empty()) describe_sample(trials.results[*report.decisive], *samples[0], report);
+  if (experiment.precision_on_trial() == Precision::kAne) report.diagnosis.hints.push_back({Rule::kEstimated});
+  const bool may_look_closer = !samples.empty() && !report.measures.is_partial && !options.trials.only_measures;
+  if (may_look_closer && options.oracle != nullptr && (samples[0]->kind != Kind::kNone || options.check_ops) &&
+      samples[0]->stuck_at == nullptr) {
+    const Precision precision = samples[0]->kind == Kind::kLogic ? Precision::kFp64 : experiment.precision_on_trial();
+    trials.results.push_back(check_kernels(experiment, *options.oracle, precision, report));
+    report.take(decide(trials.results, report.criteria));
   }
-  apply_strictness(options, report);
-  text.tell_verdict(report);
-  if (options.on_verdict) options.on_verdict(report);
-  diagnose(experiment, trials, options, report);
+  if (report.kind != Kind::kKernel) {
+    text.tell_verdict(report);
+    if (options.on_verdict) options.on_verdict(report);
+    if (may_look_closer && report.verdict != Verdict::kError) diagnose(experiment, trials, samples, options, report);
+    if (!report.diagnosis.mistake) blame_the_summarys_op(experiment.function(), report);
+  }
+  report.thumbnails = std::move(trials.thumbnails);
+  report.results = std::move(trials.results);
 }
 
 }  // namespace
@@ -207,7 +169,7 @@ void ParityOptions::use(TorchModule& torch) {
 Report report_or_error(const std::function<Report()>& work) {
   Report report;
   const std::optional<Finding> obstacle = obstacle_to([&] { report = work(); });
-  return obstacle ? Report{.summary = *obstacle} : report;
+  return obstacle ? Report{decide(*obstacle)} : report;
 }
 
 Report check_parity(const std::shared_ptr<const Program>& program, SourceModel* source, const Steps& inputs,

@@ -5,24 +5,20 @@
 
 #include "golden/report/report.h"
 #include "golden/sources/torch_module.h"
-#include "golden/verdict/data_trials.h"
+#include "golden/trials.h"
 
 namespace milrun::golden {
 
 struct ParityOptions {
   RunOptions run;  // Its precision is the one on trial.
   JudgeOptions judge;
+  TrialOptions trials;
 
   // With an oracle, milrun's own kernels are checked before a failure is put down to the conversion.
   OpOracle* oracle = nullptr;
   bool check_ops = false;  // Check them in any case. Without a source, do nothing else.
   bool list_ops = false;   // Make every noise run, and list the ops and costs of a pass too.
-  bool strict = false;     // A warning fails.
   Progress progress;
-
-  DataSet* data = nullptr;  // In place of `inputs`, which if given are judged as well.
-  DataOptions data_options;
-  MetricOptions metrics;
 
   // Called as soon as the verdict, its kind and its summary are final. Locating and curing follow, for so many seconds.
   std::function<void(const Report&)> on_verdict;

@@ -37,8 +37,10 @@ Reduction reduce(const std::shared_ptr<const Program>& program, SourceModel* sou
   unhurried.time_limit = INFINITY;
   Reduction result{.original = check_parity(program, source, inputs, unhurried)};
   if (result.original.verdict != Verdict::kFail) return result;
+  require(result.original.is_of_one_sample || result.original.kind == Kind::kKernel,
+          "no run shows this failure, so there is nothing to cut out: ", sentence(result.original.summary));
   Experiment experiment(program, source, options.run, options.progress);
-  const Judgement judgement = judge(experiment, result.original.inputs, options.judge);
+  const Judgement judgement = judge(experiment, {.inputs = result.original.inputs}, options.judge);
 
   const auto part_fails_alike = [&](const Slice& part, const Tensor& expected) {
     const NamedDatum output{part.program->function().interface.outputs[0].name,

@@ -24,7 +24,7 @@ Experiment::Experiment(std::shared_ptr<const Program> program, SourceModel* sour
       options_(std::move(options)),
       progress_(std::move(progress)),
       producers_(producers_of(function_)) {
-  options_.session.input_overflow = Overflow::kKept;
+  options_.session.input_rounding = Rounding::kLeftToTheRun;
   has_weights_ = has_ops(Nature::kWeight);
 }
 

@@ -20,6 +20,7 @@ enum class Work : uint8_t {
   kRunSourceAtFp64,
   kRunModel,
   kRunAtFp64,
+  kScreen,
   kMeasureNoise,
   kFindUndetermined,
   kFindTies,

@@ -12,13 +12,13 @@ namespace milrun::golden {
 namespace {
 
 enum class Values : uint8_t { kNormal, kUnit, kLarge, kSmall, kNegative, kSparse };
-enum class Sizes : uint8_t { kDefault, kLowest, kHighest, kOdd, kUneven };
+enum class Sizes : uint8_t { kDefault, kLowest, kHighest, kOdd, kUneven, kLongest };
 
 struct Recipe {
   std::string_view description;
   Values values;
   Sizes sizes = Sizes::kDefault;
-  bool is_typical = true;
+  Provenance provenance = Provenance::kDrawn;
 };
 
 constexpr Recipe kRecipes[] = {
@@ -28,10 +28,17 @@ constexpr Recipe kRecipes[] = {
     {"the largest shapes", Values::kNormal, Sizes::kHighest},
     {"odd sizes", Values::kNormal, Sizes::kOdd},
     {"sizes that differ between axes", Values::kNormal, Sizes::kUneven},
-    {"large values", Values::kLarge, Sizes::kDefault, false},
-    {"small values", Values::kSmall, Sizes::kDefault, false},
-    {"negative values", Values::kNegative, Sizes::kDefault, false},
-    {"values with zeros and rows of zeros", Values::kSparse, Sizes::kDefault, false},
+    {"large values", Values::kLarge, Sizes::kDefault, Provenance::kUnusual},
+    {"small values", Values::kSmall, Sizes::kDefault, Provenance::kUnusual},
+    {"negative values", Values::kNegative, Sizes::kDefault, Provenance::kUnusual},
+    {"values with zeros and rows of zeros", Values::kSparse, Sizes::kDefault, Provenance::kUnusual},
+};
+
+// The largest shapes of all would cost far more than the user's own samples.
+constexpr Recipe kProbeRecipes[] = {
+    {"further steps on its state", Values::kNormal, Sizes::kDefault, Provenance::kProbe},
+    {"the smallest shapes", Values::kNormal, Sizes::kLowest, Provenance::kProbe},
+    {"the longest axis", Values::kNormal, Sizes::kLongest, Provenance::kProbe},
 };
 
 int64_t size_in_range(SizeRange range, int64_t usual, int axes_to_end, Sizes sizes) {
@@ -57,7 +64,7 @@ int64_t size_in_range(SizeRange range, int64_t usual, int axes_to_end, Sizes siz
 // Equal ranges give equal sizes, so inputs that share an axis, as ids and their mask do, stay consistent.
 Shape choose_shape(const Feature& feature, const Type& declared, Sizes sizes) {
   if (const auto count = std::ssize(feature.enumerated_shapes); count > 0 && sizes != Sizes::kDefault) {
-    const int64_t positions[] = {0, 0, count - 1, count / 2, count / 3};
+    const int64_t positions[] = {0, 0, count - 1, count / 2, count / 3, count - 1};
     return feature.enumerated_shapes[positions[static_cast<int>(sizes)]];
   }
   Shape shape = feature.shape.value_or(declared.shape.value_or(Shape{1}));
@@ -65,8 +72,14 @@ Shape choose_shape(const Feature& feature, const Type& declared, Sizes sizes) {
   if (std::ssize(feature.size_ranges) != shape.rank()) return shape;
 
   const Shape usual = shape;
+  const auto reach = [](SizeRange range) {
+    return range.lowest == range.highest ? 0 : static_cast<uint64_t>(range.highest);
+  };
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    shape[axis] = size_in_range(feature.size_ranges[axis], usual[axis], shape.rank() - 1 - axis, sizes);
+    const SizeRange range = feature.size_ranges[axis];
+    const bool is_longest = reach(range) == reach(std::ranges::max(feature.size_ranges, {}, reach));
+    const Sizes own = sizes != Sizes::kLongest ? sizes : is_longest ? Sizes::kHighest : Sizes::kLowest;
+    shape[axis] = size_in_range(range, usual[axis], shape.rank() - 1 - axis, own);
   }
   while (shape.checked_count() > std::max(usual.count(), policy::kMostDrawnElements)) {
     for (int axis = 0; axis < shape.rank(); ++axis)
@@ -147,15 +160,15 @@ std::pair<int64_t, int64_t> integer_range(Values values) {
   }
 }
 
-Tensor draw_input(const Function& function, size_t position, SourceModel* source, const Recipe& recipe,
-                  Random& random) {
+Tensor draw_input(const Function& function, size_t position, SourceModel* source, const Recipe& recipe, Random& random,
+                  const Features& like) {
   const Feature& feature = function.interface.inputs[position];
   const Value& input = input_value(function, feature.name);
   // Such as a detector's threshold, which is a setting and not data.
   if (feature.kind == Feature::Kind::kScalar && feature.default_value && feature.shape)
     return Tensor::full(input.type.dtype, *feature.shape, *feature.default_value);
   const DType meant = (source != nullptr ? source->input_dtype(position) : std::nullopt).value_or(input.type.dtype);
-  const Shape shape = choose_shape(feature, input.type, recipe.sizes);
+  const Shape shape = !like.empty() ? like[position].tensor().shape() : choose_shape(feature, input.type, recipe.sizes);
   const std::optional<int64_t> table = smallest_table(function, static_cast<ValueId>(&input - function.values.data()));
   const bool is_whole = !is_float(meant) || !is_float(input.type.dtype);
   const bool is_mask = meant == kBool || (is_whole && feature.name.find("mask") != std::string::npos);
@@ -185,33 +198,47 @@ Tensor draw_input(const Function& function, size_t position, SourceModel* source
   return Tensor::of(input.type.dtype, shape, values);
 }
 
-Features draw_step(const Function& function, SourceModel* source, const Recipe& recipe, Random& random) {
+Features draw_step(const Function& function, SourceModel* source, const Recipe& recipe, Random& random,
+                   const Features& like = {}) {
   Features inputs;
   for (size_t i = 0; i < function.interface.inputs.size(); ++i) {
-    inputs.push_back({function.interface.inputs[i].name, draw_input(function, i, source, recipe, random)});
+    inputs.push_back({function.interface.inputs[i].name, draw_input(function, i, source, recipe, random, like)});
   }
   return inputs;
 }
 
-}  // namespace
-
-std::vector<Sample> draw_samples(const Function& function, SourceModel* source, uint64_t seed) {
+std::vector<Sample> draw_by(std::span<const Recipe> recipes, const Function& function, SourceModel* source,
+                            uint64_t seed) {
   const auto flexible = std::ranges::count_if(function.interface.inputs, &Feature::is_flexible);
-  const int steps = function.interface.states.empty() ? 1 : policy::kDrawnSteps;
+  const bool has_state = !function.interface.states.empty();
   std::vector<Sample> samples;
-  for (const Recipe& recipe : kRecipes) {
-    if (recipe.sizes != Sizes::kDefault && flexible == 0) continue;
-    Random random(derive_seed(seed, &recipe - kRecipes));
-    Sample& sample = samples.emplace_back(
-        Sample{std::string(recipe.description), recipe.is_typical, recipe.sizes == Sizes::kUneven && flexible > 1});
+  for (const Recipe& recipe : recipes) {
+    const bool is_probe = recipe.provenance == Provenance::kProbe;
+    const bool is_resized = recipe.sizes != Sizes::kDefault;
+    if (is_resized ? flexible == 0 : is_probe && !has_state) continue;
+    Random random(derive_seed(seed, &recipe - recipes.data()));
+    Sample& sample = samples.emplace_back(Sample{std::string(recipe.description), recipe.provenance});
+    sample.may_not_fit_together =
+        is_resized && flexible > 1 && (recipe.sizes == Sizes::kUneven || !ends_fit_together(function));
+    const int steps = has_state && !(is_probe && is_resized) ? policy::kDrawnSteps : 1;
     for (int step = 0; step < steps; ++step) sample.inputs.push_back(draw_step(function, source, recipe, random));
   }
   return samples;
 }
 
-Features draw_inputs(const Function& function, uint64_t seed) {
+}  // namespace
+
+std::vector<Sample> draw_samples(const Function& function, SourceModel* source, uint64_t seed) {
+  return draw_by(kRecipes, function, source, seed);
+}
+
+std::vector<Sample> draw_probes(const Function& function, SourceModel* source, uint64_t seed) {
+  return draw_by(kProbeRecipes, function, source, seed);
+}
+
+Features draw_inputs(const Function& function, uint64_t seed, SourceModel* source, const Features& like) {
   Random random(derive_seed(seed, 0));
-  return draw_step(function, nullptr, kRecipes[0], random);
+  return draw_step(function, source, kRecipes[0], random, like);
 }
 
 }  // namespace milrun::golden

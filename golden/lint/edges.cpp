@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "golden/lint/device_rules.h"
 #include "golden/verdict/policy.h"
 #include "runtime/ir/reads.h"
 #include "runtime/ops/op_def.h"
@@ -16,6 +17,7 @@ namespace {
 struct Range {
   double lowest = INFINITY;
   double highest = -INFINITY;
+  double finite_peak = 0;
   bool is_whole = true;
   bool has_nan = false;
 
@@ -23,6 +25,7 @@ struct Range {
     for (const double value : tensor.to_vector()) {
       lowest = std::min(lowest, value);
       highest = std::max(highest, value);
+      finite_peak = std::max(finite_peak, std::isfinite(value) ? std::abs(value) : 0);
       is_whole = is_whole && value == std::trunc(value);
       has_nan |= std::isnan(value);
     }
@@ -55,7 +58,8 @@ std::optional<Finding> output_warning(const Feature& feature, const Datum& datum
   if (tensor->count() == 0) return about(Rule::kEmptyOutput);
   const Range range(*tensor);
   if (range.has_nan && range.lowest > range.highest) return about(Rule::kConstantOutput, {{"value", double{NAN}}});
-  if (has_8_bit_pixels(feature) && std::max(range.highest, -range.lowest) <= policy::kDarkestPicture)
+  // Whole numbers are labels, which 8 bits keep.
+  if (has_8_bit_pixels(feature) && !range.is_whole && std::max(range.highest, -range.lowest) <= policy::kDarkestPicture)
     return about(Rule::kDarkImage, range.facts());
   if (range.lowest == range.highest && !range.has_nan && tensor->count() > 1)
     return about(Rule::kConstantOutput, {{"value", range.lowest}});
@@ -96,14 +100,11 @@ std::optional<Finding> foreseen_warning(const Function& function, const Producer
   return {};
 }
 
-bool needs_every_sample(Rule rule) {
-  return rule == Rule::kEmptyOutput || rule == Rule::kConstantOutput || rule == Rule::kDarkImage;
-}
-
 // A warning is about its op or, if it has none, about its first fact.
 bool is_among(const std::vector<Finding>& warnings, const Finding& wanted) {
   return std::ranges::any_of(warnings, [&](const Finding& other) {
-    if (other.rule != wanted.rule || other.op != wanted.op) return false;
+    if (other.rule != wanted.rule || other.op != wanted.op || other.has("ignored") != wanted.has("ignored"))
+      return false;
     if (wanted.rule == Rule::kConstantOutput && str(other.get<double>("value")) != str(wanted.get<double>("value")))
       return false;
     return !wanted.op.empty() || wanted.facts.empty() || other.facts[0] == wanted.facts[0];
@@ -132,6 +133,31 @@ std::vector<Finding> edge_warnings(const Function& function) {
   return warnings;
 }
 
+std::vector<Finding> model_findings(const Program& program, const Function& function) {
+  std::vector<Finding> findings = device_findings(program);
+  std::vector<Finding> stuck;
+  const auto add_stuck = [&](const std::string& op, const std::string& why) {
+    stuck.push_back({Rule::kCannotRunAtShape, {{"message", str("'", op, "' ", why)}, {"source_takes_it", false}}, op});
+  };
+  for (const Finding& found : findings) {
+    const bool is_own = !found.has("function") || found.get<std::string>("function") == function.name;
+    if (is_own && (found.rule == Rule::kDefaultCannotRun || found.rule == Rule::kListedShapeCannotRun))
+      add_stuck(found.op, "is stuck: " + found.get<std::string>("what"));
+  }
+  const bool has_ranges =
+      std::ranges::any_of(function.interface.inputs, [](const Feature& each) { return !each.size_ranges.empty(); });
+  for (const auto& [sizes, end] : {std::pair(Outline::Sizes::kLowest, "lower"), {Outline::Sizes::kHighest, "upper"}}) {
+    if (!has_ranges || !ends_fit_together(function)) break;
+    if (const Outline outline(function, sizes); outline.stuck_at != nullptr)
+      add_stuck(function.label(*outline.stuck_at),
+                str("is stuck at the ", end, " ends of the ranges: ", outline.refusal));
+  }
+  std::erase_if(findings, std::not_fn(is_refused));
+  add_warnings(findings, stuck);
+  add_warnings(findings, edge_warnings(function));
+  return findings;
+}
+
 std::vector<Finding> foreseen_output_warnings(const Function& function) {
   const Producers producers = producers_of(function);
   std::vector<Finding> warnings;
@@ -145,9 +171,11 @@ std::vector<Finding> input_warnings(const Function& function, const Features& in
   std::vector<Finding> warnings;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Feature& feature = function.interface.inputs[i];
-    const bool overflows = inputs[i].tensor().dtype() != input_value(function, feature.name).type.dtype;
-    if (!overflows && !has_8_bit_pixels(feature)) continue;
+    const bool is_rounded = inputs[i].tensor().dtype() != input_value(function, feature.name).type.dtype;
+    if (!is_rounded && !has_8_bit_pixels(feature)) continue;
     const Range range(inputs[i].tensor());
+    const bool overflows = is_rounded && std::isinf(round_to(range.finite_peak, kFp16));
+    if (!overflows && !has_8_bit_pixels(feature)) continue;
     const bool is_normalized = !range.is_whole && range.highest <= 1;
     if (!overflows && range.lowest >= 0 && range.highest <= 255 && !is_normalized) continue;
     warnings.push_back(
@@ -162,6 +190,10 @@ std::vector<Finding> output_warnings(const Function& function, const Features& o
     if (auto warning = output_warning(function.interface.outputs[i], outputs[i].datum)) warnings.push_back(*warning);
   }
   return warnings;
+}
+
+bool needs_every_sample(Rule rule) {
+  return rule == Rule::kEmptyOutput || rule == Rule::kConstantOutput || rule == Rule::kDarkImage;
 }
 
 void merge_warnings(std::vector<Finding>& so_far, const std::vector<Finding>& further) {

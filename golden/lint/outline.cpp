@@ -28,8 +28,11 @@ Outline::Outline(const Function& function, Sizes sizes, std::optional<size_t> li
     }
     const bool takes_lowest = !input.size_ranges.empty() && (sizes == Sizes::kLowest || !input.shape);
     if (value.type.has_static_shape() || (!takes_lowest && !input.shape)) continue;
-    known_[&value - function.values.data()] =
-        Tensor::outline(value.type.dtype, takes_lowest ? input.lowest_shape() : *input.shape);
+    Shape shape = takes_lowest ? input.lowest_shape() : *input.shape;
+    for (int axis = 0;
+         sizes == Sizes::kHighest && axis < std::min<int64_t>(shape.rank(), std::ssize(input.size_ranges)); ++axis)
+      shape[axis] = std::max(shape[axis], input.size_ranges[axis].highest);
+    known_[&value - function.values.data()] = Tensor::outline(value.type.dtype, shape);
   }
   for (const Operation& op : function.body.operations) {
     follow(op, /*always_runs=*/true);

@@ -11,7 +11,7 @@ namespace milrun::golden {
 // elements of the small ones that follow from sizes and constants. It reads no weight.
 class Outline {
  public:
-  enum class Sizes : uint8_t { kDefault, kLowest };
+  enum class Sizes : uint8_t { kDefault, kLowest, kHighest };
 
   // With `listed`, each input that has enumerated shapes takes the one at that position.
   explicit Outline(const Function& function, Sizes sizes = Sizes::kDefault, std::optional<size_t> listed = {});

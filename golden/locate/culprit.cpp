@@ -87,7 +87,7 @@ class CulpritSearch {
       nodes.push_back(reader);
       for (const int node : nodes) {
         if (trace_[node].op == nullptr || trace_[node].op->def->role != Role::kRange) continue;
-        if (std::ranges::count(judgement_.warnings, trace_.name(node), &Finding::op) == 0) continue;
+        if (std::ranges::count(judgement_.findings, trace_.name(node), &Finding::op) == 0) continue;
         blame(node);
         hint(Finding{.rule = Rule::kFragileRange, .op = trace_.name(node)});
         return;

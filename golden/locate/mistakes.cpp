@@ -5,6 +5,7 @@
 
 #include "golden/experiment/samples.h"
 #include "golden/lint/edges.h"
+#include "golden/verdict/run_watch.h"
 #include "kernels/reference/array.h"
 
 namespace milrun::golden {
@@ -24,12 +25,33 @@ double gap_between(const Steps& outputs, const Steps& expected) try {
   return INFINITY;
 }
 
-// The same inputs twice give other outputs the second time.
+// Whether a step before it changes what a step gives. A running maximum shows that only after larger inputs.
 bool remembers(Experiment& experiment, const Features& step) try {
+  Features larger = step;
+  for (NamedDatum& input : larger) {
+    if (!is_float(input.tensor().dtype())) continue;
+    std::vector<double> values = input.tensor().to_vector();
+    for (double& value : values) value *= 2;
+    input.datum = Tensor::of(input.tensor().dtype(), input.tensor().shape(), values);
+  }
   const Steps twice = experiment.run_source({step, step});
-  return gap_between({twice[1]}, {twice[0]}) > policy::kRepeatableShare;
+  return gap_between({twice[1]}, {twice[0]}) > policy::kRepeatableShare ||
+         gap_between({experiment.run_source({larger, step})[1]}, {twice[0]}) > policy::kRepeatableShare;
 } catch (const SourceRefusal&) {
   return false;
+}
+
+// Whether it makes a difference to a trace that it gets each input by its name, as an app would give it.
+bool names_matter(Experiment& experiment, const Features& step, const Names& parameters) try {
+  Features by_name;
+  for (size_t i = 0; i < step.size(); ++i) {
+    const NamedDatum* named = find_feature(step, parameters[i]);
+    if (named == nullptr) return false;
+    by_name.push_back({step[i].name, named->datum});
+  }
+  return gap_between(experiment.run_source({by_name}), experiment.run_source({step})) > policy::kRepeatableShare;
+} catch (const SourceRefusal&) {
+  return true;
 }
 
 // The order of axes that makes `actual` what the source gives, if there is one.
@@ -76,6 +98,9 @@ class MistakeSearch {
     if (judgement_.stuck_at == nullptr) {
       if (auto found = find_lost_state(clues)) return found;
       if (auto found = find_misnamed(clues)) return found;
+      // No op can be blamed while the two sides start from different states.
+      if (const Names filled = filled_buffers(experiment_); !filled.empty() && judgement_.kind == Kind::kLogic)
+        return Finding{Rule::kStateStartsOtherwise, {{"buffers", filled}}};
       if (gives_the_programs(experiment_.run_source_in_training_mode(judgement_.source_inputs)))
         return Finding{Rule::kTracedInTraining};
     }
@@ -180,18 +205,32 @@ std::optional<Finding> misnamed_inputs(const Function& function, const SourceClu
   return {};
 }
 
-std::vector<Finding> capture_warnings(Experiment& experiment, const Judgement& judgement) {
+std::vector<Finding> capture_mistakes(Experiment& experiment, const Judgement& judgement) {
+  if (judgement.kind == Kind::kLogic || judgement.kind == Kind::kShape) return {};
   const SourceClues clues = experiment.source()->clues();
-  std::vector<Finding> warnings;
-  if (const auto misnamed = misnamed_inputs(experiment.function(), clues); misnamed && !clues.binds_by_name)
-    warnings.push_back(*misnamed);
+  const Features& step = judgement.source_inputs[0];
+  std::vector<Finding> mistakes;
+  const std::optional<Finding> misnamed = misnamed_inputs(experiment.function(), clues);
+  if (misnamed && !clues.binds_by_name && names_matter(experiment, step, clues.parameters))
+    mistakes.push_back(*misnamed);
   if (!clues.training_op.empty()) {
-    warnings.push_back({Rule::kTracedInTraining, {{"source_op", clues.training_op}}});
-  } else if (judgement.kind == Kind::kNone && !clues.written_buffers.empty() &&
-             experiment.function().interface.states.empty() && remembers(experiment, judgement.source_inputs[0])) {
-    warnings.push_back({Rule::kStateLeftOut, {{"buffers", clues.written_buffers}}});
+    mistakes.push_back({Rule::kTracedInTraining, {{"source_op", clues.training_op}}});
+  } else if (!clues.written_buffers.empty() && experiment.function().interface.states.empty() &&
+             remembers(experiment, step)) {
+    mistakes.push_back({Rule::kStateLeftOut, {{"buffers", clues.written_buffers}}});
   }
-  return warnings;
+  return mistakes;
+}
+
+Names filled_buffers(Experiment& experiment) {
+  if (experiment.function().interface.states.empty()) return {};
+  const Names written = experiment.source()->clues().written_buffers;
+  Names filled;
+  for (const NamedDatum& buffer : written.empty() ? Features() : experiment.source_weights()) {
+    if (std::ranges::count(written, buffer.name) > 0 && survey_of(buffer.tensor()).peak > 0)
+      filled.push_back(buffer.name);
+  }
+  return filled;
 }
 
 bool find_mistake(Experiment& experiment, const Judgement& judgement, const ColourMaps& maps, Diagnosis& diagnosis) {

@@ -6,8 +6,10 @@
 // Mistakes in how a source was captured or described to the converter, which then converted them faithfully.
 namespace milrun::golden {
 
-// What the source shows of them, whatever the verdict: a trace shares its module's mistakes. It must have run.
-std::vector<Finding> capture_warnings(Experiment& experiment, const Judgement& judgement);
+// What the source shows of them by itself: a trace shares its module's mistakes. It must have run.
+std::vector<Finding> capture_mistakes(Experiment& experiment, const Judgement& judgement);
+// The buffers that the source writes to, and that do not start as zeros like the model's state.
+Names filled_buffers(Experiment& experiment);
 
 // If inputs are named after other parameters than those in their places.
 std::optional<Finding> misnamed_inputs(const Function& function, const SourceClues& clues);

@@ -75,7 +75,7 @@ Cost cost_of(Experiment& experiment, const std::vector<std::unique_ptr<Baseline>
     Undoing all_but_one = baseline->undoing;
     all_but_one.spare(id);
     const Steps outputs = experiment.finish(Work::kMeasureCosts, baseline->checkpoint, {&all_but_one});
-    merge_metrics(metrics, measure_sample(experiment.function(), "", baseline->targets, outputs, {}));
+    merge_metrics(metrics, measure_sample(experiment.function(), {}, baseline->targets, outputs, {}));
   }
   Cost cost;
   for (const OutputMetrics& output : metrics) {

@@ -46,18 +46,25 @@ class CureSearch {
   void search() {
     if (patterns_.empty()) return;
     const Choice all(patterns_.size(), true);
-    if (!set_goal(all)) {
+    bool is_curable = set_goal(all);
+    needs_fp32_inputs_ = !is_curable || needs_fp32_outputs_ || samples_[0]->summary.rule == Rule::kRoundedInput;
+    if (needs_fp32_inputs_) is_curable = set_goal(all);
+    if (!is_curable) {
       if (samples_[0]->kind != Kind::kLogic) diagnosis_.hints.push_back({Rule::kConstantsNeedFp32});
       return;
     }
-    if (needs_fp32_outputs_) diagnosis_.hints.push_back({Rule::kNeedsFp32Outputs});
-    adopt(all);
+    best_ = all;
     needed_ = needed_for_range();
     std::vector<size_t> products;
     std::vector<size_t> others;
     for (const size_t p : by_promise()) (patterns_[p].is_of_products() ? products : others).push_back(p);
-    if (!try_to_adopt(needed_)) keep_fewest(products, others);
-    rule_out_luck(others);
+    try {
+      if (!try_to_adopt(needed_)) keep_fewest(products, others);
+    } catch (const OutOfTime&) {
+      finish(others);
+      throw;
+    }
+    finish(others);
   }
 
  private:
@@ -87,7 +94,7 @@ class CureSearch {
 
   // With every op kept, which also shows how large the values get. False if even that does not cure it.
   bool set_goal(const Choice& all) {
-    MixedPrecision mixed(experiment_, ops_of(all));
+    MixedPrecision mixed(experiment_, ops_of(all), needs_fp32_inputs_);
     std::vector<Steps> outputs;
     try {
       for (const Judgement* sample : samples_)
@@ -204,7 +211,7 @@ class CureSearch {
 
   bool holds_by_other_roundings(const Choice& choice) const try {
     return std::ranges::all_of(policy::kCureStretches, [&](double stretch) {
-      MixedPrecision mixed(experiment_, ops_of(choice), stretch);
+      MixedPrecision mixed(experiment_, ops_of(choice), needs_fp32_inputs_, stretch);
       const Judgement& worst = *samples_[0];
       return meets(worst.criteria, worst,
                    experiment_.run(Work::kFindCure, Precision::kFp32, worst.inputs, {undoing_, &mixed}));
@@ -213,12 +220,15 @@ class CureSearch {
     return false;
   }
 
-  // Ops other than products cost little, so all of them are kept if that makes the cure hold.
-  void rule_out_luck(std::span<const size_t> others) {
-    if (holds_by_other_roundings(best_)) return;
+  // Ops other than products cost little, so all of them are kept if that makes the cure hold. No cure is offered
+  // unchecked, however late it is.
+  void finish(std::span<const size_t> others) {
+    experiment_.limit_time(INFINITY);
     Choice wider = best_;
     for (const size_t p : others) wider[p] = true;
-    if (!holds_by_other_roundings(wider) || !try_to_adopt(wider)) diagnosis_.hints.push_back({Rule::kCureByChance});
+    const bool lasts = holds_by_other_roundings(best_) || (holds_by_other_roundings(wider) && try_to_adopt(wider));
+    if (!lasts) diagnosis_.hints.push_back({Rule::kCureByChance});
+    if (lasts || goal_.ignores(Rule::kCureByChance)) offer_best();
   }
 
   // The run of the first sample under the best cure, before the first op that `kept` treats otherwise.
@@ -229,7 +239,7 @@ class CureSearch {
     const auto after = std::ranges::upper_bound(ops, changed, {}, &Operation::index) - ops.begin();
     const Position wanted{0, static_cast<size_t>(std::max<int64_t>(after - 1, 0))};
     if (wanted < checkpoint_.position()) checkpoint_ = {Precision::kFp32, samples_[0]->inputs};
-    MixedPrecision mixed(experiment_, best);
+    MixedPrecision mixed(experiment_, best, needs_fp32_inputs_);
     experiment_.advance(Work::kFindCure, checkpoint_, wanted, {undoing_, &mixed});
     return checkpoint_;
   }
@@ -239,29 +249,37 @@ class CureSearch {
     if (std::ranges::count(kept, true) == 0) return false;
     if (kept != ops_of(best_)) {
       ++runs_;
-      MixedPrecision mixed(experiment_, kept);
+      MixedPrecision mixed(experiment_, kept, needs_fp32_inputs_);
       for (const Judgement* sample : samples_) {
         Checkpoint from = sample == samples_[0] ? checkpoint_for(kept) : Checkpoint(Precision::kFp32, sample->inputs);
         if (!meets(goal_, *sample, experiment_.finish(Work::kFindCure, std::move(from), {undoing_, &mixed})))
           return false;
       }
     }
-    adopt(choice);
+    best_ = choice;
     return true;
   } catch (const Error&) {
     checkpoint_ = {Precision::kFp32, samples_[0]->inputs};
     return false;
   }
 
-  void adopt(const Choice& choice) {
-    best_ = choice;
-    const OpSet kept = ops_of(choice);
+  void offer_best() {
+    const OpSet kept = ops_of(best_);
+    std::set<std::string> inputs;
     Names labels;
     double kept_work = 0;
     for_each_operation(function_.body, [&](const Operation& op) {
       if (kept[op.index]) labels.push_back(function_.label(op));
+      for (const Argument& argument : op.arguments) {
+        const NamedDatum* input = find_feature(samples_[0]->inputs[0], function_[argument.value].name);
+        const bool is_rounded = input != nullptr && input->tensor().dtype() != function_[argument.value].type.dtype;
+        if (needs_fp32_inputs_ && kept[op.index] && is_rounded) inputs.insert(input->name);
+      }
       kept_work += kept[op.index] ? profile_.multiply_adds[op.index] : 0;
     });
+    if (!inputs.empty())
+      diagnosis_.hints.push_back({Rule::kNeedsFp32Inputs, {{"inputs", Names(inputs.begin(), inputs.end())}}});
+    if (needs_fp32_outputs_) diagnosis_.hints.push_back({Rule::kNeedsFp32Outputs});
     const std::set<std::string> is_kept(labels.begin(), labels.end());
     Names modules;
     for (const OpReport& op : diagnosis_.ops) {
@@ -274,7 +292,7 @@ class CureSearch {
                                {"modules", modules},
                                {"samples", std::ssize(samples_)},
                                {"multiply_adds_at_fp16", 1 - times_over(kept_work, work)}}}
-                          .with(pattern_facts(function_, patterns_, choice));
+                          .with(pattern_facts(function_, patterns_, best_));
   }
 
   Experiment& experiment_;
@@ -286,6 +304,7 @@ class CureSearch {
   SumWatch sums_;
   Compression* undoing_;  // A cure does not answer for what compression loses.
   Criteria goal_;
+  bool needs_fp32_inputs_ = false;
   bool needs_fp32_outputs_ = false;
   Choice needed_;
   Choice best_;
@@ -297,7 +316,7 @@ class CureSearch {
 
 bool may_be_cured(const Experiment& experiment, const Judgement& judgement) {
   if (experiment.precision_on_trial() != Precision::kDeclared || judgement.targets.empty()) return false;
-  if (judgement.kind == Kind::kNone) return hides_overflow(judgement);
+  if (judgement.kind == Kind::kNone) return hides_overflow(judgement.findings);
   if (judgement.kind != Kind::kLogic) return judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision;
   bool found = false;
   for_each_operation(experiment.function().body,

@@ -12,8 +12,12 @@ bool is_infinite_fp16(const Tensor& constant) {
          std::ranges::any_of(constant.to_vector(), [](double x) { return std::isinf(x); });
 }
 
-MixedPrecision::MixedPrecision(const Experiment& experiment, OpSet kept, double stretch)
-    : experiment_(experiment), function_(experiment.function()), kept_(std::move(kept)), stretch_(stretch) {}
+MixedPrecision::MixedPrecision(const Experiment& experiment, OpSet kept, bool has_fp32_inputs, double stretch)
+    : experiment_(experiment),
+      function_(experiment.function()),
+      kept_(std::move(kept)),
+      has_fp32_inputs_(has_fp32_inputs),
+      stretch_(stretch) {}
 
 bool MixedPrecision::rounds(const Operation& op) const {
   return op.def->role == Role::kWriteState || (!kept_[op.index] && !is_inserted_cast(function_, op));
@@ -35,7 +39,9 @@ void MixedPrecision::before(const Operation& op, std::span<Datum> arguments) {
     auto* tensor = std::get_if<Tensor>(&arguments[i]);
     if (tensor == nullptr || function_[id].type.dtype != kFp16 || !function_[id].type.is_tensor()) continue;
     const Operation* producer = experiment_.producer(id);
-    if (!experiment_.is_constant(id)) {
+    if (producer == nullptr && std::ranges::count(function_.body.inputs, id) > 0) {
+      if (rounds(op) || !has_fp32_inputs_) *tensor = rounded(*tensor);
+    } else if (!experiment_.is_constant(id)) {
       if (rounds(op) && producer != nullptr && !rounds(*producer)) *tensor = rounded(*tensor);
     } else if (kept_[op.index] && !op.def->multiply_adds && is_infinite_fp16(*tensor)) {
       std::vector<double> values = tensor->to_vector();

@@ -14,7 +14,8 @@ using OpSet = std::vector<bool>;
 class MixedPrecision : public Observer {
  public:
   // A `stretch` other than 1 moves the grid that values are rounded to: errors of the same size, but other ones.
-  MixedPrecision(const Experiment& experiment, OpSet kept, double stretch = 1);
+  // With `has_fp32_inputs`, a kept op reads an fp16 input unrounded.
+  MixedPrecision(const Experiment& experiment, OpSet kept, bool has_fp32_inputs, double stretch = 1);
 
   void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override;
@@ -26,6 +27,7 @@ class MixedPrecision : public Observer {
   const Experiment& experiment_;
   const Function& function_;
   OpSet kept_;
+  bool has_fp32_inputs_;
   double stretch_;
 };
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
+#include <vector>
+
+#include "golden/experiment/sample_files.h"
 
 namespace milrun::golden {
 
@@ -19,17 +21,23 @@ struct CaseResult {
   std::string culprit;
   std::string module;
   std::string text;  // The terminal report.
+  std::vector<std::string> warnings;
 
   // Absent where the case has no such label.
   std::optional<bool> culprit_right;
   std::optional<bool> module_right;
 };
 
+struct Suite {
+  std::vector<CaseResult> cases;
+  std::optional<Shard> shard;
+};
+
 // The closing lines: how often culprit and module were right, then `N passed, N failed`.
-std::string to_text(std::span<const CaseResult> results);
-std::string to_json(std::span<const CaseResult> results);
-std::string to_junit(std::span<const CaseResult> results);
-std::string to_html(std::span<const CaseResult> results);
+std::string to_text(const Suite& suite);
+std::string to_json(const Suite& suite);
+std::string to_junit(const Suite& suite);
+std::string to_html(const Suite& suite);
 
 // One entry of the JSON report, which is also how a result leaves its process.
 std::string encode(const CaseResult& result);

@@ -91,6 +91,12 @@ constexpr RuleText kHintTexts[] = {
                   f.number("seconds") > 0 ? str("was cut short after ", f.measure("seconds"), " s") : "was left out",
                   "; raise ", option_name("time-limit"), " for more");
      }},
+    {Rule::kBudgetKept, "budget_kept", "No requirement is known to measure the output that fails, so its budget holds",
+     "Name that output in a requirement",
+     [](const Words& f) {
+       return str("no requirement is known to measure '", f["output"],
+                  "', so it keeps its budget. To replace that, name it in ", option_name("require"));
+     }},
     {Rule::kMayBeFrozen, "may_be_frozen", "A trace of the source holds only for some inputs",
      "Script that part, or write it in tensor ops",
      [](const Words& f) {
@@ -194,13 +200,21 @@ constexpr RuleText kHintTexts[] = {
      }},
     {Rule::kKeepAtFp32, "keep_at_fp32", "The cure: ops that bring the model within budget if they stay at fp32",
      "Convert with `op_selector`", cure_sentence},
-    {Rule::kCureByChance, "cure_by_chance", "The cure holds only because its rounding errors happen to cancel",
+    {Rule::kCureByChance, "cure_by_chance",
+     "No cure is offered, since the one that was found holds only because its rounding errors happen to cancel",
      "Give several real samples",
      [](const Words&) {
        return str(
-           "the cure holds here only because its rounding errors happen to cancel, so other inputs may well "
+           "the only cure that was found holds here because its rounding errors happen to cancel, so other inputs may "
+           "well "
            "fail.\nGive several real samples as ",
            option_name("data"), " for one that lasts");
+     }},
+    {Rule::kNeedsFp32Inputs, "needs_fp32_inputs", "The cure needs an input that fp16 has not rounded",
+     "Convert with fp32 inputs",
+     [](const Words& f) {
+       return str("the cure keeps input ", in_quotes(f.finding.get<Names>("inputs")),
+                  " at fp32: give its ct.TensorType dtype=np.float32");
      }},
     {Rule::kNeedsFp32Outputs, "needs_fp32_outputs", "fp16 cannot hold an output", "Convert with fp32 outputs",
      [](const Words&) {

@@ -56,16 +56,15 @@ std::string to_html(const Report& report) {
     data["outputs"][i]["map"] = map_json(report.outputs[i].map);
   }
   for (size_t i = 0; report.measures.data && i < report.measures.data->worst.size(); ++i) {
-    const Tensor& picture = report.measures.data->worst[i].picture;
-    if (picture.defined()) data["data"]["worst"][i]["picture"] = picture_json(picture);
+    const auto picture = report.thumbnails.find(report.measures.data->worst[i].result);
+    if (picture != report.thumbnails.end() && picture->second.defined())
+      data["data"]["worst"][i]["picture"] = picture_json(picture->second);
   }
   return fill(kReportPage, to_text(report), data);
 }
 
 std::string to_html(const ModelCheck& check) { return fill(kCheckPage, to_text(check), Json::parse(to_json(check))); }
 
-std::string to_html(std::span<const CaseResult> results) {
-  return fill(kSuitePage, to_text(results), Json::parse(to_json(results)));
-}
+std::string to_html(const Suite& suite) { return fill(kSuitePage, to_text(suite), Json::parse(to_json(suite))); }
 
 }  // namespace milrun::golden

@@ -2,9 +2,8 @@
 #include "golden/lint/device_rules.h"
 #include "golden/report/case_result.h"
 #include "golden/report/check_report.h"
-#include "golden/report/json_parts.h"
-#include "golden/report/report.h"
 #include "golden/report/rules.h"
+#include "golden/report/shards.h"
 
 namespace milrun::golden {
 namespace {
@@ -79,25 +78,6 @@ Json source_op_json(const SourceOp& op) {
           {"line", op.line > 0 ? Json(op.line) : Json()}};
 }
 
-Json finding_json(const Finding& finding) {
-  const auto value_json = []<class T>(const T& value) {
-    if constexpr (std::is_same_v<T, double>)
-      return number(value);
-    else if constexpr (std::is_same_v<T, std::vector<double>>)
-      return list(value, [](double each) { return number(each); });
-    else if constexpr (std::is_same_v<T, Shape>)
-      return sizes(value);
-    else
-      return Json(value);
-  };
-  Json facts = Json::object();
-  for (const Fact& fact : finding.facts) facts[fact.name] = std::visit(value_json, fact.value);
-  return {{"op", text_or_null(finding.op)},
-          {"message", sentence(finding)},
-          {"rule", name_of(finding.rule)},
-          {"facts", std::move(facts)}};
-}
-
 Json graded_finding_json(const Finding& finding) {
   const DeviceRule* rule = device_rule(finding.rule);
   Json json = finding_json(finding);
@@ -136,10 +116,30 @@ Json case_json(const CaseResult& result) {
           {"module", text_or_null(result.module)},
           {"culprit_right", flag_or_null(result.culprit_right)},
           {"module_right", flag_or_null(result.module_right)},
-          {"text", result.text}};
+          {"text", result.text},
+          {"warnings", result.warnings}};
 }
 
 }  // namespace
+
+Json finding_json(const Finding& finding) {
+  const auto value_json = []<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, double>)
+      return number(value);
+    else if constexpr (std::is_same_v<T, std::vector<double>>)
+      return list(value, [](double each) { return number(each); });
+    else if constexpr (std::is_same_v<T, Shape>)
+      return sizes(value);
+    else
+      return Json(value);
+  };
+  Json facts = Json::object();
+  for (const Fact& fact : finding.facts) facts[fact.name] = std::visit(value_json, fact.value);
+  return {{"op", text_or_null(finding.op)},
+          {"message", sentence(finding)},
+          {"rule", name_of(finding.rule)},
+          {"facts", std::move(facts)}};
+}
 
 std::string to_json(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
@@ -148,6 +148,7 @@ std::string to_json(const Report& report) {
   std::vector findings{report.summary};
   findings.insert(findings.end(), hints.begin(), hints.end());
   if (diagnosis.cure) findings.push_back(*diagnosis.cure);
+  const Rule mistake = diagnosis.mistake.value_or(report.summary).rule;
   Json json{{"format", kFormat},
             {"verdict", name_of(report.verdict)},
             {"kind", text_or_null(name_of(report.kind))},
@@ -160,12 +161,12 @@ std::string to_json(const Report& report) {
             {"source_op", diagnosis.source_op ? source_op_json(*diagnosis.source_op) : Json()},
             {"mil_ops", diagnosis.mil_ops},
             {"hints", list(hints, sentence)},
-            {"mistake", diagnosis.mistake ? Json(name_of(diagnosis.mistake->rule)) : Json()},
+            {"mistake", is_mistake(mistake) ? Json(name_of(mistake)) : Json()},
             {"keep_fp32", diagnosis.cure ? diagnosis.cure->get<Names>("ops") : Names()},
             {"op_selector", diagnosis.cure ? Json(op_selector(*diagnosis.cure)) : Json()},
             {"warnings", list(report.warnings, finding_json)},
             {"findings", list(findings, finding_json)},
-            {"trials", report.trials},
+            {"trials", report.measures.thorough},
             {"rerun", text_or_null(report.rerun)},
             {"budget", report.criteria.budget},
             {"kernels", report.kernels ? kernels_json(*report.kernels) : Json()},
@@ -173,6 +174,7 @@ std::string to_json(const Report& report) {
             {"costs", list(diagnosis.costs, cost_json)},
             {"sizes", list(report.sizes, size_json)}};
   json.update(measures_json(report.measures));
+  if (report.shard && report.measures.data) json["data"]["shard"] = shard_json(report);
   json["ops"] = list(diagnosis.ops, op_json);
   return dump(json, 1) + '\n';
 }
@@ -202,15 +204,15 @@ std::string to_json(const ModelCheck& check) {
   return dump(json, 1) + '\n';
 }
 
-std::string to_json(const Measures& measures) { return dump(measures_json(measures), -1); }
-
 std::string to_json(std::span<const Cost> costs) { return dump(list(costs, cost_json), -1); }
 
-std::string to_json(std::span<const CaseResult> results) {
+std::string to_json(const Suite& suite) {
+  const std::vector<CaseResult>& results = suite.cases;
   const auto passed = std::ranges::count_if(results, &CaseResult::passed);
   const Json json{{"format", kFormat},
                   {"passed", passed},
                   {"failed", std::ssize(results) - passed},
+                  {"shard", suite.shard ? part_json(*suite.shard) : Json()},
                   {"cases", list(results, case_json)}};
   return dump(json, 1) + '\n';
 }
@@ -232,6 +234,7 @@ CaseResult decode_case_result(std::string_view encoded) {
           .culprit = text("culprit"),
           .module = text("module"),
           .text = text("text"),
+          .warnings = json.value("warnings", Names()),
           .culprit_right = flag("culprit_right"),
           .module_right = flag("module_right")};
 }

@@ -4,12 +4,15 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "golden/verdict/trials.h"
+#include "golden/experiment/sample_files.h"
+#include "golden/verdict/decide.h"
 
 // What the files that write and read JSON share.
 namespace milrun::golden {
 
 using Json = nlohmann::ordered_json;
+
+inline constexpr std::string_view kRowNames[] = {"values", "labels", "tokens"};
 
 inline Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
 inline std::string text_in(const Json& json) { return json.is_null() ? std::string() : json.get<std::string>(); }
@@ -33,6 +36,18 @@ Json list(const Items& items, const Convert& convert) {
 
 // The fields `samples`, `partial`, `metrics`, `requirements` and `data`.
 Json measures_json(const Measures& measures);
-Measures measures_in(const Json& report);
+Json finding_json(const Finding& finding);
+
+inline Json requirement_json(const Requirement& wanted) {
+  return {{"output", wanted.output},
+          {"metric", wanted.metric},
+          {"limit", number(wanted.limit)},
+          {"is_ceiling", wanted.is_ceiling}};
+}
+
+inline Json part_json(const Shard& shard) {
+  return {{"index", shard.index}, {"count", shard.count}, {"digest", shard.digest}};
+}
+inline Shard part_in(const Json& json) { return {json.at("index"), json.at("count"), json.value("digest", "")}; }
 
 }  // namespace milrun::golden

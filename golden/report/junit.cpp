@@ -17,16 +17,22 @@ bool is_error(const CaseResult& result) {
 std::string test_case(const CaseResult& result) {
   const std::string open = str(R"(    <testcase classname="milrun" name=")", escape_markup(result.name), R"(" time=")",
                                std::fixed, result.seconds, '"');
-  if (result.passed) return open + "/>\n";
+  // CI systems show a passing test's output, and know no element for a warning.
+  const std::string warnings =
+      result.warnings.empty()
+          ? ""
+          : str("      <system-out>", escape_markup(join(result.warnings, "\n")), "</system-out>\n");
+  if (result.passed) return warnings.empty() ? open + "/>\n" : str(open, ">\n", warnings, "    </testcase>\n");
   const std::string_view element = is_error(result) ? "error" : "failure";
   return str(open, ">\n      <", element, R"( type=")", escape_markup(result.kind.empty() ? element : result.kind),
-             R"(" message=")", escape_markup(result.problem), R"(">)", escape_markup(result.text), "</", element,
-             ">\n    </testcase>\n");
+             R"(" message=")", escape_markup(result.problem), R"(">)", escape_markup(result.text), "</", element, ">\n",
+             warnings, "    </testcase>\n");
 }
 
 }  // namespace
 
-std::string to_junit(std::span<const CaseResult> results) {
+std::string to_junit(const Suite& suite) {
+  const std::vector<CaseResult>& results = suite.cases;
   const auto errors = std::ranges::count_if(results, is_error);
   const auto failures = std::ssize(results) - std::ranges::count_if(results, &CaseResult::passed) - errors;
   const std::string counts =
@@ -45,7 +51,8 @@ std::string to_junit(const Report& report) {
                           .seconds = report.seconds,
                           .verdict = std::string(name_of(report.verdict)),
                           .kind = std::string(name_of(report.kind)),
-                          .text = to_text(report)};
+                          .text = to_text(report),
+                          .warnings = warning_lines(report)};
   std::vector results{result};
   for (const Outcome& outcome : report.measures.requirements) {
     results.push_back({.name = str(name, " ", outcome.requirement.output, ":", outcome.requirement.metric),
@@ -54,7 +61,7 @@ std::string to_junit(const Report& report) {
                        .verdict = outcome.is_met() ? "pass" : "fail",
                        .kind = "requirement"});
   }
-  return to_junit(results);
+  return to_junit(Suite{results});
 }
 
 }  // namespace milrun::golden

@@ -50,13 +50,17 @@ std::string describe_metrics(const OutputMetrics& output) {
     // A softmax of what are no scores says nothing. The JSON has it all the same.
     if (output.rows == Rows::kValues && (series.metric == "kl" || series.metric == "top1")) continue;
     const std::string value = str(series.metric, " ", metric_value(found.value));
+    const bool has_worse_row = series.metric != "top1" && !std::isnan(found.worst_row) &&
+                               metric_value(found.worst_row) != metric_value(found.worst);
+    const std::string row = has_worse_row ? "worst row " + metric_value(found.worst_row) : "";
     if (series.by_sample.size() == 1) {
-      lines[0] += (lines[0].ends_with('\'') ? ": " : ", ") + value;
+      lines[0] += str(lines[0].ends_with('\'') ? ": " : ", ", value, has_worse_row ? " (" + row + ")" : "");
     } else {
       const std::string interval = found.interval ? str("95%: ", metric_value(found.interval->first), " to ",
                                                         metric_value(found.interval->second), "; ")
                                                   : "";
-      lines.push_back(str("  ", value, " (", interval, "worst sample ", metric_value(found.worst), ")"));
+      lines.push_back(str("  ", value, " (", interval, "worst sample ", metric_value(found.worst),
+                          has_worse_row ? ", " : "", row, ")"));
     }
   }
   Names changes;
@@ -77,7 +81,7 @@ std::string describe_samples(const Measures& measures) {
   Names worst;
   for (const WorstSample& sample : data.worst) worst.push_back(str("'", sample.name, "' ", percent(sample.error)));
   worst.resize(std::min<size_t>(worst.size(), 3));
-  return str(measures.samples, " compared, ", data.thorough, " of them in full",
+  return str(measures.samples, " compared, ", measures.thorough, " of them in full",
              data.over_budget > 0 ? str(", ", data.over_budget, " over the budget") : "",
              data.unreadable > 0 ? str(", ", data.unreadable, " left out") : "",
              worst.empty() ? "" : "; the largest errors: " + join(worst));

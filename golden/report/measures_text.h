@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "golden/locate/diagnosis.h"
-#include "golden/verdict/trials.h"
+#include "golden/verdict/decide.h"
 
 // The words for what was measured over samples.
 namespace milrun::golden {

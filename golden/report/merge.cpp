@@ -2,168 +2,80 @@
 
 #include <set>
 
-#include "golden/report/json_parts.h"
-#include "golden/report/rules.h"
-#include "golden/verdict/data_trials.h"
+#include "golden/report/shards.h"
 #include "runtime/io/files.h"
 
 namespace milrun::golden {
 namespace {
 
-template <class Choice>
-Choice choice_in(const Json& name, Choice last) {
-  for (int i = 0; i <= static_cast<int>(last); ++i) {
-    if (name_of(static_cast<Choice>(i)) == text_in(name)) return static_cast<Choice>(i);
+// Each run that has a part among them must have all its parts there, once.
+void require_whole_runs(const std::vector<Shard>& parts) {
+  std::map<std::pair<std::string, size_t>, std::set<size_t>> runs;
+  for (const Shard& part : parts) {
+    require(part.count > 0, "a report has no number of shards");
+    require(runs[{part.digest, part.count}].insert(part.index % part.count).second, "shard ", part.index, "/",
+            part.count, " is given twice");
   }
-  throw Error("'", text_in(name), "' is unknown to this milrun");
-}
-
-Finding finding_in(const Json& json) {
-  Finding finding{.rule = choice_in(json.at("rule"), static_cast<Rule>(static_cast<int>(Rule::kCount) - 1)),
-                  .op = text_in(json.at("op")),
-                  .message = json.at("message")};
-  for (const auto& [name, value] : json.at("facts").items()) {
-    if (value.is_boolean()) finding.facts.push_back({name, value.get<bool>()});
-    if (value.is_number_integer()) finding.facts.push_back({name, value.get<int64_t>()});
-    if (value.is_number_float()) finding.facts.push_back({name, value.get<double>()});
-    if (value.is_string()) finding.facts.push_back({name, value.get<std::string>()});
-    if (!value.is_array()) continue;
-    if (value.empty() || !value[0].is_number()) {
-      finding.facts.push_back({name, value.get<Names>()});
-    } else {
-      finding.facts.push_back({name, value.get<std::vector<double>>()});
-    }
+  for (const auto& [run, seen] : runs) {
+    require(seen.size() == run.second, "only ", seen.size(), " of ", run.second, " shards are given",
+            runs.size() > 1 ? " for one run. The others have other cases or options" : "");
   }
-  return finding;
-}
-
-Report shard_in(const Json& json) {
-  require(json.at("verdict") != "error" || json.at("partial"),
-          "it ended in an error: ", json.at("summary").get<std::string>());
-  require(json.contains("data") && !json["data"].is_null() && !json["data"].at("shard").is_null(),
-          "it is not the report of `parity --data --shard`");
-  Report report{.model = text_in(json.at("model")),
-                .source = text_in(json.at("source")),
-                .verdict = choice_in(json.at("verdict"), Verdict::kError),
-                .kind = choice_in(json.at("kind"), Kind::kWarning),
-                .summary = finding_in(json.at("findings").at(0)),
-                .diagnosis = {.culprit = text_in(json.at("culprit")),
-                              .culprit_type = text_in(json.at("culprit_type")),
-                              .module = text_in(json.at("module"))},
-                .trials = json.at("trials"),
-                .rerun = text_in(json.at("rerun")),
-                .criteria = {.budget = json.at("budget")},
-                .measures = measures_in(json)};
-  for (size_t i = 1; i < json["findings"].size(); ++i) {
-    const Finding finding = finding_in(json["findings"][i]);
-    if (finding.rule == Rule::kKeepAtFp32) {
-      report.diagnosis.cure = finding;
-    } else {
-      report.diagnosis.hints.push_back(finding);
-    }
-  }
-  for (const Json& warning : json.at("warnings")) report.warnings.push_back(finding_in(warning));
-  for (const Outcome& outcome : report.measures.requirements)
-    report.criteria.requirements.push_back(outcome.requirement);
-  return report;
-}
-
-void require_one_run(const std::vector<Report>& shards) {
-  const size_t count = shards[0].measures.data->shard->count;
-  std::set<size_t> seen;
-  for (const Report& shard : shards) {
-    const Shard& part = *shard.measures.data->shard;
-    const bool asks_the_same = shard.criteria.budget == shards[0].criteria.budget &&
-                               (shard.measures.is_partial || shards[0].measures.is_partial ||
-                                shard.criteria.requirements == shards[0].criteria.requirements);
-    require(shard.model == shards[0].model && shard.source == shards[0].source && part.count == count && count > 0 &&
-                asks_the_same,
-            "these reports are not of one run: their models, sources, limits or numbers of shards differ");
-    require(seen.insert(part.index % count).second, "shard ", part.index, "/", count, " is given twice");
-  }
-  require(seen.size() == count, "only ", seen.size(), " of ", count, " shards are given");
-}
-
-void add_measures(Measures& all, const Measures& shard) {
-  all.samples += shard.samples;
-  all.is_partial |= shard.is_partial;
-  merge_metrics(all.metrics, shard.metrics);
-  DataSummary& data = *all.data;
-  data.thorough += shard.data->thorough;
-  data.over_budget += shard.data->over_budget;
-  data.unreadable += shard.data->unreadable;
-  data.problems.insert(data.problems.end(), shard.data->problems.begin(), shard.data->problems.end());
-  data.worst.insert(data.worst.end(), shard.data->worst.begin(), shard.data->worst.end());
-  std::ranges::stable_sort(data.worst, std::greater(), &WorstSample::error);
-  data.worst.resize(std::min(data.worst.size(), policy::kWorstListed));
 }
 
 Report merge_shards(const std::vector<Report>& shards) {
-  require_one_run(shards);
-  Measures all{.data = DataSummary()};
-  for (const Report& shard : shards) add_measures(all, shard.measures);
-  if (!all.is_partial) all.requirements = check_requirements(shards[0].criteria.requirements, all.metrics);
-  const auto missed = std::ranges::find_if_not(all.requirements, &Outcome::is_met);
-  const bool misses = missed != all.requirements.end();
-
-  // One shard may miss a requirement that the whole meets.
-  const auto rank = [&](const Report& shard) {
-    const bool is_miss = shard.summary.rule == Rule::kRequirementMissed;
-    const int gravity = shard.kind == Kind::kLogic || shard.kind == Kind::kShape ? 4
-                        : is_miss                                                ? (misses ? 1 : -1)
-                        : shard.verdict == Verdict::kFail                        ? 3
-                        : shard.verdict == Verdict::kError                       ? 2
-                                                                                 : 0;
-    return std::pair(gravity, shard.measures.data->worst.empty() ? 0 : shard.measures.data->worst[0].error);
-  };
-  Report merged = std::ranges::max(shards, {}, rank);
-  all.data->decisive = merged.measures.data->decisive;
-  if (misses && rank(merged).first <= 1) {
-    merged.verdict = Verdict::kFail;
-    merged.kind = merged.kind == Kind::kNone ? Kind::kPrecision : merged.kind;
-    merged.summary = missed_requirement(*missed);
-  } else if (rank(merged).first < 0) {
-    merged = {.model = merged.model,
-              .source = merged.source,
-              .verdict = Verdict::kPass,
-              .summary = {Rule::kRequirementsMet},
-              .criteria = merged.criteria};
-  }
-  merged.warnings = unreadable_warning(*all.data);
+  // An interrupted shard of version 0.1 names no requirement, and only one that failed by it says that it was strict.
+  Criteria criteria =
+      std::ranges::max(shards, {}, [](const Report& each) { return each.criteria.requirements.size(); }).criteria;
+  std::vector<Shard> parts;
+  std::vector<SampleResult> results;
   for (const Report& shard : shards) {
-    for (const Finding& warning : shard.warnings) {
-      const auto is_same = [&](const Finding& other) { return other.rule == warning.rule && other.op == warning.op; };
-      if (std::ranges::none_of(merged.warnings, is_same)) merged.warnings.push_back(warning);
-    }
+    const bool asks_the_same = shard.measures.is_partial || shard.criteria.requirements == criteria.requirements;
+    require(
+        asks_the_same && shard.shard->digest == shards[0].shard->digest && shard.shard->count == shards[0].shard->count,
+        "these reports are not of one run: their models, sources, samples, options or numbers of shards differ");
+    criteria.strict |= shard.criteria.strict;
+    parts.push_back(*shard.shard);
+    results.insert(results.end(), shard.results.begin(), shard.results.end());
   }
-  merged.trials = static_cast<int>(all.data->thorough);
-  merged.measures = std::move(all);
+  require_whole_runs(parts);
+  Report merged{.model = shards[0].model, .source = shards[0].source, .criteria = criteria};
+  merged.take(decide(results, criteria));
+  for (const Report& shard : shards) {
+    const bool has_the_sample =
+        shard.decisive && merged.decisive && shard.results[*shard.decisive].name == results[*merged.decisive].name;
+    if (!has_the_sample || shard.summary.rule != merged.summary.rule) continue;
+    merged.diagnosis = shard.diagnosis;
+    merged.rerun = shard.rerun;
+  }
   return merged;
 }
 
 }  // namespace
 
-std::variant<Report, std::vector<CaseResult>> merge_reports(
-    const std::vector<std::pair<std::string, std::string>>& reports) {
+std::variant<Report, Suite> merge_reports(const std::vector<std::pair<std::string, std::string>>& reports) {
   std::vector<Report> shards;
-  std::vector<CaseResult> cases;
+  Suite suite;
+  std::vector<Shard> parts;
   for (const auto& [name, text] : reports) {
     within(name, [&, &text = text] {
       try {
         const Json json = Json::parse(text);
         if (!json.contains("cases")) return shards.push_back(shard_in(json));
-        for (const Json& result : json["cases"]) cases.push_back(decode_case_result(result.dump()));
+        for (const Json& result : json["cases"]) suite.cases.push_back(decode_case_result(result.dump()));
+        if (!json.value("shard", Json()).is_null()) parts.push_back(part_in(json["shard"]));
       } catch (const Json::exception& error) {
         throw Error("it is no JSON report of milrun's: ", error.what());
       }
     });
   }
+  std::vector<CaseResult>& cases = suite.cases;
   require(shards.empty() != cases.empty(), "give reports either of `parity --data --shard` or of `test`");
   if (!shards.empty()) return merge_shards(shards);
+  require_whole_runs(parts);
   std::ranges::stable_sort(cases, {}, &CaseResult::name);
   const auto twice = std::ranges::adjacent_find(cases, {}, &CaseResult::name);
   require(twice == cases.end(), "case ", twice == cases.end() ? "" : twice->name, " is in two of the reports");
-  return cases;
+  return suite;
 }
 
 }  // namespace milrun::golden

@@ -10,8 +10,7 @@
 namespace milrun::golden {
 
 // From the JSON reports of all shards of one `parity --data`, or of `test`. Each is given with its name, for messages.
-// The requirements are checked anew, over all samples. Ops and outputs stay in the shards' own reports.
-std::variant<Report, std::vector<CaseResult>> merge_reports(
-    const std::vector<std::pair<std::string, std::string>>& reports);
+// The results of all samples are decided anew. Ops and outputs stay in the shards' own reports.
+std::variant<Report, Suite> merge_reports(const std::vector<std::pair<std::string, std::string>>& reports);
 
 }  // namespace milrun::golden

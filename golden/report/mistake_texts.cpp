@@ -36,6 +36,15 @@ constexpr RuleText kMistakeTexts[] = {
                   " in each call, but the model has no state, and starts afresh each time.\nConvert with "
                   "states=[ct.StateType(...)]");
      }},
+    {Rule::kStateStartsOtherwise, "state_starts_otherwise",
+     "A buffer of the source does not start as zeros, as the model's state does",
+     "Zero it after tracing, or make the model start from zeros",
+     [](const Words& f) {
+       return str("the model's state starts as zeros, but the source's buffer ",
+                  in_quotes(f.finding.get<Names>("buffers")),
+                  " does not.\nTracing leaves its example there, so zero it afterwards. If it is meant to start so, "
+                  "keep its difference from that as the state");
+     }},
 };
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace milrun::golden {
 
 void ProgressText::tell_work(Work work) const {
   if (!show_) return;
-  const bool is_glance = work == Work::kRunModel || work == Work::kRunSource;
+  const bool is_glance = work == Work::kRunModel || work == Work::kRunSource || work == Work::kScreen;
   show_(samples_.empty() ? str(verdict_, describe(work)) : is_glance ? samples_ : str(samples_, "; ", describe(work)));
 }
 

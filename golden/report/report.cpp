@@ -8,8 +8,8 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string_view name_of(Kind kind) {
-  constexpr std::string_view kNames[] = {"",       "shape",         "logic",  "overflow", "precision", "compression",
-                                         "kernel", "preprocessing", "warning"};
+  constexpr std::string_view kNames[] = {"",       "shape",         "logic",   "overflow", "precision", "compression",
+                                         "kernel", "preprocessing", "refused", "warning"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -18,6 +18,7 @@ std::string_view describe(Work work) {
                                          "running the source at fp64",
                                          "running the model",
                                          "running at fp64",
+                                         "running at fp32",
                                          "measuring rounding noise",
                                          "finding what is not deterministic",
                                          "looking for near ties",

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "golden/experiment/experiment.h"
+#include "golden/experiment/sample_files.h"
 #include "golden/locate/diagnosis.h"
-#include "golden/verdict/trials.h"
+#include "golden/verdict/decide.h"
 
 namespace milrun::golden {
 
-// The values are the exit statuses.
-enum class Verdict : uint8_t { kPass = 0, kFail = 1, kError = 2 };
 std::string_view name_of(Verdict verdict);
 // Empty for `kNone`.
 std::string_view name_of(Kind kind);
@@ -34,40 +34,41 @@ struct SizePoint {
   bool is_chosen = false;
 };
 
-struct Report {
+struct Report : Decision {
   std::string model;
   std::string function;  // If one was chosen.
   double seconds = 0;
   std::string source;  // Empty for an audit against fp64.
-  Verdict verdict = Verdict::kError;
-  Kind kind = Kind::kNone;
-  Finding summary;  // The cause of a failure or error, or the margin of a pass.
   Diagnosis diagnosis;
-  std::vector<Finding> warnings;
 
-  int trials = 0;     // Samples that were judged.
-  Steps inputs;       // Those of the failing one, or of the first.
+  Steps inputs;  // Those of the decisive sample.
+  bool are_inputs_drawn = false;
   std::string rerun;  // The command that repeats a failure.
 
   Criteria criteria{.budget = 0};
   std::vector<OutputReport> outputs;
   std::optional<KernelReport> kernels;
-  Measures measures;
   std::vector<SizePoint> sizes;
+  std::vector<SampleResult> results;
+  std::map<size_t, Tensor> thumbnails;  // By the position of a result.
+  std::optional<Shard> shard;
+
+  void take(Decision decision) { static_cast<Decision&>(*this) = std::move(decision); }
 };
 
 // `FAIL (logic)`.
 std::string verdict_words(const Report& report);
 // The summary's sentence, after what the data shows.
 std::string summary_text(const Report& report);
+// `warning RULE: ...`, for each.
+Names warning_lines(const Report& report);
 // How `to_text` begins.
 std::string headline_text(const Report& report);
 // Fits a screen, and leads with the cause.
 std::string to_text(const Report& report);
 // See docs/commands.md.
 std::string to_json(const Report& report);
-// Those of its fields alone.
-std::string to_json(const Measures& measures);
+// That field alone.
 std::string to_json(std::span<const Cost> costs);
 // As a suite of one case.
 std::string to_junit(const Report& report);

@@ -23,6 +23,11 @@ class Words {
   std::string output() const {
     return str("output '", (*this)["output"], "'", count("step") > 0 ? str(" at step ", count("step")) : "");
   }
+  std::string range() const { return str("from ", measure("lowest"), " to ", measure("highest")); }
+  // With no run, the last op stands for the range.
+  std::string origin(std::string_view goes, std::string_view comes) const {
+    return finding.has("last_op") ? str(comes, " straight from a ", (*this)["last_op"]) : str(goes, " ", range());
+  }
   // ` at model.py:12`, or nothing.
   std::string place() const { return (*this)["file"].empty() ? "" : str(" at ", (*this)["file"], ":", count("line")); }
   // `scale=0.5, bias=[0, 0, 0], color_layout=ct.colorlayout.RGB`, from `image_type_facts`.

@@ -2,6 +2,7 @@
 
 #include "golden/report/quoting.h"
 #include "golden/report/rule_text.h"
+#include "golden/verdict/decide.h"
 
 namespace milrun::golden {
 namespace {
@@ -13,26 +14,38 @@ struct RuleGroup {
 };
 
 constexpr RuleGroup kRuleGroups[] = {
-    {"Summaries", "A report has one of these. It is the first of its `findings`.", summary_texts},
+    {"Summaries",
+     "A report has one of these. It is the first of its `findings`. What else is broken or could not be judged is in "
+     "`warnings`.",
+     summary_texts},
     {"Mistakes",
      "The converter is not at fault for these. One that explains a failure follows the summary in `findings`. A trace "
-     "shares its module's mistakes, so against a trace they are in `warnings`.",
+     "shares its module's mistakes, so one that the source shows by itself is the summary of a `logic` failure.",
      mistake_texts},
     {"Hints", "They explain a failure or qualify a pass, and follow the summary in `findings`.", hint_texts},
-    {"Warnings", "They are in `warnings`. With `--strict`, each fails.", warning_texts},
+    {"Warnings",
+     "They are in `warnings`: the model was right on all that was tried, and may not be elsewhere. With `--strict`, "
+     "each fails.",
+     warning_texts},
     {"Devices",
-     "They are the `findings` of `milrun check`, with their evidence in [device.md](device.md). Those that Core ML "
-     "refuses are also in the `warnings` of `parity`.",
+     "They are the `findings` of `milrun check`, with their evidence in [device.md](device.md). One that Core ML "
+     "refuses fails `parity` as `refused`, and that word stands for all of them among the rules to ignore.",
      device_texts},
 };
 
+// Null if there is none.
 template <class Key>
-const RuleText& text_with(Key RuleText::* key, Key wanted) {
+const RuleText* text_with(Key RuleText::* key, Key wanted) {
   for (const RuleGroup& group : kRuleGroups) {
     const std::span<const RuleText> texts = group.texts();
-    if (const auto found = std::ranges::find(texts, wanted, key); found != texts.end()) return *found;
+    if (const auto found = std::ranges::find(texts, wanted, key); found != texts.end()) return &*found;
   }
-  throw std::logic_error("there is no such rule");
+  return nullptr;
+}
+
+bool may_be_ignored(Rule rule) {
+  return is_acceptable(rule) || rule == Rule::kCureByChance ||
+         std::ranges::count(warning_texts(), rule, &RuleText::rule) > 0;
 }
 
 }  // namespace
@@ -54,13 +67,35 @@ std::string Words::image_type(const std::string& prefix, bool with_one_scale) co
              (*this)[prefix + "color_layout"], is("is_fp16") ? "_FLOAT16" : "");
 }
 
-std::string_view name_of(Rule rule) { return text_with(&RuleText::rule, rule).name; }
+std::string_view name_of(Rule rule) { return text_with(&RuleText::rule, rule)->name; }
 
-Rule rule_named(std::string_view name) { return text_with(&RuleText::name, name).rule; }
+Rule rule_named(std::string_view name) {
+  const RuleText* text = text_with(&RuleText::name, name);
+  require(text != nullptr, "there is no rule '", name, "'; `milrun rules` lists them");
+  return text->rule;
+}
+
+std::vector<Rule> rules_to_ignore(const Names& names) {
+  std::vector<Rule> rules;
+  for (const std::string& name : names) {
+    if (name == "refused") {
+      for (const RuleText& text : device_texts()) {
+        if (is_acceptable(text.rule)) rules.push_back(text.rule);
+      }
+      continue;
+    }
+    require(may_be_ignored(rules.emplace_back(rule_named(name))), "'", name,
+            "' cannot be ignored; `milrun rules` marks the rules that can");
+  }
+  return rules;
+}
+
+bool is_mistake(Rule rule) { return std::ranges::count(mistake_texts(), rule, &RuleText::rule) > 0; }
 
 std::string sentence(const Finding& finding) {
-  if (!finding.message.empty()) return finding.message;
-  return text_with(&RuleText::rule, finding.rule).sentence(Words(finding));
+  const std::string words =
+      finding.message.empty() ? text_with(&RuleText::rule, finding.rule)->sentence(Words(finding)) : finding.message;
+  return finding.has("ignored") ? str("ignored, as asked: ", words) : words;
 }
 
 std::string sentence_with_op(const Finding& finding) {
@@ -92,11 +127,14 @@ std::string op_selector(const Finding& finding) {
 
 std::string rule_table() {
   std::string page =
-      "# Rules\n\nEverything that a report says has a `rule`, whose name is stable. `milrun rules` prints this page.\n";
+      "# Rules\n\nEverything that a report says has a `rule`, whose name is stable. `milrun rules` prints this page.\n"
+      "\nA failure or an error that is marked ✓ may be [ignored](verdicts.md#accepting-a-finding), and so may any "
+      "warning.\n";
   for (const RuleGroup& group : kRuleGroups) {
     page += str("\n## ", group.title, "\n\n", group.introduction, "\n\n| Rule | Cause | Remedy |\n|---|---|---|\n");
     for (const RuleText& text : group.texts())
-      page += str("| `", text.name, "` | ", text.cause, " | ", text.remedy, " |\n");
+      page += str("| `", text.name, is_acceptable(text.rule) || text.rule == Rule::kCureByChance ? "` ✓ | " : "` | ",
+                  text.cause, " | ", text.remedy, " |\n");
   }
   return page;
 }

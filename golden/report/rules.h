@@ -9,7 +9,11 @@ namespace milrun::golden {
 
 // Stable from release to release.
 std::string_view name_of(Rule rule);
+// Both refuse an unknown name, and the second a rule that nobody can accept.
 Rule rule_named(std::string_view name);
+std::vector<Rule> rules_to_ignore(const Names& names);
+// Whether it is the user's own, and not the converter's.
+bool is_mistake(Rule rule);
 
 std::string sentence(const Finding& finding);
 // With the name of its op in front, if it has one.

@@ -72,10 +72,6 @@ std::string compression_sentence(const Words& f) {
              " could explain it, but milrun cannot undo enough to rule out a fault. Judge the uncompressed model too");
 }
 
-std::string drawn_words(const Words& f) {
-  return f.finding.has("drawn_sets") ? str("; ", counted(f.count("drawn_sets"), "set"), " of drawn inputs") : "";
-}
-
 std::string output_shape_sentence(const Words& f) {
   const auto& shape = f.finding.get<Shape>("shape");
   const auto& expected = f.finding.get<Shape>("expected");
@@ -103,18 +99,13 @@ std::string nothing_compared_sentence(const Words& f) {
 
 constexpr RuleText kSummaryTexts[] = {
     {Rule::kSameFunction, "same_function", "Pass: the same function as the source, within the budget", "",
-     [](const Words& f) { return same_function_sentence(f) + drawn_words(f); }},
+     same_function_sentence},
     {Rule::kWithinTolerance, "within_tolerance", "Pass: every element is within the tolerance that was given", "",
-     [](const Words& f) {
-       return str(counted(f.count("compared"), "element"), " within ", tolerance_words(f), drawn_words(f));
-     }},
+     [](const Words& f) { return str(counted(f.count("compared"), "element"), " within ", tolerance_words(f)); }},
     {Rule::kSurvivesPrecision, "survives_precision", "Pass of an audit: within the budget of its own run at fp64", "",
-     [](const Words& f) { return str("it survives its precision: against fp64, ", margin_words(f), drawn_words(f)); }},
-    {Rule::kOnlyShapesCompared, "only_shapes_compared", "Pass: the shapes agree, and every element is random",
-     "Make the random values inputs of the model",
-     [](const Words& f) {
-       return str("the shapes agree; no value could be compared, as none is deterministic", drawn_words(f));
-     }},
+     [](const Words& f) { return str("it survives its precision: against fp64, ", margin_words(f)); }},
+    {Rule::kAccepted, "accepted", "Pass: all that was found is ignored", "",
+     [](const Words&) { return str("nothing was found that fails, or is not ignored"); }},
     {Rule::kKernelsAgree, "kernels_agree", "Pass: milrun's kernels agree with libtorch", "",
      [](const Words& f) { return str("milrun's ", f["kernels"], " kernels agree with libtorch on every op"); }},
     {Rule::kCannotRunAtShape, "cannot_run_at_shape",
@@ -138,6 +129,11 @@ constexpr RuleText kSummaryTexts[] = {
      [](const Words& f) { return str(excess_words(f), "; a value overflows at the declared precision"); }},
     {Rule::kLostPrecision, "lost_precision", "`precision`: over the budget through rounding",
      "Keep the cure's ops at fp32, or raise the budget", lost_precision_sentence},
+    {Rule::kRoundedInput, "rounded_input", "`precision`: over the budget only because an input is rounded to fp16",
+     "Convert with that input at fp32",
+     [](const Words& f) {
+       return str(excess_words(f), ", only because fp16 rounds the input ", in_quotes(f.finding.get<Names>("inputs")));
+     }},
     {Rule::kCompressionLoss, "compression_loss", "`compression`: over the budget through compression",
      "Compress less, or raise the budget", compression_sentence},
     {Rule::kKernelFault, "kernel_fault", "`kernel`: one of milrun's kernels disagrees with libtorch",
@@ -152,30 +148,79 @@ constexpr RuleText kSummaryTexts[] = {
     {Rule::kCoarsePreprocessing, "coarse_preprocessing",
      "`preprocessing`: one scale for all colours costs more than the budget",
      "Convert with the `ImageType` that is printed", coarse_preprocessing_sentence},
+    {Rule::kDarkImage, "dark_image", "`preprocessing`: an 8-bit image output lies in 0..1",
+     "Multiply it by 255 in the model",
+     [](const Words& f) {
+       return str("image '", f["output"], "' ", f.origin("goes", "comes"),
+                  ", which is black in 8 bits. Scale it to 0..255 in the model");
+     }},
     {Rule::kStrict, "strict", "`warning`: a pass that has warnings, with `--strict`", "See each warning",
      [](const Words& f) {
        return str("it passes with ", counted(f.count("warnings"), "warning"), ", which ", option_name("strict"),
                   " forbids: ", f.cause());
      }},
     {Rule::kRequirementMissed, "requirement_missed",
-     "A metric misses its `--require`. The kind is that of the worst sample's error", "See the costs or the cure",
+     "A metric misses its `--require`. The kind is `compression` or `precision`", "See the costs or the cure",
      [](const Words& f) {
        return str(f["metric"], " of '", f["output"], "' is ", metric_value(f.number("value")), ", and must be at ",
                   f.is("is_ceiling") ? "most " : "least ", precise(f.number("limit")));
      }},
-    {Rule::kRequirementsMet, "requirements_met",
-     "Pass of merged shards, each of which missed a requirement that they meet together", "",
-     [](const Words&) { return str("no shard found a fault, and together they meet the requirements"); }},
     {Rule::kTooLarge, "too_large", "`compression`: `compress` cannot get below `max_bytes`",
      "Allow more, or use a smaller model",
      [](const Words& f) {
        return str("the smallest model that compress can make has ", f["bytes"], " bytes, and max_bytes is ",
                   f["max_bytes"]);
      }},
-    {Rule::kNoSampleRead, "no_sample_read", "Error: the data has no sample that can be judged", "See the message",
+    {Rule::kNoSampleRead, "no_sample_read", "Error: the data has no sample that can be judged", "Give other data",
+     [](const Words&) { return str("the data has no sample that could be judged"); }},
+    {Rule::kUnreadableSamples, "unreadable_samples",
+     "Error: some samples cannot be read, or the model or the source does not take them", "Mend or remove them",
      [](const Words& f) {
-       return f.cause().empty() ? "the data has no sample" : "no sample could be judged: " + f.cause();
+       if (!f.finding.has("samples")) return f["message"];
+       const auto& names = f.finding.get<Names>("samples");
+       return str(counted(f.count("count"), "sample"), " could not be judged: ", in_quotes(names), ".\n'", names[0],
+                  "': ", f["message"]);
      }},
+    {Rule::kDataEndedEarly, "data_ended_early", "Error: the data stopped before its end",
+     "Mend the loader, or give a list of what it can read",
+     [](const Words& f) { return str("the data ended early: ", f["message"]); }},
+    {Rule::kRequirementNotEvaluated, "requirement_not_evaluated", "Error: no sample gave a value for a requirement",
+     "Name the output, or require another metric",
+     [](const Words& f) {
+       const auto& measured = f.finding.get<Names>("measured");
+       return str(
+           "the requirement on ", f["metric"],
+           f["output"].empty() ? " applies to no output, or it is not clear to which; name one"
+                               : str(" of '", f["output"], "' got no value"),
+           ". These were measured: ", measured.empty() ? "none, as no output has a finite float" : join(measured));
+     }},
+    {Rule::kCannotTell, "cannot_tell",
+     "Error: the model is far from its source even at fp64, and noise could hide a fault",
+     "Judge a conversion at fp32, or a compressed model against its dense one",
+     [](const Words& f) {
+       return str(
+           f.finding.has("output") ? f.output() : "an output",
+           " is far from the source's even at fp64, and the noise is so large that milrun cannot tell whether it hides "
+           "a fault.\n",
+           "Judge a conversion at fp32 instead or, if this model is compressed, give the dense one as its source");
+     }},
+    {Rule::kNoPixels, "no_pixels", "Error: an array for an 8-bit image cannot be pixels",
+     "Give the picture itself, and the `ImageType` a scale and bias",
+     [](const Words& f) {
+       return str("image '", f["input"], "' was given values ", f.range(),
+                  ", but a device gives it pixels from 0 to 255. Give the pictures themselves, before any transform.\n",
+                  "If the source needs such values, the ImageType must make them with its scale and bias");
+     }},
+    {Rule::kNoValueCompared, "no_value_compared", "Error: an output is all random, or all outputs are empty",
+     "Make the random values inputs of the model, or give other inputs",
+     [](const Words& f) {
+       if (!f.finding.has("output"))
+         return str("the shapes agree, but no value could be compared. Give inputs that lead to some");
+       return str("no value of ", f.output(),
+                  " could be compared, as all are random. Give the model the random values as inputs");
+     }},
+    {Rule::kOnlyMeasured, "only_measured", "Error, within a search: nothing fails, but the samples were only measured",
+     "", [](const Words&) { return str("the samples were only measured"); }},
     {Rule::kInterrupted, "interrupted", "Error: Ctrl-C ended a run over data, and nothing had failed so far",
      "Run it to the end", [](const Words&) { return str("it was interrupted, so this report is partial"); }},
     {Rule::kRefused, "refused", "Error: a bad file, an ill-typed program, a wrong input or an op that cannot run",

@@ -14,6 +14,11 @@ std::string headline(const Report& report) {
   return str(verdict_words(report), report.model.empty() ? "" : " ", report.model, ": ", summary_text(report));
 }
 
+bool is_ignorable(const Report& report) {
+  return is_acceptable(report.summary.rule) && !report.criteria.ignores(report.summary.rule) &&
+         (report.summary.rule != Rule::kCannotRunAtShape || !report.is_of_one_sample || report.are_inputs_drawn);
+}
+
 std::string describe_size(const SizePoint& point) {
   return str(rounded(static_cast<double>(point.bytes) / 1e6), " MB, ", point.metric, " ", metric_value(point.value),
              ": ", point.name, point.is_chosen ? " (chosen)" : "");
@@ -67,8 +72,7 @@ void add_headroom(Lines& lines, const Report& report) {
   }
   std::ranges::stable_sort(tightest, std::greater(), &OpReport::peak);
   // Where there is ample room, the tightest op says it all.
-  constexpr double kAmple = 4;
-  while (tightest.size() > 1 && *tightest.back()->headroom() >= kAmple) tightest.pop_back();
+  while (tightest.size() > 1 && *tightest.back()->headroom() >= policy::kAmpleHeadroom) tightest.pop_back();
   lines.add_few("headroom", tightest, 5, [](const OpReport* op) {
     return str(rounded(*op->headroom()), "x to the fp16 limit at ", op->type, " '", op->name, "', which peaks at ",
                rounded(op->peak));
@@ -92,13 +96,18 @@ std::string verdict_words(const Report& report) {
 
 std::string summary_text(const Report& report) {
   const std::optional<DataSummary>& data = report.measures.data;
-  if (!data) return sentence(report.summary);
-  const Rule rule = report.summary.rule;
-  const bool is_of_all = rule == Rule::kRequirementMissed || rule == Rule::kRequirementsMet ||
-                         rule == Rule::kTooLarge || rule == Rule::kInterrupted || rule == Rule::kStrict ||
-                         report.measures.samples == 1;
-  return str(lead_words(report.measures), is_of_all ? "; " : str(". On '", data->decisive, "': "),
+  if (!data || report.measures.samples == 0) return sentence(report.summary);
+  const bool names_sample =
+      report.is_of_one_sample && (report.measures.samples > 1 || report.verdict != Verdict::kPass);
+  return str(lead_words(report.measures), names_sample ? str(". On '", data->decisive, "': ") : "; ",
              sentence(report.summary));
+}
+
+Names warning_lines(const Report& report) {
+  Names lines;
+  for (const Finding& warning : report.warnings)
+    lines.push_back(str("warning ", name_of(warning.rule), ": ", sentence_with_op(warning)));
+  return lines;
 }
 
 std::string headline_text(const Report& report) { return Lines(headline(report)).text(); }
@@ -126,11 +135,15 @@ std::string to_text(const Report& report) {
                              report.kernels->skipped, " skipped, ", report.kernels->differing, " differ"));
   }
   lines.add_few("warning", report.warnings, 4, sentence_with_op);
+  if (is_ignorable(report))
+    lines.add("accept", str("if you know of this and accept it, give ", option_name("ignore"), " the rule ",
+                            name_of(report.summary.rule)));
   lines.add("rerun", report.rerun);
   return lines.text();
 }
 
-std::string to_text(std::span<const CaseResult> results) {
+std::string to_text(const Suite& suite) {
+  const std::vector<CaseResult>& results = suite.cases;
   const auto passed = std::ranges::count_if(results, &CaseResult::passed);
   return str(tally(results, "culprit", &CaseResult::culprit_right), tally(results, "module", &CaseResult::module_right),
              passed, " passed, ", std::ssize(results) - passed, " failed\n");

@@ -7,8 +7,6 @@ std::string left_out_words(const Words& f) {
   return str("left out ", f.count("left_out"), " of ", counted(f.count("elements"), "element"), " of ", f.output());
 }
 
-std::string range_words(const Words& f) { return str("from ", f.measure("lowest"), " to ", f.measure("highest")); }
-
 std::string hidden_overflow_sentence(const Words& f) {
   const auto& ops = f.finding.get<Names>("ops");
   return str("an infinity or NaN that fp64 does not have arises here",
@@ -26,19 +24,7 @@ std::string sum_near_limit_sentence(const Words& f) {
              others.empty() ? "" : str(". Also near that: ", in_quotes(others)));
 }
 
-// With no run, the last op stands for the range.
-std::string origin_words(const Words& f, std::string_view goes, std::string_view comes) {
-  return f.finding.has("last_op") ? str(comes, " straight from a ", f["last_op"]) : str(goes, " ", range_words(f));
-}
-
 constexpr RuleText kWarningTexts[] = {
-    {Rule::kUnreadableSamples, "unreadable_samples",
-     "Some samples cannot be read, or the model or the source does not take them", "Mend or remove them",
-     [](const Words& f) {
-       const auto& names = f.finding.get<Names>("samples");
-       return str(counted(f.count("count"), "sample"), " left out: ", in_quotes(names), ".\n'", names[0],
-                  "': ", f["message"]);
-     }},
     {Rule::kOneSample, "one_sample", "A compressed model passed on a single sample", "Give `--data`",
      [](const Words&) {
        return str("one sample says little of a compressed model. Give a few dozen with ", option_name("data"));
@@ -51,15 +37,8 @@ constexpr RuleText kWarningTexts[] = {
     {Rule::kInputOverflows, "input_overflows", "A finite input is beyond fp16, and became an infinity",
      "For a mask, use -1e4",
      [](const Words& f) {
-       return str("input '", f["input"], "' goes ", range_words(f),
+       return str("input '", f["input"], "' goes ", f.range(),
                   ", and fp16 ends at 65504, so the model got inf. For a mask, use -1e4");
-     }},
-    {Rule::kCannotTell, "cannot_tell", "The model is far from its source even at fp64, and noise could hide a fault",
-     "Judge a conversion at fp32, without compression",
-     [](const Words&) {
-       return str(
-           "the noise is so large that milrun cannot tell whether it hides a fault. A conversion at fp32, "
-           "uncompressed, would show");
      }},
     {Rule::kTiesMatter, "ties_matter", "Near ties change floats, or many whole numbers",
      "Keep the ops before the decision at fp32, if its order matters",
@@ -67,8 +46,6 @@ constexpr RuleText kWarningTexts[] = {
        return str("near ties change ", f.count("ties"), " of ", counted(f.count("elements"), "element"), " of ",
                   f.output(), ", as they may on any device");
      }},
-    {Rule::kNoValueCompared, "no_value_compared", "The pass rests on shapes alone",
-     "Make the random values inputs of the model", [](const Words&) { return str("this pass rests on shapes alone"); }},
     {Rule::kEmptyOutput, "empty_output", "An output has no element on any input that was tried",
      "Give inputs that lead to some",
      [](const Words& f) {
@@ -86,22 +63,10 @@ constexpr RuleText kWarningTexts[] = {
      [](const Words& f) {
        return str("input '", f["input"], "' is never read. If the source uses it, tracing may have frozen its value");
      }},
-    {Rule::kNoPixels, "no_pixels", "An array for an 8-bit image cannot be pixels",
-     "Give the picture itself, and the `ImageType` a scale and bias",
-     [](const Words& f) {
-       return str("image '", f["input"], "' was given values ", range_words(f),
-                  ", but a device gives it pixels from 0 to 255.\n",
-                  "If the source needs such values, the ImageType must make them with its scale and bias");
-     }},
-    {Rule::kDarkImage, "dark_image", "An 8-bit image output lies in 0..1", "Multiply it by 255 in the model",
-     [](const Words& f) {
-       return str("image '", f["output"], "' ", origin_words(f, "goes", "comes"),
-                  ", which is black in 8 bits. Scale it to 0..255 in the model");
-     }},
     {Rule::kScoresAreNoProbabilities, "scores_are_no_probabilities", "A classifier's scores lie outside 0..1",
      "End the model with a softmax",
      [](const Words& f) {
-       return str("the scores in '", f["output"], "' ", origin_words(f, "go", "come"),
+       return str("the scores in '", f["output"], "' ", f.origin("go", "come"),
                   ", but apps show them as probabilities. End the model with a softmax");
      }},
     {Rule::kPreprocessingDiffers, "preprocessing_differs",
@@ -129,7 +94,8 @@ constexpr RuleText kWarningTexts[] = {
      [](const Words&) {
        return str("the source refuses all drawn inputs, so only those that it was traced with were tried");
      }},
-    {Rule::kFailsOnUnusualInputs, "fails_on_unusual_inputs", "Over the budget on drawn inputs of an unusual scale",
+    {Rule::kFailsOnUnusualInputs, "fails_on_unusual_inputs",
+     "Over the budget on drawn inputs of an unusual scale, or wrong on drawn values where the given ones are right",
      "Give real inputs",
      [](const Words& f) { return str("with ", f["inputs"], ", which the model may never meet, ", f.cause()); }},
     {Rule::kDiagnosisCutShort, "diagnosis_cut_short", "The verdict stands, but the search for its cause did not finish",

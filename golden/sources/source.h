@@ -69,6 +69,8 @@ class SourceModel {
   // Runs, at fp64 where it can, and tells `listener` of every tensor. False if the source has no inside to show.
   virtual bool trace(const Steps& /*inputs*/, bool /*at_fp64*/, SourceListener& /*listener*/) { return false; }
 
+  // Whether it knows its outputs only for the inputs that were given with it.
+  virtual bool is_recording() const { return false; }
   // Whether it takes an image as the program does, and applies a scale and bias of its own.
   virtual bool takes_pixels() const { return false; }
   virtual SourceClues clues() { return {}; }
@@ -92,6 +94,7 @@ class ExpectedOutputs : public SourceModel {
  public:
   explicit ExpectedOutputs(Steps outputs) : outputs_(std::move(outputs)) {}
   Steps run(const Steps& inputs) override;
+  bool is_recording() const override { return true; }
 
  private:
   Steps outputs_;

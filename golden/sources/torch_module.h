@@ -10,16 +10,18 @@ namespace milrun::golden {
 
 class OpOracle;
 
-// The torch that a front end brings.
+// The torch that a front end brings, and what else only it can open.
 class TorchModule {
  public:
   virtual ~TorchModule() = default;
 
   virtual std::unique_ptr<SourceModel> load_torchscript(const std::filesystem::path& file) = 0;
-  // Null where there is none, as in the Python package.
   virtual std::unique_ptr<SourceModel> load_onnx(const std::filesystem::path& file) {
     throw Error("ONNX Runtime comes through the Python package: run `python -m milrun parity` for ", file.string());
   }
+  // Upright pixels. Not `defined` if the front end has no reader of its own.
+  virtual Tensor open_picture(const std::filesystem::path& /*file*/) { return {}; }
+  // Null where there is none, as in the Python package.
   virtual OpOracle* oracle() = 0;
   virtual void set_threads(int threads) = 0;
   // Loads a shared library that adds ops, such as torchvision's. It is code, and runs at once.

@@ -73,6 +73,7 @@ void run_labelled_case(const fs::path& folder, ParityOptions options, TorchModul
     options.judge.criteria.tolerance = {number("atol") ? labels["atol"].get<double>() : 0,
                                         number("rtol") ? labels["rtol"].get<double>() : 0};
   }
+  std::ranges::copy(rules_to_ignore(label(labels, "ignore")), std::back_inserter(options.judge.criteria.ignored));
   Report report = report_or_error([&] { return judge_case(folder, options, torch); });
   report.model = result.name;
 
@@ -81,6 +82,7 @@ void run_labelled_case(const fs::path& folder, ParityOptions options, TorchModul
   result.culprit = report.diagnosis.culprit;
   result.module = report.diagnosis.module;
   result.text = to_text(report);
+  result.warnings = warning_lines(report);
   result.culprit_right = agrees(labels, "culprit", report.diagnosis.culprit);
   result.module_right = agrees(labels, "module", report.diagnosis.module);
   result.problem = disagreement(labels, report);
@@ -93,13 +95,15 @@ void run_public_case(const fs::path& folder, const ParityOptions& options, CaseR
   require(should_run || join(expect) == "refused", "'expect' in source.json must be 'runs' or 'refused'");
   model_in(folder);  // A model that is not there has not been refused.
   const auto refuse = [&](const std::exception& error) {
-    result.verdict = name_of(Verdict::kError);
+    result.verdict = name_of(decide({Rule::kRefused}).verdict);
     result.text = str(error.what(), '\n');
     if (should_run) result.problem = "it is refused, but should run";
   };
   try {
     const std::string difference = run_public_file(folder, options.run);
-    result.verdict = name_of(difference.empty() ? Verdict::kPass : Verdict::kFail);
+    SampleResult run{.provenance = Provenance::kInputs, .depth = Depth::kFull, .compared = 1};
+    if (!difference.empty()) run.findings = {{Rule::kWrongFunction}};
+    result.verdict = name_of(decide({&run, 1}, {}).verdict);
     result.problem = should_run ? difference : "it runs, but should be refused";
   } catch (const Error& error) {
     refuse(error);

@@ -216,7 +216,9 @@ OutputReport compare_within_budget(const Target& target, const Tensor& actual, c
   const ExpectedValues expected(target);
   const bool has_budget = criteria.has_budget_for(target.name);
   return compare(target, actual, [&](int64_t i, double value) {
-    if (!has_budget) return std::isfinite(expected.distance_to(i, value)) ? 0.0 : INFINITY;
+    // No metric measures a mask.
+    if (!has_budget && !target.scales->is_mask(i))
+      return std::isfinite(expected.distance_to(i, value)) ? 0.0 : INFINITY;
     if (criteria.tolerance) {
       const double size = std::isfinite(expected.values()[i]) ? std::abs(expected.values()[i]) : 0;
       return times_over(distance(value, expected.values()[i]),

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "golden/finding.h"
 #include "golden/verdict/policy.h"
 
 namespace milrun::golden {
@@ -17,7 +18,7 @@ struct Tolerance {
 
 // A limit on a metric over all samples.
 struct Requirement {
-  std::string output;  // Empty for every float output that has the metric.
+  std::string output;  // Empty for every float output that the metric suits.
   std::string metric;
   double limit = 0;
   bool is_ceiling = false;
@@ -30,8 +31,11 @@ struct Criteria {
   double budget = policy::kDefaultBudget;  // The error allowed, as a share of an element's scale.
   std::optional<Tolerance> tolerance;      // Replaces the automatic verdict.
   std::vector<Requirement> requirements;
-  std::vector<std::string> unbudgeted;  // The outputs whose budget those replace.
+  std::vector<std::string> unbudgeted;  // The outputs whose budget those replace, in one sample.
+  std::vector<Rule> ignored;            // The user knows of these, and accepts them.
+  bool strict = false;                  // A warning fails.
 
+  bool ignores(Rule rule) const { return std::ranges::count(ignored, rule) > 0; }
   bool has_budget_for(const std::string& output) const { return std::ranges::count(unbudgeted, output) == 0; }
 };
 

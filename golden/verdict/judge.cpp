@@ -1,6 +1,7 @@
 #include "golden/verdict/judge.h"
 
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "golden/lint/edges.h"
@@ -32,41 +33,98 @@ bool is_all_nan(const Target& target) {
   return true;
 }
 
+// Other samples may show that a small output is near zero only by chance.
+Facts scale_needed(const Target& target, const OutputReport& output, const Criteria& criteria) {
+  if (!has_chance_scale(target) || criteria.tolerance || !std::isfinite(output.max_abs_error / criteria.budget))
+    return {};
+  return {{"needed_scale", output.max_abs_error / criteria.budget}};
+}
+
 class Judge {
  public:
-  Judge(Experiment& experiment, const JudgeOptions& options)
+  Judge(Experiment& experiment, const Sample& sample, const JudgeOptions& options)
       : experiment_(experiment),
+        sample_(sample),
         options_(options),
-        criteria_(options.criteria),
         function_(experiment.function()),
-        has_source_(experiment.source() != nullptr),
-        watch_(function_) {}
+        has_source_(experiment.source() != nullptr && options.depth != Depth::kNone),
+        watch_(function_),
+        result_{.depth = options.depth, .criteria = options.criteria} {}
 
-  Judgement judge(const Steps& inputs) && {
-    result_.criteria = criteria_;
-    for (const Features& step : inputs) {
-      warn(input_warnings(function_, result_.inputs.emplace_back(accept_inputs(function_, step, Overflow::kKept))));
+  Judgement judge() && {
+    for (const Features& step : sample_.inputs) {
+      Features& accepted = result_.inputs.emplace_back(accept_inputs(function_, step, Rounding::kLeftToTheRun));
+      note(input_warnings(function_, accepted));
+      for (size_t i = 0; has_source_ && i < accepted.size(); ++i) {
+        if (is_rounded(accepted[i]) && experiment_.source()->input_dtype(i) == kFp16)
+          accepted[i].datum = accepted[i].tensor().as(kFp16);
+      }
     }
     result_.source_inputs = inputs_for_source(experiment_, result_.inputs, options_.colour_maps);
+    if (result_.depth == Depth::kMeasured && measure_only()) return std::move(result_);
     if (run_both() && pair() && shapes_agree()) compare_values();
     return std::move(result_);
   }
 
  private:
-  void fail(Kind kind, Finding summary) {
-    result_.kind = kind;
-    result_.summary = std::move(summary);
+  void note(const std::vector<Finding>& findings) {
+    result_.findings.insert(result_.findings.end(), findings.begin(), findings.end());
   }
 
-  void warn(const std::vector<Finding>& warnings) {
-    result_.warnings.insert(result_.warnings.end(), warnings.begin(), warnings.end());
+  bool is_rounded(const NamedDatum& input) const {
+    return input.tensor().dtype() != input_value(function_, input.name).type.dtype;
+  }
+
+  Steps run_source(const Steps& inputs) const {
+    if (!has_source_) return experiment_.run(Work::kRunAtFp64, Precision::kFp64, inputs);
+    return options_.depth == Depth::kFull ? experiment_.run_source(inputs) : experiment_.run_source_again(inputs);
+  }
+
+  // False if the two sides cannot be compared, which a closer look must explain.
+  bool measure_only() {
+    try {
+      result_.declared = experiment_.run(Work::kRunModel, experiment_.precision_on_trial(), result_.inputs);
+      expected_ = run_source(result_.source_inputs);
+      result_.targets = targets_for(function_, result_.declared, expected_);
+      measure();
+      lift_budgets();
+    } catch (const Error&) {
+      result_.outputs.clear();
+    } catch (const OutputCountMismatch&) {
+      result_.outputs.clear();
+    }
+    if (result_.outputs.empty() || std::ranges::any_of(result_.outputs, has_wrong_shape)) {
+      result_.depth = Depth::kScreened;
+      criteria_ = options_.criteria;
+      return false;
+    }
+    // Nobody has looked for near ties, so a few whole numbers may differ.
+    for (size_t t = 0; t < result_.outputs.size(); ++t) {
+      OutputReport& output = result_.outputs[t];
+      if (result_.targets[t].is_discrete() && are_few(output.differing, output.compared)) count_as_ties(output);
+    }
+    fail_by_excess(is_compressed(experiment_) ? Rule::kCompressionLoss : Rule::kLostPrecision);
+    return true;
+  }
+
+  void measure() {
+    result_.metrics = measure_sample(function_, sample_, result_.targets, result_.declared, options_.metrics);
+  }
+
+  void lift_budgets() {
+    for (const Requirement& requirement : criteria_.requirements) {
+      for (const Outcome& outcome : check_requirement(requirement, result_.metrics)) {
+        if (outcome.replaces_budget) criteria_.unbudgeted.push_back(outcome.requirement.output);
+      }
+    }
+    compare_outputs();
   }
 
   // A model must run at every shape that it allows, whatever the source does there.
   bool run_both() {
     std::optional<SourceRefusal> refusal;
     try {
-      if (has_source_) expected_ = experiment_.run_source(result_.source_inputs);
+      if (has_source_) expected_ = run_source(result_.source_inputs);
     } catch (const SourceRefusal& error) {
       if (has_default_shapes(function_, result_.inputs)) throw;
       refusal = error;
@@ -79,25 +137,27 @@ class Judge {
     } catch (const Error& error) {
       if (watch_.current == nullptr || has_default_shapes(function_, result_.inputs)) throw;
       result_.stuck_at = watch_.current;
-      fail(Kind::kShape,
-           {Rule::kCannotRunAtShape, {{"message", error.what()}, {"source_takes_it", has_source_ && !refusal}}});
+      result_.fail({Rule::kCannotRunAtShape,
+                    {{"message", error.what()}, {"source_takes_it", has_source_ && !refusal}},
+                    function_.label(*watch_.current)});
       return false;
     }
     if (refusal) throw SourceRefusal(*refusal);
-    if (!has_source_) expected_ = experiment_.run(Work::kRunAtFp64, Precision::kFp64, result_.inputs);
-    warn(open_.warnings());
-    warn(sums.warnings());
+    if (result_.depth == Depth::kNone) return false;
+    if (!has_source_) expected_ = run_source(result_.inputs);
+    note(open_.warnings());
+    note(sums.warnings());
     result_.is_large = saves_runs();
     return true;
   }
 
   bool pair() {
     try {
-      result_.targets = targets_for(function_, result_.declared, expected_, options_.least_scales);
+      result_.targets = targets_for(function_, result_.declared, expected_);
     } catch (const OutputCountMismatch& counts) {
-      fail(Kind::kShape, {Rule::kOutputCount,
-                          {{"count", static_cast<int64_t>(counts.in_program)},
-                           {"expected", static_cast<int64_t>(counts.in_source)}}});
+      result_.fail(
+          {Rule::kOutputCount,
+           {{"count", static_cast<int64_t>(counts.in_program)}, {"expected", static_cast<int64_t>(counts.in_source)}}});
       return false;
     }
     if (result_.targets.empty()) throw Undecided({Rule::kNothingCompared, {{"because", "no_source_output"}}});
@@ -150,9 +210,8 @@ class Judge {
     if (std::ranges::any_of(result_.outputs, has_wrong_shape)) settle_ties();
     const auto wrong = std::ranges::find_if(result_.outputs, has_wrong_shape);
     if (wrong == result_.outputs.end()) return true;
-    fail(Kind::kShape,
-         about(*wrong, Rule::kOutputShape,
-               {{"shape", wrong->shape}, {"expected", wrong->expected_shape}, {"has_source", has_source_}}));
+    result_.fail(about(*wrong, Rule::kOutputShape,
+                       {{"shape", wrong->shape}, {"expected", wrong->expected_shape}, {"has_source", has_source_}}));
     return false;
   }
 
@@ -163,52 +222,64 @@ class Judge {
     for (size_t t = 0; t < before.size(); ++t) {
       const OutputReport& output = result_.outputs[t];
       if (output.left_out == before[t].left_out) continue;
-      result_.warnings.push_back(about(
-          output, reason, {{"left_out", output.left_out - before[t].left_out}, {"elements", output.shape.count()}}));
+      const Rule rule = output.compared == 0 && reason == Rule::kRandomLeftOut ? Rule::kNoValueCompared : reason;
+      note({about(output, rule,
+                  {{"left_out", output.left_out - before[t].left_out}, {"elements", output.shape.count()}})});
     }
   }
 
   void compare_values() {
+    const bool may_be_random = has_source_ && experiment_.has_ops(Nature::kRandom);
+    if (may_be_random && !(criteria_.tolerance && all_ok(result_.outputs)))
+      leave_out(leave_out_random, Rule::kRandomLeftOut);
+    measure();
+    // No requirement excuses an overflow, so the budget stays until that is ruled out.
+    const bool may_overflow = watch_.met_non_finite() || has_input_overflow();
+    if (!may_overflow) lift_budgets();
     // Knowing the source's rounding only widens what is allowed, unless that would be taken to be fp16's.
     const auto is_fp16 = [](const Target& target) { return target.expected.dtype() == kFp16; };
     const bool may_need_it = !all_ok(result_.outputs) && !is_compressed(experiment_);
-    if (!saves_runs() || std::ranges::any_of(result_.targets, is_fp16) || may_need_it) run_source_at_fp64();
-    if (has_source_ && !(criteria_.tolerance && all_ok(result_.outputs))) {
-      if (experiment_.has_ops(Nature::kRandom)) leave_out(leave_out_random, Rule::kRandomLeftOut);
-      if (open_.met_tie() && !all_ok(result_.outputs)) leave_out(leave_out_ties, Rule::kTieLeftOut);
-    }
+    if (may_need_it ||
+        (result_.depth == Depth::kFull && (!saves_runs() || std::ranges::any_of(result_.targets, is_fp16))))
+      run_source_at_fp64();
+    if (has_source_ && open_.met_tie() && !all_ok(result_.outputs)) leave_out(leave_out_ties, Rule::kTieLeftOut);
     if (!all_ok(result_.outputs)) settle_ties();
+    note_outputs();
     const bool within_tolerance = criteria_.tolerance && all_ok(result_.outputs);
     if (has_source_ && !within_tolerance && !ask_whether_same()) return;
+    if (may_overflow && !criteria_.requirements.empty() &&
+        (all_ok(result_.outputs) || cause_of_excess() != Rule::kOverflow)) {
+      lift_budgets();
+      count_ties_of_constants();
+    }
+    add_the_answers_figures();
     if (all_ok(result_.outputs)) {
       describe_pass();
     } else {
-      explain_excess();
+      fail_by_excess(cause_of_excess());
     }
     warn_of_overflow();
   }
 
   bool ask_whether_same() {
     const auto ask = [&] {
-      Observer* ties = ties_ && ties_->floats_are_right() ? &*ties_ : nullptr;
-      answer_ = is_same_function(
-          experiment_, {result_.inputs, result_.targets,
-                        options_.kept_compression != nullptr ? *options_.kept_compression : compression_, ties,
-                        saves_runs(), watch_.met_fp16, [&] { run_source_at_fp64(); }});
+      const FunctionQuestion question{result_.inputs,
+                                      result_.targets,
+                                      options_.kept_compression != nullptr ? *options_.kept_compression : compression_,
+                                      ties_ && ties_->floats_are_right() ? &*ties_ : nullptr,
+                                      saves_runs(),
+                                      watch_.met_fp16,
+                                      [&] { run_source_at_fp64(); }};
+      std::optional<FunctionAnswer> screened =
+          result_.depth == Depth::kScreened ? screen_function(experiment_, question, result_.declared) : std::nullopt;
+      if (!screened) result_.depth = Depth::kFull;
+      answer_ = screened ? std::move(*screened) : is_same_function(experiment_, question);
     };
     ask();
-    if ((!answer_.is_same || !answer_.is_certain) && settle_ties()) ask();
+    if ((!answer_.is_same || !answer_.doubts.empty()) && settle_ties()) ask();
     result_.compression = answer_.compression;
     if (answer_.is_same) {
       count_ties_of_constants();
-      for (size_t t = 0; t < result_.outputs.size(); ++t) {
-        result_.outputs[t].noise_ratio = answer_.outputs[t].noise_ratio;
-        const std::optional<double> fault = answer_.outputs[t].smallest_fault;
-        if (fault)
-          result_.outputs[t].smallest_fault = criteria_.tolerance || !criteria_.has_budget_for(result_.outputs[t].name)
-                                                  ? *fault
-                                                  : std::min(*fault, criteria_.budget);
-      }
       return true;
     }
 
@@ -217,10 +288,25 @@ class Judge {
       if (answer_.outputs[t].noise_ratio) result_.outputs[t] = answer_.outputs[t];
     }
     const OutputReport& wrong = first_wrong(answer_.outputs);
-    fail(Kind::kLogic, about(wrong, Rule::kWrongFunction,
-                             {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)},
-                              {"compressed", result_.compression != nullptr}}));
+    result_.fail(
+        about(wrong, Rule::kWrongFunction,
+              {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)}, {"compressed", result_.compression != nullptr}}));
     return false;
+  }
+
+  void add_the_answers_figures() {
+    for (size_t t = 0; t < answer_.outputs.size(); ++t) {
+      OutputReport& output = result_.outputs[t];
+      output.noise_ratio = answer_.outputs[t].noise_ratio;
+      output.smallest_fault = answer_.outputs[t].smallest_fault;
+      if (output.smallest_fault && !criteria_.tolerance && criteria_.has_budget_for(output.name))
+        output.smallest_fault = std::min(*output.smallest_fault, criteria_.budget);
+    }
+    for (size_t t = 0; t < answer_.doubts.size(); ++t) {
+      const OutputReport& far = answer_.doubts[t];
+      if (!far.ok && !(result_.targets[t].is_discrete() && are_few(far.differing, far.compared)))
+        note({about(far, Rule::kCannotTell, scale_needed(result_.targets[t], far, {}))});
+    }
   }
 
   // Where the source does not show its floats, rounded constants turn a few ties even at fp64. The noise runs have
@@ -249,39 +335,30 @@ class Judge {
     }
   }
 
+  Precision widest() const { return result_.depth == Depth::kFull ? Precision::kFp64 : Precision::kFp32; }
+
   const RunWatch& exact_watch() {
     if (!exact_watch_)
-      experiment_.run(Work::kFindOverflow, Precision::kFp64, result_.inputs, {&exact_watch_.emplace(function_)});
+      experiment_.run(Work::kFindOverflow, widest(), result_.inputs, {&exact_watch_.emplace(function_)});
     return *exact_watch_;
+  }
+
+  bool has_input_overflow() const {
+    return std::ranges::count(result_.findings, Rule::kInputOverflows, &Finding::rule) > 0;
   }
 
   // Whether an infinity or NaN that fp64 does not have arose anywhere on the way.
   bool overflows() {
     const auto is_finite = [](const OutputReport& output) { return std::isfinite(output.max_abs_error); };
-    if (!std::ranges::all_of(result_.outputs, is_finite))
-      return watch_.met_non_finite() || std::ranges::count(result_.warnings, Rule::kInputOverflows, &Finding::rule) > 0;
+    if (!std::ranges::all_of(result_.outputs, is_finite)) return watch_.met_non_finite() || has_input_overflow();
     return watch_.met_non_finite() && watch_.has_more_non_finite_than(exact_watch());
   }
 
   void warn_of_overflow() {
-    if (watch_.origins.empty() || result_.kind == Kind::kOverflow) return;
+    if (watch_.origins.empty()) return;
     Names ops;
     for (const Operation* op : watch_.overflows_beside(exact_watch())) ops.push_back(function_.label(*op));
-    if (!ops.empty()) result_.warnings.push_back({Rule::kHiddenOverflow, {{"ops", ops}}, ops[0]});
-  }
-
-  Finding excess(Rule rule) const {
-    const OutputReport& wrong = first_wrong(result_.outputs);
-    const Target& target = result_.targets[&wrong - result_.outputs.data()];
-    return about(wrong, rule,
-                 {{"differing", wrong.differing},
-                  {"compared", wrong.compared},
-                  {"error", wrong.error},
-                  {"is_finite", std::isfinite(wrong.max_abs_error)},
-                  {"is_discrete", target.is_discrete()},
-                  {"has_source", has_source_},
-                  {"is_certain", answer_.is_certain}})
-        .with(criteria_facts());
+    if (!ops.empty()) note({{Rule::kHiddenOverflow, {{"ops", ops}}, ops[0]}});
   }
 
   Facts criteria_facts() const {
@@ -289,24 +366,45 @@ class Judge {
     return {{"atol", criteria_.tolerance->atol}, {"rtol", criteria_.tolerance->rtol}};
   }
 
-  void explain_excess() {
-    bool rounding_matters = true;
-    bool compression_suffices = false;
-    if (result_.compression) {
-      rounding_matters =
-          !all_ok(compare_within_budget(pair_outputs(result_.declared, answer_.exact), result_.declared, criteria_));
-      // Rounding moves a quantized activation by whole steps, which no wider float mends.
-      compression_suffices = result_.compression->has_quantizers() ||
-                             !all_ok(compare_within_budget(result_.targets, answer_.exact, criteria_));
+  void fail_by_excess(Rule rule) {
+    const bool has_quantizers = result_.compression && result_.compression->has_quantizers();
+    Finding why{rule,
+                {{"has_source", has_source_}, {"is_certain", answer_.doubts.empty()}, {"activations", has_quantizers}}};
+    if (rule == Rule::kRoundedInput) why.set({"inputs", rounded_inputs_});
+    result_.fail_by_outputs(why.with(criteria_facts()));
+  }
+
+  // Whether the model would be within the budget of a source that got the inputs as fp16 has them.
+  bool rounded_inputs_explain_it() try {
+    Steps rounded = result_.source_inputs;
+    std::set<std::string> names;
+    for (size_t step = 0; step < rounded.size(); ++step) {
+      for (size_t i = 0; i < rounded[step].size(); ++i) {
+        const NamedDatum& input = result_.inputs[step][i];
+        if (!is_rounded(input) || function_.interface.inputs[i].kind == Feature::Kind::kImage) continue;
+        rounded[step][i].datum = input.tensor().as(kFp16);
+        if (rounded[step][i].tensor().to_vector() != input.tensor().to_vector()) names.insert(input.name);
+      }
     }
-    if (rounding_matters && overflows()) {
-      fail(Kind::kOverflow, excess(Rule::kOverflow));
-    } else if (compression_suffices || !rounding_matters) {
-      fail(Kind::kCompression,
-           excess(Rule::kCompressionLoss).with({{"activations", result_.compression->has_quantizers()}}));
-    } else {
-      fail(Kind::kPrecision, excess(Rule::kLostPrecision));
-    }
+    rounded_inputs_.assign(names.begin(), names.end());
+    if (names.empty() || (has_source_ && experiment_.source()->is_recording())) return false;
+    return all_ok(compare_within_budget(targets_for(function_, result_.declared, run_source(rounded)), result_.declared,
+                                        criteria_));
+  } catch (const SourceRefusal&) {
+    return false;
+  }
+
+  Rule cause_of_excess() {
+    if (!result_.compression)
+      return overflows() ? Rule::kOverflow : rounded_inputs_explain_it() ? Rule::kRoundedInput : Rule::kLostPrecision;
+    if (answer_.exact.empty()) answer_.exact = experiment_.run(Work::kScreen, widest(), result_.inputs);
+    const bool rounding_matters =
+        !all_ok(compare_within_budget(pair_outputs(result_.declared, answer_.exact), result_.declared, criteria_));
+    if (rounding_matters && overflows()) return Rule::kOverflow;
+    // Rounding moves a quantized activation by whole steps, which no wider float mends.
+    const bool compression_suffices = result_.compression->has_quantizers() ||
+                                      !all_ok(compare_within_budget(result_.targets, answer_.exact, criteria_));
+    return compression_suffices || !rounding_matters ? Rule::kCompressionLoss : Rule::kLostPrecision;
   }
 
   // Each output that near ties or the source's own rounding excuse says so.
@@ -320,8 +418,7 @@ class Judge {
       by_source |= output.ties == 0 && criteria_.has_budget_for(output.name) &&
                    output.error > (is_discrete ? 0 : criteria_.budget);
       if (output.ties == 0 || (is_discrete && are_few(output.ties, output.compared))) continue;
-      result_.warnings.push_back(
-          about(output, Rule::kTiesMatter, {{"ties", output.ties}, {"elements", output.compared}}));
+      note({about(output, Rule::kTiesMatter, {{"ties", output.ties}, {"elements", output.compared}})});
     }
     const auto has_budget = [&](const Target& target) {
       return !target.is_discrete() && criteria_.has_budget_for(target.name);
@@ -339,23 +436,17 @@ class Judge {
     const auto has_elements = [](const Target& target) { return target.expected.count() > 0; };
     if (std::ranges::all_of(result_.targets, is_all_nan) && std::ranges::any_of(result_.targets, has_elements))
       throw Undecided({Rule::kNothingCompared, {{"because", "all_nan"}}});
-    warn_of_outputs();
-    if (!answer_.is_certain) result_.warnings.push_back({Rule::kCannotTell});
 
     OutputReport all;
     for (size_t t = 0; t < result_.outputs.size(); ++t) {
       const OutputReport& output = result_.outputs[t];
       all.compared += output.compared;
-      all.left_out += output.left_out;
       if (!result_.targets[t].is_discrete() && criteria_.has_budget_for(output.name))
         all.error = std::max(all.error, output.error);
       all.noise_ratio = std::max(all.noise_ratio, output.noise_ratio);
       all.smallest_fault = std::max(all.smallest_fault, output.smallest_fault);
     }
-    if (all.compared == 0 && all.left_out > 0) {
-      result_.summary = {Rule::kOnlyShapesCompared};
-      result_.warnings.push_back({Rule::kNoValueCompared});
-    } else if (criteria_.tolerance) {
+    if (criteria_.tolerance) {
       result_.summary = {Rule::kWithinTolerance, {{"compared", all.compared}}};
     } else if (!has_source_) {
       result_.summary = Finding{Rule::kSurvivesPrecision, {{"error", all.error}}}.with(excuses());
@@ -370,16 +461,16 @@ class Judge {
     result_.summary = result_.summary.with(criteria_facts());
   }
 
-  void warn_of_outputs() {
+  void note_outputs() {
     std::vector<Finding> found = output_warnings(function_, result_.declared[0]);
     for (size_t step = 1; step < result_.declared.size(); ++step)
       merge_warnings(found, output_warnings(function_, result_.declared[step]));
-    warn(found);
+    note(found);
   }
 
   Experiment& experiment_;
+  const Sample& sample_;
   const JudgeOptions& options_;
-  const Criteria& criteria_;
   const Function& function_;
   bool has_source_;
   OpenBehaviour open_;
@@ -391,15 +482,32 @@ class Judge {
   Steps expected_;
   std::shared_ptr<Compression> compression_;
   FunctionAnswer answer_;
+  Names rounded_inputs_;
   Judgement result_;
+  Criteria& criteria_ = result_.criteria;
 };
 
 }  // namespace
 
-bool hides_overflow(const Judgement& judgement) {
-  return std::ranges::any_of(judgement.warnings, [](const Finding& warning) {
-    return warning.rule == Rule::kHiddenOverflow || tells_of_sum_overflow(warning);
-  });
+void Judgement::fail(Finding why) {
+  kind = kind_of(why);
+  summary = std::move(why);
+}
+
+void Judgement::fail_by_outputs(const Finding& why) {
+  for (size_t t = 0; t < outputs.size(); ++t) {
+    const OutputReport& wrong = outputs[t];
+    if (wrong.ok) continue;
+    const Finding own = about(wrong, why.rule,
+                              {{"differing", wrong.differing},
+                               {"compared", wrong.compared},
+                               {"error", wrong.error},
+                               {"is_finite", std::isfinite(wrong.max_abs_error)},
+                               {"is_discrete", targets[t].is_discrete()}})
+                            .with(why.facts)
+                            .with(scale_needed(targets[t], wrong, criteria));
+    kind == Kind::kNone ? fail(own) : findings.push_back(own);
+  }
 }
 
 bool has_default_shapes(const Function& function, const Steps& inputs) {
@@ -410,17 +518,12 @@ bool has_default_shapes(const Function& function, const Steps& inputs) {
       inputs, [&](const Features& step) { return std::ranges::equal(function.interface.inputs, step, is_default); });
 }
 
-std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected,
-                                const LeastScales& least) {
+std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected) {
   std::vector<Target> targets = pair_outputs(outputs, expected);
   for (Target& target : targets) {
     // The dark parts of a picture are of the same kind as the bright ones.
     if (function.interface.outputs[target.output].kind == Feature::Kind::kImage)
       target.scales = std::make_shared<Scales>(target.expected.to_vector());
-    if (!least.contains(target.name) || !has_chance_scale(target)) continue;
-    Scales raised = *target.scales;
-    raised.raise_to(least.at(target.name));
-    target.scales = std::make_shared<Scales>(raised);
   }
   return targets;
 }
@@ -440,8 +543,8 @@ Steps inputs_for_source(const Experiment& experiment, Steps inputs, const Colour
   return inputs;
 }
 
-Judgement judge(Experiment& experiment, const Steps& inputs, const JudgeOptions& options) {
-  return Judge(experiment, options).judge(inputs);
+Judgement judge(Experiment& experiment, const Sample& sample, const JudgeOptions& options) {
+  return Judge(experiment, sample, options).judge();
 }
 
 }  // namespace milrun::golden

@@ -9,44 +9,36 @@
 #include "golden/verdict/colour_map.h"
 #include "golden/verdict/compare.h"
 #include "golden/verdict/compression.h"
+#include "golden/verdict/decide.h"
 
 namespace milrun::golden {
-
-// Why a conversion fails: see docs/verdicts.md.
-enum class Kind : uint8_t {
-  kNone,
-  kShape,
-  kLogic,
-  kOverflow,
-  kPrecision,
-  kCompression,
-  kKernel,
-  kPreprocessing,
-  kWarning
-};
 
 // The source's own preprocessing, by the name of an image input.
 using ColourMaps = std::map<std::string, ColourMap>;
 
-// By output, from other samples.
-using LeastScales = std::map<std::string, double>;
-
 struct JudgeOptions {
   Criteria criteria;
   ColourMaps colour_maps;  // An image that has none reaches the source through the model's own.
-  LeastScales least_scales;
+  MetricOptions metrics;
+  Depth depth = Depth::kFull;
   // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
   int64_t frugal_above_elements = policy::kFrugalAboveElements;
   // If given, the match of compressed weights to the source's is kept here for the experiment's next sample.
   std::shared_ptr<Compression>* kept_compression = nullptr;
 };
 
-// The verdict on one sample, with what is needed to look further into a failure.
+// What one sample shows by itself, with the runs that are needed to look further into a failure.
 struct Judgement {
-  Kind kind = Kind::kNone;  // None for a pass.
+  void fail(Finding why);
+  // With a finding like `why` for each output that is not within the budget.
+  void fail_by_outputs(const Finding& why);
+
+  Kind kind = Kind::kNone;  // None if it has no failure.
   Finding summary;
   std::vector<Finding> hints;
-  std::vector<Finding> warnings;
+  std::vector<Finding> findings;  // Besides the summary.
+  Depth depth = Depth::kNone;
+  std::vector<OutputMetrics> metrics;
 
   Criteria criteria;
   Steps inputs;         // As the program takes them.
@@ -60,12 +52,8 @@ struct Judgement {
   const Operation* stuck_at = nullptr;       // Set if the program could not run at a shape that it claims to take.
 };
 
-// Whether an infinity arose on the way, or would on the Neural Engine.
-bool hides_overflow(const Judgement& judgement);
-
-// `pair_outputs`, with what the interface and other samples say of their scales.
-std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected,
-                                const LeastScales& least);
+// `pair_outputs`, with what the interface says of their scales.
+std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected);
 
 // Of inputs that the program has accepted.
 bool has_default_shapes(const Function& function, const Steps& inputs);
@@ -73,6 +61,6 @@ Steps inputs_for_source(const Experiment& experiment, Steps inputs, const Colour
 
 // Asks the two questions of docs/verdicts.md. Without a source, the program's own run at fp64 stands in for one.
 // Throws `SourceRefusal`, `Undecided`, or an `Error` for a program that cannot run.
-Judgement judge(Experiment& experiment, const Steps& inputs, const JudgeOptions& options);
+Judgement judge(Experiment& experiment, const Sample& sample, const JudgeOptions& options);
 
 }  // namespace milrun::golden

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "golden/finding.h"
+#include "golden/experiment/samples.h"
 #include "golden/verdict/compare.h"
 
 namespace milrun::golden {
@@ -23,7 +24,8 @@ struct Tally {
 struct RowMeasures {
   double peak = 0;
   Tally squared_error;
-  // By row along the last axis; empty if that has one element. NaN for a row that is all mask.
+  std::vector<double> mean_squared_error;  // By row, like those below; the whole is one row if they are empty.
+  // By row; empty if a row has one element. NaN for a row that is all mask.
   std::vector<double> cosine;
   std::vector<double> top1;
   std::vector<double> kl;
@@ -34,12 +36,17 @@ struct RowMeasures {
   Tally source_surprise;
   bool are_probabilities = false;
 };
-RowMeasures measure_rows(const Target& target, const Tensor& actual, std::span<const int64_t> next_tokens = {});
+// A row runs along `axis`.
+RowMeasures measure_rows(const Target& target, const Tensor& actual, int axis,
+                         std::span<const int64_t> next_tokens = {});
 
 // One metric of one output.
 struct Series {
   std::string metric;
   std::vector<Tally> by_sample;  // For psnr, of squared errors; for a perplexity, of surprises.
+  // Of single rows or, for a metric that has none, of steps.
+  double lowest = INFINITY;
+  double highest = -INFINITY;
 };
 
 struct Estimate {
@@ -49,6 +56,7 @@ struct Estimate {
   double worst = 0;
   double worst_hundredth = 0;
   double worst_tenth = 0;
+  double worst_row = 0;
 };
 
 struct LabelChange {
@@ -61,9 +69,13 @@ struct LabelChange {
 struct OutputMetrics {
   // What its rows are, as far as can be told. It decides only what a report leads with.
   enum class Rows : uint8_t { kValues, kLabels, kTokens };
+  // Whether they are scores of classes, which `top1` and `kl` are made for. A last layer of weights may give boxes too.
+  enum class Scores : uint8_t { kNo, kLikely, kSurely };
 
   std::string name;
   Rows rows = Rows::kValues;
+  Scores scores = Scores::kNo;
+  bool has_long_rows = false;  // The direction of a short one, such as a box, says little of its values.
   double peak = 0;
   std::vector<Series> series;
   std::vector<LabelChange> changes;  // The first few.
@@ -74,6 +86,7 @@ struct OutputMetrics {
   const Series* find(std::string_view metric) const;
   Series& find_or_add(std::string_view metric);
   double value_of(const Series& of, const Tally& tally) const;
+  double extreme_row(const Series& of, bool is_highest) const;
   Estimate estimate(const Series& of) const;
   void merge(const OutputMetrics& further);
 };
@@ -90,10 +103,9 @@ struct MetricOptions {
 };
 
 // Measures one sample. An output whose shape is wrong adds nothing.
-std::vector<OutputMetrics> measure_sample(const Function& function, const std::string& name,
+std::vector<OutputMetrics> measure_sample(const Function& function, const Sample& sample,
                                           std::span<const Target> targets, const Steps& outputs,
-                                          const MetricOptions& options,
-                                          const std::vector<std::vector<int64_t>>& next_tokens = {});
+                                          const MetricOptions& options);
 void merge_metrics(std::vector<OutputMetrics>& all, const std::vector<OutputMetrics>& further);
 
 // `kl` and `perplexity` are; a floor suits the others.
@@ -105,11 +117,15 @@ Requirement parse_requirement(const std::string& text);
 struct Outcome {
   Requirement requirement;
   double value = 0;
+  bool replaces_budget = false;  // The metric is known to measure what matters of that output.
 
   bool is_met() const { return requirement.is_ceiling ? value <= requirement.limit : value >= requirement.limit; }
 };
-// Refuses a requirement that applies to nothing.
-std::vector<Outcome> check_requirements(const std::vector<Requirement>& requirements,
-                                        const std::vector<OutputMetrics>& metrics);
+// One for each output that it applies to. With `each_` before the metric, the value is that of the worst row.
+std::vector<Outcome> check_requirement(const Requirement& requirement, const std::vector<OutputMetrics>& metrics);
+// As `OUTPUT:METRIC`.
+Names metric_names(const std::vector<OutputMetrics>& metrics);
+// Refuses a mistyped one before any sample is read.
+void require_known(const Requirement& requirement, const Function& function, const MetricOptions& options);
 
 }  // namespace milrun::golden

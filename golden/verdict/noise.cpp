@@ -210,6 +210,16 @@ bool Spread::reached(int64_t element, double value, double slack) const {
   return value >= lowest_[element] - slack && value <= highest_[element] + slack;
 }
 
+bool is_within_rounding(std::span<const Target> targets, const Steps& wide, const Steps& rounded) {
+  return std::ranges::all_of(targets, [&](const Target& target) {
+    if (target.expected.dtype() == kString) return compare_within_budget(target, target.in(wide), {}).ok;
+    if (!is_comparable(target, target.in(wide)) || !is_comparable(target, target.in(rounded))) return false;
+    Spread spread(target.in(wide).to_vector());
+    spread.add(target.in(rounded).to_vector(), 1);
+    return compare_to_spread(target, target.in(wide), spread, policy::kRepeatableShare / policy::kNoiseLimit).ok;
+  });
+}
+
 NoiseTest::NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Variation variation)
     : experiment_(experiment),
       inputs_(inputs),

@@ -59,6 +59,10 @@ class Spread {
   int runs_ = 0;
 };
 
+// The same test for two runs that cost little: `wide` at fp32, and `rounded` as declared, which stands for the noise.
+// One run without the constants' noise allows less than the full test does.
+bool is_within_rounding(std::span<const Target> targets, const Steps& wide, const Steps& rounded);
+
 // How the runs of a `NoiseTest` differ from the program as it is.
 struct Variation {
   Observer* baseline = nullptr;  // Changes every run.

@@ -15,10 +15,12 @@ inline constexpr double kKindGap = 8;
 inline constexpr double kLargeValue = 8;
 // Of values of one kind, so many lie so far below the rest less often than this.
 inline constexpr double kKindChance = 1e-4;
-// A mask is one repeated value beyond the first of these, or any values beyond the second. A positive one must be both.
+// A mask is one repeated value beyond the first of these or, beyond the second, such a value added to ordinary ones. A
+// positive one must be repeated and beyond both.
 inline constexpr double kSmallestFill = 64;
 inline constexpr double kSmallestMask = 1000;
 inline constexpr double kWidestMask = 4.5;  // Several masks may have been added.
+inline constexpr double kWidestMasked = 4;  // Times the peak of the ordinary values, for the spread of those behind it.
 // A kind that is small beside anything but a mask may still be a tail. Up to 1, its scale is this multiple of its peak,
 // and no less than the second. If it fills no whole slices of the third's size, its scale is at least 1.
 inline constexpr double kTailAllowance = 8;
@@ -60,7 +62,7 @@ inline constexpr double kShortFractionStep = 0x1p-10;
 inline constexpr size_t kMostSampled = 16411;
 // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
 inline constexpr int64_t kFrugalAboveElements = 1 << 22;
-// Two runs of a source may differ by this share, as threads add in another order.
+// Two runs at fp32 may differ by this share, as threads and libraries add in another order.
 inline constexpr double kRepeatableShare = 1e-5;
 
 // --- What no source can be held to.
@@ -106,29 +108,22 @@ inline constexpr double kProbabilitySlack = 0.01;  // fp16 sums many scores to w
 // Well-behaved fp16 networks are off by 0.05% to 1% of an output's scale.
 inline constexpr double kDefaultBudget = 0.02;
 
+// Other inputs seldom make a value so many times larger, so an audit's text leaves such an op to the JSON and the page.
+inline constexpr double kAmpleHeadroom = 4;
+
 // On the Neural Engine a sum of products ends at 32768. Other inputs may well double a sum, so half of that is near.
 inline constexpr double kNearSumLimit = 16384;
 
 // --- Data sets.
 
 // The peak of so few elements, such as two logits, is near zero by chance in some samples, while their error stays as
-// it is. Such an output's scale is at least this share of its median peak in the first samples, as if they were one
-// batch.
+// it is. Such an output's scale is at least this share of its median peak in all samples, as if they were one batch.
 inline constexpr int64_t kFewElements = 4;
 inline constexpr double kLeastShareOfUsualPeak = 0.5;
-inline constexpr size_t kSamplesForUsualPeak = 33;
 
-// Measuring its sums costs a sample a further run. Each gets one until those have taken so many multiply-adds; after
-// that, only one whose inputs are so many times larger than any before.
-inline constexpr double kMostWatchedMultiplyAdds = 4e9;
-inline constexpr double kNotablyLargerInput = 1.5;
-
-// Whether it is the same function is asked of the worst samples, and of so many others.
-inline constexpr size_t kRandomThoroughSamples = 2;
-// Once near ties have excused so many samples, a sample with as few changed elements is not looked into.
-inline constexpr int kTiesLookedInto = 3;
 inline constexpr size_t kWorstListed = 8;
-inline constexpr size_t kMostListed = 100;  // Of changed labels, and of samples that cannot be read.
+inline constexpr size_t kMostListed = 100;                  // Of changed labels, and of samples that cannot be read.
+inline constexpr size_t kMostSamplesInAShard = 10'000'000;  // Of a report that gives only their number.
 inline constexpr int64_t kThumbnailSide = 96;
 inline constexpr int64_t kSmallestVocabulary = 25000;  // ImageNet-21k has fewer classes.
 // A probability that underflowed counts as this, so that a KL divergence stays finite.

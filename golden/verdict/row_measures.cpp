@@ -1,5 +1,6 @@
 #include <Eigen/Core>
 #include <cmath>
+#include <ranges>
 
 #include "golden/verdict/metrics.h"
 #include "kernels/tuned/convert.h"
@@ -11,17 +12,23 @@ namespace {
 
 using Row = Eigen::ArrayXd;
 
-// One row of both sides.
+// One row of both sides: `width` elements from `first` on, `stride` apart.
 struct RowPair {
-  RowPair(const Target& target, const Tensor& actual, int64_t row, int64_t width) : ours(width), theirs(width) {
+  RowPair(const Target& target, const Tensor& actual, int64_t first, int64_t width, int64_t stride)
+      : ours(width), theirs(width) {
     for (auto [tensor, values] : {std::pair(&actual, &ours), std::pair(&target.expected, &theirs)}) {
-      tuned::convert(tuned::skip_bytes(tensor->data(), byte_size(tensor->dtype(), row * width)), tensor->dtype(),
+      for (int64_t i = 0; stride > 1 && i < width; ++i) (*values)[i] = tensor->at(first + i * stride);
+      if (stride > 1) continue;
+      tuned::convert(tuned::skip_bytes(tensor->data(), byte_size(tensor->dtype(), first)), tensor->dtype(),
                      values->data(), kFp64, width);
     }
     if (target.scales->count() == 1 && target.left_out.empty() && theirs.allFinite()) return;
+    const auto is_mask = [&](int64_t i) { return target.scales->is_mask(first + i * stride); };
+    // A constant that is added to a whole row hides nothing in it.
+    const bool is_only_shifted =
+        std::ranges::all_of(std::views::iota(0, width), is_mask) && (theirs != theirs[0]).any();
     for (int64_t i = 0; i < width; ++i) {
-      const int64_t element = row * width + i;
-      if (std::isfinite(theirs[i]) && !target.scales->is_mask(element) && !target.is_left_out(element))
+      if (std::isfinite(theirs[i]) && (is_only_shifted || !is_mask(i)) && !target.is_left_out(first + i * stride))
         places.push_back(i);
     }
     ours = Row(ours(places));
@@ -57,13 +64,17 @@ Row logarithms(const Row& row, bool of_probabilities) {
 
 }  // namespace
 
-RowMeasures measure_rows(const Target& target, const Tensor& actual, std::span<const int64_t> next_tokens) {
-  const bool has_rows = actual.rank() > 0 && actual.shape()[-1] > 1;
-  const int64_t width = has_rows ? actual.shape()[-1] : std::max<int64_t>(actual.count(), 1);
+RowMeasures measure_rows(const Target& target, const Tensor& actual, int axis, std::span<const int64_t> next_tokens) {
+  const bool has_rows = actual.rank() > 0 && actual.shape()[axis] > 1;
+  const int64_t width = has_rows ? actual.shape()[axis] : std::max<int64_t>(actual.count(), 1);
   const int64_t rows = actual.count() / width;
+  const int64_t stride = has_rows ? actual.shape().count(axis + 1, actual.rank()) : 1;
+  const auto pair_at = [&](int64_t row) {
+    return RowPair(target, actual, row / stride * stride * width + row % stride, width, stride);
+  };
   RowMeasures all{.are_probabilities = has_rows};
   for (int64_t row = 0; row < rows && all.are_probabilities; ++row) {
-    const RowPair pair(target, actual, row, width);
+    const RowPair pair = pair_at(row);
     all.are_probabilities = pair.theirs.size() == 0 || are_probabilities(pair.theirs);
   }
   for (std::vector<double>* values : {&all.cosine, &all.top1, &all.kl}) values->assign(has_rows ? rows : 0, NAN);
@@ -79,10 +90,11 @@ RowMeasures measure_rows(const Target& target, const Tensor& actual, std::span<c
   std::vector<Sums> sums(rows);
   tuned::parallel_for(rows, tuned::grain_of(width), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const RowPair pair(target, actual, row, width);
+      const RowPair pair = pair_at(row);
       if (pair.theirs.size() == 0) continue;
       sums[row] = {pair.theirs.abs().maxCoeff(),
                    {(pair.ours - pair.theirs).square().sum(), static_cast<double>(pair.ours.size())}};
+      if (std::isnan(sums[row].squared_error.sum)) sums[row].squared_error.sum = INFINITY;
       if (!has_rows) continue;
       all.top[row] = pair.place_of(std::ranges::max_element(pair.ours) - pair.ours.begin());
       all.source_top[row] = pair.place_of(std::ranges::max_element(pair.theirs) - pair.theirs.begin());
@@ -103,10 +115,10 @@ RowMeasures measure_rows(const Target& target, const Tensor& actual, std::span<c
   for (const Sums& row : sums) {
     all.peak = std::max(all.peak, row.peak);
     all.squared_error.add(row.squared_error);
+    all.mean_squared_error.push_back(row.squared_error.mean());
     all.surprise.add(row.surprise);
     all.source_surprise.add(row.source_surprise);
   }
-  if (std::isnan(all.squared_error.sum)) all.squared_error.sum = INFINITY;
   return all;
 }
 

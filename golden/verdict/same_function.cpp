@@ -48,11 +48,41 @@ FunctionAnswer ask(NoiseTest& test, const FunctionQuestion& question) {
     answer.is_same = test.passes_by_fewest_runs() || test.passes_by_all_runs();
     answer.outputs = test.outputs();
   }
-  answer.is_certain = !answer.is_same || is_within(policy::kDefaultBudget, question.targets, test.exact());
+  if (answer.is_same && !is_within(policy::kDefaultBudget, question.targets, test.exact()))
+    answer.doubts = compare_within_budget(question.targets, test.exact(), {});
   return answer;
 }
 
+// Null if there is nothing to undo.
+std::shared_ptr<Compression> compression_of(Experiment& experiment, const FunctionQuestion& question) {
+  if (!question.compression && is_compressed(experiment))
+    question.compression = std::make_shared<Compression>(experiment);
+  return question.compression && !question.compression->empty() ? question.compression : nullptr;
+}
+
 }  // namespace
+
+std::optional<FunctionAnswer> screen_function(Experiment& experiment, const FunctionQuestion& question,
+                                              const Steps& on_trial) try {
+  const std::shared_ptr<Compression> undone = compression_of(experiment, question);
+  const std::unique_ptr<Observer> unknown = undone ? undone->noise(0, 1) : nullptr;
+  const auto run = [&](Precision precision, Observer* noise) {
+    const bool is_on_trial = precision == experiment.precision_on_trial() && !undone && question.ties == nullptr;
+    return is_on_trial
+               ? on_trial
+               : experiment.run(Work::kScreen, precision, question.inputs, {undone.get(), noise, question.ties});
+  };
+  const Steps rounded = run(Precision::kDeclared, unknown.get());
+  const bool has_fp16 =
+      std::ranges::any_of(experiment.function().values, [](const Value& each) { return each.type.dtype == kFp16; });
+  const Steps wide = has_fp16 || undone ? run(Precision::kFp32, nullptr) : rounded;
+  if (!is_within(policy::kCloserLookShare, question.targets, wide) ||
+      !is_within_rounding(question.targets, wide, rounded))
+    return std::nullopt;
+  return FunctionAnswer{.is_same = true, .exact = undone ? Steps() : wide, .compression = undone};
+} catch (const Error&) {
+  return std::nullopt;
+}
 
 FunctionAnswer is_same_function(Experiment& experiment, const FunctionQuestion& question) {
   NoiseTest plain(experiment, question.inputs, question.targets, {question.ties});
@@ -61,10 +91,9 @@ FunctionAnswer is_same_function(Experiment& experiment, const FunctionQuestion& 
     answer.compression = std::move(undone);
     return answer;
   };
-  if (!is_compressed(experiment) || plain.passes()) return answered(ask(plain, question));
-  std::shared_ptr<Compression>& compression = question.compression;
-  if (!compression) compression = std::make_shared<Compression>(experiment);
-  if (compression->empty()) return answered(ask(plain, question));
+  const std::shared_ptr<Compression> compression =
+      is_compressed(experiment) && !plain.passes() ? compression_of(experiment, question) : nullptr;
+  if (!compression) return answered(ask(plain, question));
 
   Observers baseline{compression.get(), question.ties};
   NoiseTest undone(experiment, question.inputs, question.targets,

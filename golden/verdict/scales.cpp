@@ -66,7 +66,8 @@ class Scales::Splitter {
     for (int64_t i = 0; i < std::ssize(values_); ++i) {
       if (const double size = magnitude(i); size > 0) elements.add(size, 1);
     }
-    if (const auto gap = elements.find_gap([](const Peaks::Gap&) { return true; }); gap && is_mask(gap->above)) {
+    if (const auto gap = elements.find_gap([](const Peaks::Gap&) { return true; });
+        gap && is_mask(gap->above, gap->below)) {
       scales_.kinds_[kind_].is_mask = true;
       return split_elements(*gap, gap->below);
     }
@@ -83,17 +84,20 @@ class Scales::Splitter {
     return scales_.kind(element) == kind_ && std::isfinite(values_[element]) ? std::abs(values_[element]) : 0;
   }
 
-  bool is_mask(double from) const {
+  bool is_mask(double from, double ordinary) const {
     const double peak = scales_.kinds_[kind_].peak;
     if (from < policy::kSmallestFill || peak > policy::kWidestMask * from) return false;
     int64_t negative = 0;
     int64_t positive = 0;
+    int64_t repeats = 0;
     for (int64_t i = 0; i < std::ssize(values_); ++i) {
       if (magnitude(i) >= from) ++(values_[i] < 0 ? negative : positive);
+      repeats += magnitude(i) == from ? 1 : 0;
     }
     const bool is_fill = from == peak && negative + positive > 1;
     const bool is_huge = from >= policy::kSmallestMask;
-    return positive == 0 ? is_fill || is_huge : negative == 0 && is_fill && is_huge;
+    const bool is_added = repeats > 1 || peak - from <= policy::kWidestMasked * ordinary;
+    return positive == 0 ? is_fill || (is_huge && is_added) : negative == 0 && is_fill && is_huge;
   }
 
   template <class Visit>

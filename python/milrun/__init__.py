@@ -2,7 +2,7 @@
 
 from milrun._check import Check, check
 from milrun._coremltools import patch_coremltools
-from milrun._errors import Error, LimitError, ParityError
+from milrun._errors import Error, LimitError, ParityError, ParityWarning
 from milrun._language import text_parity, text_samples
 from milrun._model import Feature, Model, State, load
 from milrun._native import version as __version__
@@ -17,6 +17,7 @@ __all__ = [
     "LimitError",
     "Model",
     "ParityError",
+    "ParityWarning",
     "Report",
     "State",
     "__version__",

@@ -66,6 +66,19 @@ def _pixels(image: Any, feature: Feature, turn_upright: bool) -> np.ndarray:
     return (pixels / 257).astype(np.float32) if feature.dtype == "fp16" else np.rint(pixels / 257).astype(np.uint8)
 
 
+def open_picture(path: str) -> np.ndarray | None:
+    """Its upright pixels; nothing without Pillow."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        return None
+    try:
+        with Image.open(path) as image:
+            return to_array(ImageOps.exif_transpose(image), "the picture")
+    except Exception as error:
+        raise refusal(error) from error
+
+
 def named_inputs(
     inputs: Mapping[str, Any], features: Iterable[Feature], *, turn_upright: bool = False
 ) -> list[tuple[str, np.ndarray]]:

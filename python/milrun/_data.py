@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
+import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,13 +21,17 @@ _MOST_FAILURES_IN_A_ROW = 100
 
 @dataclass
 class Sample:
-    """`DataSample` of golden/experiment/data_set.h."""
+    """That of golden/experiment/samples.h."""
 
     name: str
     steps: list[list[tuple[str, np.ndarray]]] = field(default_factory=list)
     file: str | None = None
     problem: str = ""
+    ends_early: bool = False
+    """It stands for all that the data did not give."""
     next_tokens: list[list[int]] = field(default_factory=list)
+    arguments: Sequence[Any] | None = None
+    """Its first step as the source would be called with it."""
 
 
 def steps_in(inputs: Any) -> list[Any]:
@@ -37,7 +41,7 @@ def steps_in(inputs: Any) -> list[Any]:
     return inputs if is_series else [inputs]
 
 
-def by_name(step: Any, model: Model) -> Mapping[str, Any]:
+def _by_name(step: Any, model: Model) -> Mapping[str, Any]:
     if isinstance(step, Mapping):
         return step
     values = [value for _, value in leaves(step)]
@@ -47,7 +51,7 @@ def by_name(step: Any, model: Model) -> Mapping[str, Any]:
     return dict(zip(names, values, strict=False))
 
 
-def as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
+def _as_arguments(step: Any, model: Model) -> Sequence[Any] | None:
     """A step as the source would be called with it; nothing if it leaves an optional input out."""
     if isinstance(step, Mapping):
         step = [step.get(feature.name) for feature in model.inputs]
@@ -66,7 +70,7 @@ def _without_labels(step: Any, model: Model) -> Any:
     """A loader gives labels after the inputs, or under keys of their own."""
     names = [feature.name for feature in model.inputs]
     if isinstance(step, Mapping):
-        return {name: step[name] for name in names} if all(name in step for name in names) else step
+        return {name: step[name] for name in names if name in step}
     if not isinstance(step, list | tuple):
         return step
     if step and isinstance(step[0], Mapping) and all(name in step[0] for name in names):
@@ -76,60 +80,82 @@ def _without_labels(step: Any, model: Model) -> Any:
     return tuple(step)
 
 
+def size_of(data: Any) -> int | None:
+    is_one = isinstance(data, Mapping | np.ndarray | bytes) or is_torch_tensor(data)
+    if is_one or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+        raise Error(f"data must be a folder or an iterable of samples, not a {type(data).__name__}")
+    try:
+        return len(data)
+    except TypeError:  # A stream, or a loader over one.
+        return None
+
+
+def _own_copy(value: Any) -> Any:
+    """A loader may fill the same memory with its next sample."""
+    return value.clone() if is_torch_tensor(value) else value.copy() if isinstance(value, np.ndarray) else value
+
+
+def items_in(data: Any) -> Iterator[Any]:
+    """Each item of an iterable or a `Dataset` or, where getting it raises, a `Sample` with that problem."""
+    size = size_of(data)
+    by_index = size is not None and not isinstance(data, Iterable)
+    items = map(data.__getitem__, range(size or 0)) if by_index else iter(data)
+    problems: list[str] = []
+    for count in itertools.count():
+        if size is None and len(problems) == _MOST_FAILURES_IN_A_ROW:
+            break
+        try:
+            item, problems = map_leaves(_own_copy, next(items)), []
+        except StopIteration:
+            break
+        except Exception as error:
+            problems.append(str(refusal(error)))
+            item = Sample(f"sample {count}", problem=problems[-1])
+        yield item
+        if problems and size is not None and count >= size:
+            return
+    # An iterator that has raised mostly gives nothing more, which must not pass for its end.
+    if count < size if size is not None else problems:
+        promised = "" if size is None else f" of {size}"
+        cause = f", after {problems[-1]}" if problems else ""
+        yield Sample("the rest", problem=f"it stops at sample {count}{promised}{cause}", ends_early=True)
+
+
 class Samples:
-    """Reads an iterable once. A sample that cannot be read comes with its problem."""
+    """Reads a folder or an iterable once. A sample that cannot be read comes with its problem."""
 
     def __init__(self, data: Any, model: Model) -> None:
-        is_one = isinstance(data, Mapping | np.ndarray | bytes) or is_torch_tensor(data)
-        if is_one or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
-            raise Error(f"data must be a folder or an iterable of samples, not a {type(data).__name__}")
-        try:
-            self.size = len(data) if isinstance(data, Sized) else 0
-        except TypeError:  # A loader over a stream.
-            self.size = 0
-        self.example: Sequence[Any] | None = None
-        """The arguments of the first sample that could be read."""
-        self._model = model
-        self._items = iter(data)
-        self._count = self._failures = 0
-        self._ahead: list[Sample] = []
-        while len(self._ahead) < _MOST_FAILURES_IN_A_ROW and (sample := self._read()):
-            self._ahead.append(sample)
+        if isinstance(data, str | os.PathLike):
+            folder = os.fsdecode(data)
+            files = map(os.fspath, model._native.sample_files(folder))
+            data = [Sample(printable(os.path.relpath(file, folder)), file=file) for file in files]
+        self.size = size_of(data) or 0
+        samples = (_sample_of(item, f"sample {count}", model) for count, item in enumerate(items_in(data)))
+        ahead = []
+        for sample in samples:
+            ahead.append(sample)
             if not sample.problem:
                 break
+        self.example = ahead[-1].arguments if ahead else None
+        """The arguments of the first sample that could be read."""
+        self._samples = itertools.chain(ahead, samples)
 
     def next(self) -> Sample | None:
-        return self._ahead.pop(0) if self._ahead else self._read()
+        return next(self._samples, None)
 
-    def _read(self) -> Sample | None:
-        name = f"sample {self._count}"
-        self._count += 1
-        try:
-            item = next(self._items)
-        except StopIteration:
-            return None
-        except Exception as error:
-            self._failures += 1
-            # A generator that has raised gives nothing more, which must not pass for its end.
-            if inspect.isgenerator(self._items) or self._failures == _MOST_FAILURES_IN_A_ROW:
-                raise Error(f"the data raises at {name}: {refusal(error)}") from error
-            return Sample(name, problem=str(refusal(error)))
-        self._failures = 0
-        if isinstance(item, str | os.PathLike):
-            return Sample(printable(os.fsdecode(item)), file=os.fsdecode(item))
-        name = printable(os.fsdecode(getattr(item, "filename", None) or name))
-        try:
-            return self._sample_of(item, name)
-        except Exception as error:
-            return Sample(name, problem=str(refusal(error)))
 
-    def _sample_of(self, item: Any, name: str) -> Sample:
-        if isinstance(item, Sample):
-            steps, sample = [dict(step) for step in item.steps[:1]], item
-        else:
-            steps = [_without_labels(step, self._model) for step in steps_in(item)]
-            named = (by_name(step, self._model) for step in steps)
-            sample = Sample(name, [named_inputs(step, self._model.inputs, turn_upright=True) for step in named])
-        if self.example is None and steps:
-            self.example = as_arguments(steps[0], self._model)
-        return sample
+def _sample_of(item: Any, name: str, model: Model) -> Sample:
+    if isinstance(item, Sample):
+        return item
+    if isinstance(item, str | os.PathLike):
+        return Sample(printable(os.fsdecode(item)), file=os.fsdecode(item))
+    name = printable(os.fsdecode(getattr(item, "filename", None) or name))
+    try:
+        return sample_of([_without_labels(step, model) for step in steps_in(item)], name, model)
+    except Exception as error:
+        return Sample(name, problem=str(refusal(error)))
+
+
+def sample_of(steps: list[Any], name: str, model: Model) -> Sample:
+    arrays = [named_inputs(_by_name(step, model), model.inputs, turn_upright=True) for step in steps]
+    return Sample(name, arrays, arguments=_as_arguments(steps[0], model) if steps else None)

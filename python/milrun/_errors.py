@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from milrun._report import Report
@@ -16,6 +17,18 @@ class LimitError(Error):
     """milrun could not finish, for lack of memory, at a limit or since a file changed. The model is not at fault."""
 
     __module__ = "milrun"
+
+
+class ParityWarning(UserWarning):
+    """From `assert_parity`, for each warning of a pass."""
+
+    __module__ = "milrun"
+    listeners: ClassVar[list[Callable[[str], None]]] = []
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        for hear in self.listeners:
+            hear(message)
 
 
 class ParityError(Error, AssertionError):

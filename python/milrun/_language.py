@@ -103,7 +103,8 @@ def _windows(signature: _Signature, tokens: np.ndarray, window: int, decode_step
         text = tokens[start:]
         steps = [signature.step(text[begin:end], begin) for begin, end in pairwise(bounds)]
         following = [text[begin + 1 : end + 1].tolist() for begin, end in pairwise(bounds)]
-        yield Sample(f"tokens {start} to {start + bounds[-1]}", steps, next_tokens=following)
+        first = [array for _, array in steps[0]]
+        yield Sample(f"tokens {start} to {start + bounds[-1]}", steps, next_tokens=following, arguments=first)
         start += bounds[-1]
 
 
@@ -114,10 +115,14 @@ def _stepwise(language_model: Any, signature: _Signature, gives_all_logits: bool
     class Stepwise(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model, self.past = language_model, None
+            self.model, self.past, self.length = language_model, None, 0
 
         def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
             tokens = inputs[signature.roles.index("tokens")]
+            meant = signature.step(tokens.reshape(-1).numpy(), self.length)
+            if not all(np.array_equal(given, array) for given, (_, array) in zip(inputs, meant, strict=True)):
+                raise Error("this source makes its own mask and positions, so it takes no others")
+            self.length += tokens.numel() * signature.has_state
             result = self.model(tokens.long().reshape(1, -1), past_key_values=self.past, use_cache=True)
             self.past = result.past_key_values if signature.has_state else None
             return result.logits if gives_all_logits else result.logits[:, -1:]

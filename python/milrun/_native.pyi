@@ -29,7 +29,6 @@ class Report:
     def add_size(
         self, name: str, size: int, metric: str, value: float, is_uniform: bool, is_chosen: bool, /
     ) -> None: ...
-    def fail_by_compression(self, rule: str, facts: dict[str, str], /) -> None: ...
     def render(self, model: str, source: str, /) -> tuple[str, str, str, list[dict[str, np.ndarray]]]:
         """The JSON, the text, the page and the inputs that were judged."""
 
@@ -46,8 +45,7 @@ class Model:
         """The messages of its `refused` findings."""
     def costs(self, source: Source | Model, samples: Sequence[Sample], /) -> str:
         """That field of the JSON report."""
-    def measure(self, source: Source | Model, question: Question, /) -> str:
-        """The JSON report's `metrics`, `requirements` and `data`, with no verdict. The question must have data."""
+    def sample_files(self, folder: str, /) -> list[os.PathLike[str]]: ...
     def parity(
         self,
         source: Source | Model | None,

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from milrun import _native
-from milrun._arrays import named_inputs
-from milrun._data import Samples, as_arguments, by_name, steps_in
-from milrun._errors import Error, LimitError, ParityError
+from milrun._data import Samples, sample_of, steps_in
+from milrun._errors import Error, LimitError, ParityError, ParityWarning
 from milrun._failures import interrupts_kept, printable
 from milrun._model import IfPipeline, Kernels, Limits, ModelLike, Precision, is_mlmodel, load
 from milrun._open_source import open_source
-from milrun._preprocess import Preprocess, probes_of
+from milrun._preprocess import Preprocess, Preprocessing
 from milrun._progress import Progress
 from milrun._question import Metric, Question, Require, amount, labels_of, own_metrics, requirements_in
 from milrun._report import Report
@@ -39,10 +39,16 @@ class _Options(Limits, total=False):
     budget: float | None
     atol: float | None
     rtol: float | None
+    ignore: Sequence[str]
     strict: bool
     time_limit: float | None
     explain: bool
     blame: bool | Callable[[], Any]
+
+
+_RUNNING = {"precision", "kernels", "threads", "seed", *Limits.__annotations__}
+_ASKED = {*_Options.__annotations__, "only_measures", "known"} - _RUNNING
+"""Any other option goes to `load`, which refuses one that it does not know."""
 
 
 def parity(
@@ -64,6 +70,7 @@ def parity(
     budget: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
+    ignore: Sequence[str] = (),
     strict: bool = False,
     time_limit: float | None = None,
     explain: bool = False,
@@ -82,8 +89,9 @@ def parity(
     `budget` is the error allowed, as a share of the largest value of an element's kind. `require`, such as
     `{"top1": 0.98}` or such dictionaries by output name, replaces it with limits on metrics over all samples. `metrics`
     adds functions of an output and of the source's. `atol` and `rtol` replace the automatic verdict with a fixed
-    tolerance. With `strict`, a warning fails. Whatever keeps the model from being judged gives the verdict `error`, and
-    so does reaching one of the `limits`, which are those of `load`.
+    tolerance. Whatever keeps the model, a sample or a requirement from being judged gives the verdict `error`, and so
+    does reaching one of the `limits`, which are those of `load`. `ignore` makes warnings of the rules that it names,
+    and with `strict` any other warning fails.
 
     `preprocess` is the source's own function from a PIL image to its tensor, or a dictionary of them by input name. The
     model's scale, bias and colour order are held to it. `fit` says how a picture of another size is fitted.
@@ -99,7 +107,7 @@ def parity(
         names = f"{names[0]}, stage {stage}", names[1]
     judged = judge(model, source, inputs, options)
     report = Report(judged, *names)
-    is_users_own = report.mistake or report.partial or report.kind in ("preprocessing", "warning")
+    is_users_own = report.mistake or report.partial or report.kind in ("preprocessing", "warning", "refused")
     if not blame or report.verdict != "fail" or is_users_own:
         return report
     from milrun import _blame
@@ -115,17 +123,22 @@ def parity(
 
 
 def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **options: Unpack[_Options]) -> Report:
-    """`parity`, which raises a `ParityError` with the report unless the verdict is a pass."""
+    """`parity`, which raises a `ParityError` with the report unless the verdict is a pass.
+
+    Each warning of a pass becomes a `ParityWarning`, which pytest lists in its summary.
+    """
     __tracebackhide__ = True  # pytest then shows the caller's line.
     report = parity(model, source, inputs, **options)
     if not report:
         raise ParityError(report)
+    for each in report.warnings:
+        warnings.warn(f"{report.model}: {each['rule']}: {each['message']}", ParityWarning, stacklevel=2)
     return report
 
 
 @interrupts_kept()
 def judge(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any]) -> _native.Report:
-    """`options` are those of `parity`."""
+    """`options` are those of `parity`, and `only_measures` and `known` of a `Question`."""
     try:
         with Progress() as progress:
             return _ask(model, source, inputs, options, progress)
@@ -140,30 +153,28 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
     stage = options.get("stage")
     if preprocess is not None and (source is None or is_package(source)):
         raise Error("preprocess needs the source that it belongs to, which is no Core ML model")
-    asked = (
-        _Options.__annotations__.keys() - Limits.__annotations__.keys() - {"precision", "kernels", "threads", "seed"}
-    )
-    running = {name: value for name, value in options.items() if name not in asked}
+    running = {name: value for name, value in options.items() if name not in _ASKED}
     loaded = load(model, function=function, stage=stage, **running)
-    steps = steps_in(inputs)
-    fits_inputs = fit is not None or preprocess is not None
-    arrays = [named_inputs(by_name(step, loaded), loaded.inputs, turn_upright=fits_inputs) for step in steps]
-    samples = (
-        None if data is None else os.fsdecode(data) if isinstance(data, str | os.PathLike) else Samples(data, loaded)
-    )
-    example = as_arguments(steps[0], loaded) if steps else samples.example if isinstance(samples, Samples) else None
+    given = sample_of(steps_in(inputs), "the inputs", loaded)
+    samples = None if data is None else Samples(data, loaded)
+    example = given.arguments if given.steps or samples is None else samples.example
+    preprocessing = None if preprocess is None else Preprocessing(preprocess, loaded)
+    ignore = options.get("ignore") or ()
     atol, rtol = (amount(name, options.get(name)) for name in ("atol", "rtol"))
     question = Question(
         budget=amount("budget", options.get("budget")),
         tolerance=None if atol is None and rtol is None else (atol or 0, rtol or 0),
         requirements=list(requirements_in(options.get("require"))),
+        ignore=[ignore] if isinstance(ignore, str) else list(map(str, ignore)),
         strict=bool(options.get("strict")),
         explain=bool(options.get("explain")),
         time_limit=amount("time_limit", options.get("time_limit"), may_be_infinite=True),
-        probes=probes_of(preprocess, loaded),
+        probes=preprocessing.probes if preprocessing else (),
+        check_picture=preprocessing.check if preprocessing else None,
         data=samples,
         fit=str(fit or "crop"),
-        fits_inputs=fits_inputs,
+        only_measures=bool(options.get("only_measures")),
+        known=options.get("known", ()),
         metrics=own_metrics(options.get("metrics")),
         labels=labels_of(source),
         show=progress.show if progress.is_visible else None,
@@ -171,7 +182,7 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
     opened = native_source(
         source, example, function, {**running, "stage": None if stage is None else IfPipeline(stage)}
     )
-    return loaded._native.parity(opened, arrays, question, modules_by_value(model, function))
+    return loaded._native.parity(opened, given.steps, question, modules_by_value(model, function))
 
 
 def native_source(source: Any, example: Any, function: str | None, running: Mapping[str, Any]) -> Any:

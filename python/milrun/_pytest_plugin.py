@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from milrun._coremltools import MACOS_VERSION, ModelProxy, NotAnMLProgramError, patch_coremltools
-from milrun._errors import Error
+from milrun._errors import Error, ParityWarning
 
 PREDICTIONS = "milrun_predictions"
 """The property, in a test's report and in JUnit XML, that counts its calls of `predict`."""
@@ -35,6 +35,16 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("milrun"):
         _make_predictions_work()
         config.pluginmanager.register(_Tally(), "milrun-tally")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """pytest lists warnings in its summary, and leaves them out of its JUnit file."""
+    heard: list[str] = []
+    ParityWarning.listeners.append(heard.append)
+    yield
+    ParityWarning.listeners.pop()
+    item.user_properties += [("milrun_warning", message) for message in heard]
 
 
 def _make_predictions_work() -> None:

@@ -46,14 +46,18 @@ class Question:
     tolerance: tuple[float, float] | None = None
     """atol and rtol."""
     requirements: Sequence[Requirement] = ()
+    ignore: Sequence[str] = ()
     strict: bool = False
     explain: bool = False
     time_limit: float | None = None
     probes: Sequence[Probe] = ()
-    data: Samples | str | None = None
-    """A string is the path of a folder."""
+    check_picture: Callable[[str, np.ndarray], None] | None = None
+    data: Samples | None = None
     fit: str = "crop"
-    fits_inputs: bool = False
+    only_measures: bool = False
+    """For a search: one run of each side, which can show a failure and never a pass."""
+    known: Sequence[tuple[str, dict[str, str]]] = ()
+    """Findings of the caller's own, each a rule and its facts."""
     metrics: Sequence[tuple[str, Callable[[str, np.ndarray, np.ndarray], float | None]]] = ()
     labels: Sequence[str] = ()
     show: Callable[[str], None] | None = None
@@ -85,7 +89,7 @@ def requirements_in(require: Require | None, output: str = "") -> Iterator[Requi
 
 def own_metrics(metrics: Mapping[str, Metric] | None) -> list[tuple[str, Any]]:
     def guarded(name: str, metric: Metric) -> Callable[[str, np.ndarray, np.ndarray], float | None]:
-        if name in _OWN_FIELDS or not callable(metric):
+        if name in _OWN_FIELDS or name.startswith("each_") or not callable(metric):
             raise Error(f"metric '{name}' must be a function, with a name that milrun does not use")
 
         def measure(output: str, actual: np.ndarray, expected: np.ndarray) -> float | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from milrun._errors import Error
 from milrun._model import ModelLike
 from milrun._preprocess import Preprocess
-from milrun._question import Require
+from milrun._question import Metric, Require
 
 if TYPE_CHECKING:
     from milrun.repair.compress import Compressed
@@ -31,17 +31,23 @@ def convert(
     data: Any = None,
     require: Require | None = None,
     preprocess: Preprocess | None = None,
+    ignore: Sequence[str] = (),
+    strict: bool = False,
+    metrics: Mapping[str, Metric] | None = None,
+    threads: int | None = None,
+    time_limit: float | None = None,
     **arguments: Any,
 ) -> Conversion:
     """`ct.convert` with a verdict, which mends the conversion until it passes.
 
-    `example` is as `inputs` of `parity`, and `data`, `require` and `preprocess` as there. The other arguments go to
+    `example` is as `inputs` of `parity`, and the named arguments as there. The others go to
     `ct.convert`; without `inputs`, those follow from the example. The module is not changed. If no remedy helps, the
     result has the best model and a failing report.
     """
+    options = {name: value for name, value in locals().items() if name not in ("module", "example", "arguments")}
     with _importing("convert"):
         from milrun.repair.convert import convert
-    return convert(module, example, data, require, preprocess, arguments)
+    return convert(module, example, options, arguments)
 
 
 def compress(

@@ -38,7 +38,12 @@ class Report(Rendered):
 
     format: int
     verdict: Literal["pass", "fail", "error"]
-    kind: Literal["shape", "logic", "overflow", "precision", "compression", "kernel", "preprocessing", "warning"] | None
+    kind: (
+        Literal[
+            "shape", "logic", "overflow", "precision", "compression", "kernel", "preprocessing", "refused", "warning"
+        ]
+        | None
+    )
     culprit: str | None
     """The output name of the first wrong MIL op."""
     module: str | None
@@ -74,7 +79,7 @@ class Report(Rendered):
     """From `compress`: the models that it tried."""
 
     inputs: list[dict[str, np.ndarray]]
-    """The inputs that failed, or the first that passed, by step. Give them to `parity` to repeat it."""
+    """The inputs that failed, or the worst that passed, by step. Give them to `parity` to repeat it."""
 
     stage: str | None
     """With `blame`: `frontend`, or the first of the converter's passes that breaks the model."""

@@ -169,6 +169,13 @@ class TorchSource(Source):
     def clues(self) -> Clues:
         return self._clues
 
+    def input_example(self, position: int) -> np.ndarray | None:
+        """A module's floats get the dtype of its weights."""
+        example = super().input_example(position)
+        weights = (each.dtype for root in self._roots for each in root.parameters() if each.is_floating_point())
+        is_half = not self._dtypes_are_sure and next(weights, None) == torch.float16
+        return example.astype(np.float16) if example is not None and is_half and example.dtype.kind == "f" else example
+
     def weights(self) -> list[tuple[str, np.ndarray]]:
         tensors = chain.from_iterable(self._tensors_of(root) for root in self._roots)
         with _ONE_AT_A_TIME:
@@ -210,11 +217,22 @@ class TorchSource(Source):
         named = chain.from_iterable(root.named_buffers() for root in self._roots)
         return {name: buffer for name, buffer in named if buffer.layout == torch.strided}
 
+    def _attributes(self) -> dict[str, Any]:
+        """Tensors, and tuples that begin with one, which modules keep beside their buffers, such as a hidden state."""
+        return {
+            f"{prefix}.{name}".lstrip("."): value
+            for root in self._roots
+            for prefix, module in root.named_modules()
+            for name, value in vars(module).items()
+            if isinstance(first := value[0] if type(value) is tuple and value else value, torch.Tensor)
+            and first.layout == torch.strided
+        }
+
     def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None, in_training: Sequence[Any] = ()) -> Outputs:
         sandbox = Sandbox(at_fp64, tracer)
         outputs = []
         with _ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
-            buffers = self._buffers()
+            buffers, attributes = self._buffers(), self._attributes()
             for module in in_training:
                 module.training = True
             for step in inputs:
@@ -230,6 +248,10 @@ class TorchSource(Source):
                     name
                     for name, now in self._buffers().items()
                     if name in buffers and (view_key(now) != view_key(buffers[name]) or sandbox.has_written_to(now))
+                ] + [
+                    name
+                    for name, now in self._attributes().items()
+                    if now is not attributes.get(name) or (torch.is_tensor(now) and sandbox.has_written_to(now))
                 ]
         return outputs
 

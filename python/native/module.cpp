@@ -99,12 +99,9 @@ void write_state(const Loaded& model, SharedState& state, const std::string& nam
   model.predictor->write_state(state, name, contents);
 }
 
-void add_modules(std::vector<golden::Finding>& findings, const ModulesByValue& modules) {
-  for (golden::Finding& finding : findings) {
-    const auto found = modules.find(finding.op);
-    if (finding.has("module") && found != modules.end() && !found->second.empty())
-      finding.set({"module", found->second});
-  }
+void add_module(golden::Finding& finding, const ModulesByValue& modules) {
+  const auto found = modules.find(finding.op);
+  if (finding.has("module") && found != modules.end() && !found->second.empty()) finding.set({"module", found->second});
 }
 
 // The converter's own record stands in where the source's trace could not tell the module.
@@ -127,17 +124,14 @@ std::unique_ptr<golden::SourceModel> source_from(const nb::object& source) {
 
 golden::Report parity(const Loaded& model, const nb::object& source, nb::handle inputs, nb::handle asked,
                       const ModulesByValue& modules) {
-  const Function& function = model.predictor->function();
-  const Question question(asked, function, model.options);
-  golden::Steps steps = steps_from(inputs);
+  const golden::ParityOptions options = options_from(asked, model.predictor->function(), model.options);
+  const golden::Steps steps = steps_from(inputs);
   const std::unique_ptr<golden::SourceModel> adapted = source_from(source);
-  const bool fits_inputs = nb::cast<bool>(asked.attr("fits_inputs"));
   const WithoutGil unlocked(model.caller);
-  for (Features& step : steps)
-    step = fits_inputs ? fit_pictures(function, step, question.options().data_options.fit) : step;
-  golden::Report report = golden::check_parity(model.program, adapted.get(), steps, question.options());
+  golden::Report report = golden::check_parity(model.program, adapted.get(), steps, options);
+  add_module(report.summary, modules);
   add_modules(report.diagnosis, modules);
-  add_modules(report.warnings, modules);
+  for (golden::Finding& warning : report.warnings) add_module(warning, modules);
   return report;
 }
 
@@ -145,7 +139,7 @@ nb::tuple check(const Loaded& model, const std::string& name, const ModulesByVal
   const CallerScope scope(model.caller);
   golden::ModelCheck found = golden::check_model(*model.program, model.options.plan.function);
   found.model = name;
-  add_modules(found.findings, modules);
+  for (golden::Finding& finding : found.findings) add_module(finding, modules);
   for (golden::OpPlacement& op : found.ops) {
     if (modules.contains(op.name) && !modules.at(op.name).empty()) op.module = modules.at(op.name);
   }
@@ -164,8 +158,9 @@ nb::str costs(const Loaded& model, const nb::object& source, nb::handle given) {
   const Function& function = model.predictor->function();
   std::vector<golden::Steps> samples;
   for (const nb::handle sample : given) {
-    for (golden::DataSample& part : golden::accept_sample(function, sample_from(function, sample), Fit::kCrop))
-      samples.push_back(std::move(part.inputs));
+    for (golden::Sample& part : golden::accept_sample(function, sample_from(function, sample), Fit::kCrop)) {
+      if (!part.problem) samples.push_back(std::move(part.inputs));
+    }
   }
   const std::unique_ptr<golden::SourceModel> adapted = source_from(source);
   std::vector<golden::Cost> found;
@@ -177,28 +172,8 @@ nb::str costs(const Loaded& model, const nb::object& source, nb::handle given) {
   return to_python(golden::to_json(found));
 }
 
-nb::str measure(const Loaded& model, const nb::object& source, nb::handle asked) {
-  const Question question(asked, model.predictor->function(), model.options);
-  const golden::ParityOptions& options = question.options();
-  const std::unique_ptr<golden::SourceModel> adapted = source_from(source);
-  golden::Measures measures;
-  try {
-    const WithoutGil unlocked(model.caller);
-    golden::Experiment experiment(model.program, adapted.get(), model.options);
-    measures =
-        golden::judge_data(experiment, *options.data, {}, options.judge, options.metrics, {.only_measures = true})
-            .measures;
-  } catch (const golden::Undecided& undecided) {
-    throw Error(sentence(undecided.reason));
-  }
-  return to_python(to_json(measures));
-}
-
-golden::Finding finding_from(const std::string& rule, const nb::dict& facts) {
-  golden::Finding finding{golden::rule_named(rule)};
-  for (const auto& [name, value] : facts)
-    finding.facts.push_back({nb::cast<std::string>(name), nb::cast<std::string>(value)});
-  return finding;
+nb::list sample_files(const Loaded& model, const std::filesystem::path& folder) {
+  return nb::list(nb::cast(golden::sample_files(model.predictor->function(), folder)));
 }
 
 nb::tuple render(golden::Report& report, const std::string& model, const std::string& source) {
@@ -269,8 +244,8 @@ void bind(nb::module_& module) {
   nb::register_exception_translator(raise_as_own_error);
   module.attr("version") = MILRUN_VERSION;
   module.def("load", load, nb::rv_policy::take_ownership);
-  module.def("error_report", [](const std::string& rule, const nb::dict& facts) {
-    return golden::Report{.summary = finding_from(rule, facts)};
+  module.def("error_report", [](nb::handle rule, nb::handle facts) {
+    return golden::Report{golden::decide(finding_from(rule, facts))};
   });
   module.def("run_command_line", run_command_line);
   nb::class_<SharedState>(module, "State").def(nb::init<>());
@@ -280,13 +255,7 @@ void bind(nb::module_& module) {
            [](golden::Report& report, const std::string& name, int64_t bytes, const std::string& metric, double value,
               bool is_uniform,
               bool is_chosen) { report.sizes.push_back({name, bytes, metric, value, is_uniform, is_chosen}); })
-      .def("fail_by_compression",
-           [](golden::Report& report, const std::string& rule, const nb::dict& facts) {
-             report.verdict = golden::Verdict::kFail;
-             report.kind = golden::Kind::kCompression;
-             report.summary = finding_from(rule, facts);
-           })
-      .def("add_hint", [](golden::Report& report, const std::string& rule, const nb::dict& facts) {
+      .def("add_hint", [](golden::Report& report, nb::handle rule, nb::handle facts) {
         report.diagnosis.hints.push_back(finding_from(rule, facts));
       });
   nb::class_<Loaded>(module, "Model")
@@ -297,7 +266,7 @@ void bind(nb::module_& module) {
       .def("check", check)
       .def("refusals", refusals)
       .def("costs", costs)
-      .def("measure", measure)
+      .def("sample_files", sample_files)
       .def("parity", parity, "source"_a.none(), "inputs"_a, "question"_a, "modules"_a);
   bind_listener(module);
   bind_torchscript_rules(module);

@@ -81,6 +81,13 @@ std::unique_ptr<golden::SourceModel> PythonTorch::load_torchscript(const std::fi
   });
 }
 
+Tensor PythonTorch::open_picture(const std::filesystem::path& file) {
+  return in_python([&] {
+    const nb::object pixels = nb::module_::import_("milrun._arrays").attr("open_picture")(file);
+    return pixels.is_none() ? Tensor() : tensor_from(pixels);
+  });
+}
+
 void PythonTorch::load_library(const std::filesystem::path& file) {
   // If torch is missing, opening the library says so.
   if (!nb::steal(PyImport_ImportModule("torch")).is_valid()) PyErr_Clear();

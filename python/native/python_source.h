@@ -34,6 +34,7 @@ class PythonTorch : public golden::TorchModule {
   std::unique_ptr<golden::SourceModel> load_onnx(const std::filesystem::path& file) override {
     return load_torchscript(file);
   }
+  Tensor open_picture(const std::filesystem::path& file) override;
   golden::OpOracle* oracle() override { return nullptr; }
   void set_threads(int threads) override { threads_ = threads; }
   void load_library(const std::filesystem::path& file) override;

@@ -9,13 +9,14 @@ namespace {
 
 constexpr std::string_view kSuffix = ".npy";
 
-Features decode_npz(const Bytes& bytes) {
+Features decode_npz(const Bytes& bytes, const std::function<bool(const std::string&)>& wanted) {
   if (kind_of(bytes.view) != FileKind::kZip) throw Error(wrong_kind(bytes.view, "an .npz archive of arrays"));
   const ZipArchive archive(bytes);
   Features features;
   for (size_t i = 0; i < archive.names().size(); ++i) {
     std::string name = archive.names()[i];
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+    if (!wanted(name)) continue;
     require(find_feature(features, name) == nullptr, "it holds '", name, "' twice");
     features.push_back({name, within("array '" + name + "'", [&] { return decode_npy(archive.unpack(i).view); })});
   }
@@ -25,8 +26,12 @@ Features decode_npz(const Bytes& bytes) {
 }  // namespace
 
 Features read_npz(const std::filesystem::path& path) {
+  return read_from_npz(path, [](const std::string&) { return true; });
+}
+
+Features read_from_npz(const std::filesystem::path& path, const std::function<bool(const std::string&)>& wanted) {
   const Bytes bytes = map_file(path);
-  return within(path.native(), [&] { return decode_npz(bytes); });
+  return within(path.native(), [&] { return decode_npz(bytes, wanted); });
 }
 
 void write_npz(const std::filesystem::path& path, const Features& features) {

@@ -10,18 +10,24 @@
 
 namespace milrun {
 
-Features read_inputs(const Function& function, const std::filesystem::path& path) {
-  Features features = read_npz(path);
+Features read_inputs(const Function& function, const std::filesystem::path& path, OtherArrays others) {
   const std::vector<Feature>& inputs = function.interface.inputs;
-  for (NamedDatum& feature : features) {
-    if (!feature.name.starts_with("arr_") || std::ranges::count(inputs, feature.name, &Feature::name) > 0) continue;
+  // Empty for an entry that is no input.
+  const auto input_for = [&](const std::string& name) -> std::string {
+    if (std::ranges::count(inputs, name, &Feature::name) > 0) return name;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (feature.name != str("arr_", i)) continue;
-      require(find_feature(features, inputs[i].name) == nullptr, path.string(), " gives input '", inputs[i].name,
-              "' twice: by name and as ", feature.name);
-      feature.name = inputs[i].name;
-      break;
+      if (name == str("arr_", i)) return inputs[i].name;
     }
+    return {};
+  };
+  Features features = read_from_npz(
+      path, [&](const std::string& name) { return others == OtherArrays::kKept || !input_for(name).empty(); });
+  for (NamedDatum& feature : features) {
+    const std::string input = input_for(feature.name);
+    if (input.empty() || input == feature.name) continue;
+    require(find_feature(features, input) == nullptr, path.string(), " gives input '", input,
+            "' twice: by name and as ", feature.name);
+    feature.name = input;
   }
   return features;
 }

@@ -7,8 +7,11 @@
 
 namespace milrun {
 
+enum class OtherArrays : uint8_t { kKept, kPassedOver };  // Those that are no input, such as a label.
+
 // An .npz of inputs for `function`. Entries that numpy named `arr_0`, `arr_1` and so on are matched by position.
-Features read_inputs(const Function& function, const std::filesystem::path& path);
+Features read_inputs(const Function& function, const std::filesystem::path& path,
+                     OtherArrays others = OtherArrays::kKept);
 
 // One input from an .npy, PNG or JPEG file.
 NamedDatum read_input(const Function& function, const std::string& name, const std::filesystem::path& path);

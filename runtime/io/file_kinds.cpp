@@ -11,6 +11,7 @@ struct Signature {
   std::string_view start;
   FileKind kind;
   std::string_view description;
+  size_t offset = 0;
 };
 
 constexpr Signature kSignatures[] = {
@@ -20,6 +21,13 @@ constexpr Signature kSignatures[] = {
     {"\x93NUMPY", FileKind::kNpy, "one .npy array"},
     {"\x89PNG", FileKind::kPng, "a PNG image"},
     {"\xFF\xD8\xFF", FileKind::kJpeg, "a JPEG image"},
+    {"GIF8", FileKind::kOther, "a GIF image"},
+    {"BM", FileKind::kOther, "a BMP image"},
+    {"II*", FileKind::kOther, "a TIFF image"},
+    {{"MM\0*", 4}, FileKind::kOther, "a TIFF image"},
+    {"WEBP", FileKind::kOther, "a WebP image", 8},
+    {"ftypheic", FileKind::kOther, "a HEIC image", 4},
+    {"ftypavif", FileKind::kOther, "an AVIF image", 4},
     {"\x80\x02", FileKind::kPickle, "a Python pickle"},
     {"\x80\x04", FileKind::kPickle, "a Python pickle"},
     {"\x80\x05", FileKind::kPickle, "a Python pickle"},
@@ -32,8 +40,9 @@ constexpr Signature kSignatures[] = {
 };
 
 const Signature* signature_of(std::string_view contents) {
-  const auto* found =
-      std::ranges::find_if(kSignatures, [&](const Signature& known) { return contents.starts_with(known.start); });
+  const auto* found = std::ranges::find_if(kSignatures, [&](const Signature& known) {
+    return contents.substr(std::min(known.offset, contents.size())).starts_with(known.start);
+  });
   return found == std::end(kSignatures) ? nullptr : found;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/session/inputs.h"
 
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "runtime/session/pixels.h"
@@ -77,14 +78,11 @@ void require_values_fit(const std::string& name, const Tensor& given, DType dtyp
   }
 }
 
-// Nothing if every element fits fp16.
-std::optional<Tensor> with_overflow_kept(const Tensor& given) {
-  if (given.dtype() == kFp16 || is_surely_in_range(given, kFp16)) return std::nullopt;
+Tensor unrounded(const Tensor& given) {
+  if (given.dtype() != kFp64) return given.dtype() == kFp16 ? given : given.as(kFp32);
   std::vector<double> values = given.to_vector();
-  if (std::ranges::all_of(values, [](double value) { return fits(value, kFp16); })) return std::nullopt;
-  for (double& value : values) {
-    value = fits(value, kFp16) ? round_to(value, kFp16) : std::clamp(value, lowest_value(kFp32), highest_value(kFp32));
-  }
+  for (double& value : values)
+    value = std::isinf(value) ? value : std::clamp(value, lowest_value(kFp32), highest_value(kFp32));
   return Tensor::of(kFp32, given.shape(), values);
 }
 
@@ -94,7 +92,7 @@ Tensor image_tensor(const Function& function, const Feature& feature, const Tens
   return tensor_from_pixels(pixels, feature.color_space);
 }
 
-Tensor accept_input(const Function& function, const Feature& feature, const NamedDatum* given, Overflow overflow) {
+Tensor accept_input(const Function& function, const Feature& feature, const NamedDatum* given, Rounding rounding) {
   const Type& declared = input_value(function, feature.name).type;
   if (given == nullptr) {
     if (feature.default_value && feature.shape)
@@ -113,8 +111,7 @@ Tensor accept_input(const Function& function, const Feature& feature, const Name
     throw Error("input '", feature.name, "' has shape ", tensor.shape(), ", but the model wants ",
                 allowed_shapes(feature, declared));
   }
-  if (overflow == Overflow::kKept && declared.dtype == kFp16)
-    return with_overflow_kept(tensor).value_or(tensor.as(kFp16));
+  if (rounding == Rounding::kLeftToTheRun && declared.dtype == kFp16) return unrounded(tensor);
   require_values_fit(feature.name, tensor, declared.dtype);
   // A run holds integers as int32.
   if (is_integer(declared.dtype) && bit_width(declared.dtype) >= 32) require_values_fit(feature.name, tensor, kInt32);
@@ -149,12 +146,12 @@ bool allows_shape(const Feature& feature, const Type& declared, const Shape& sha
   return declared.admits(shape) && is_described(feature, shape);
 }
 
-Features accept_inputs(const Function& function, const Features& given, Overflow overflow) {
+Features accept_inputs(const Function& function, const Features& given, Rounding rounding) {
   const std::vector<Feature>& features = function.interface.inputs;
   for (const NamedDatum& entry : given) input_feature(function, entry.name);
   Features accepted;
   for (const Feature& feature : features) {
-    accepted.push_back({feature.name, accept_input(function, feature, find_feature(given, feature.name), overflow)});
+    accepted.push_back({feature.name, accept_input(function, feature, find_feature(given, feature.name), rounding)});
   }
   require_paired_shapes(function, accepted);
   return accepted;
@@ -164,6 +161,20 @@ const Feature& input_feature(const Function& function, std::string_view name) {
   const auto found = std::ranges::find(function.interface.inputs, name, &Feature::name);
   if (found != function.interface.inputs.end()) return *found;
   throw Error("the model has no input '", name, "'; it takes: ", input_names(function));
+}
+
+bool ends_fit_together(const Function& function) {
+  std::set<std::set<std::tuple<int64_t, int64_t, int64_t>>> by_input;
+  for (const Feature& input : function.interface.inputs) {
+    std::set<std::tuple<int64_t, int64_t, int64_t>> ranges;
+    for (int axis = 0; input.shape && axis < std::min<int64_t>(input.shape->rank(), std::ssize(input.size_ranges));
+         ++axis) {
+      const auto [lowest, highest] = input.size_ranges[axis];
+      if (lowest != highest) ranges.emplace(lowest, highest, (*input.shape)[axis]);
+    }
+    if (!ranges.empty()) by_input.insert(ranges);
+  }
+  return by_input.size() <= 1;
 }
 
 bool allows_image_size(const Function& function, const Feature& feature, int64_t height, int64_t width) {

@@ -67,7 +67,7 @@ Features Session::finish(const PausedRun& run, State& state) const {
 
 std::vector<Datum> Session::arguments_for(const Features& inputs, const State& state) const {
   const Function& function = plan_->function();
-  const Features accepted = accept_inputs(function, inputs, options_.input_overflow);
+  const Features accepted = accept_inputs(function, inputs, options_.input_rounding);
   std::vector<Datum> arguments;
   for (const ValueId id : function.body.inputs) {
     const Value& value = function[id];

@@ -21,7 +21,7 @@ struct SessionOptions {
   uint64_t seed = 0;  // For random ops.
   // Lets go of each op's kernel and packed weights as soon as it has run. A second run would make them again.
   bool runs_once = false;
-  Overflow input_overflow = Overflow::kRefused;
+  Rounding input_rounding = Rounding::kAtOnce;
 };
 
 // All that a user chooses about how a model runs.

@@ -139,7 +139,7 @@ TEST(DeviceRules, ApplyInsideBranchesAndToEveryFunction) {
 TEST(DeviceRules, AVerdictWarnsOfWhatIsRefusedAndOfNothingLess) {
   const auto audit = [](Rule rule, bool breaks, bool is_strict = false) {
     ParityOptions options;
-    options.strict = is_strict;
+    options.judge.criteria.strict = is_strict;
     return check_parity(std::make_shared<const Program>(device_rule(rule)->example(breaks)), nullptr, {}, options);
   };
   const Report report = audit(Rule::kPadOnLeadingAxis, true);

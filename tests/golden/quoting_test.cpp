@@ -42,35 +42,42 @@ const Name kNames[] = {
 
 // With the name in every field that holds text.
 Report report_naming(const std::string& name) {
-  return {.model = name,
-          .source = name,
-          .verdict = Verdict::kFail,
-          .kind = Kind::kLogic,
-          .summary = {Rule::kRefused, {{"message", name}}},
-          .diagnosis = {.culprit = name,
-                        .culprit_type = name,
-                        .module = name,
-                        .source_op = SourceOp{name, name, name, 1},
-                        .mil_ops = {name, name},
-                        .hints = {{Rule::kKernelDifference, {{"message", name}}}},
-                        .cure = Finding{Rule::kKeepAtFp32,
-                                        {{"ops", Names{name}},
-                                         {"modules", Names{name}},
-                                         {"samples", int64_t{1}},
-                                         {"multiply_adds_at_fp16", 1.0},
-                                         {"selector_types", Names{name}},
-                                         {"selector_pairs", Names{name + " " + name}},
-                                         {"selector_names", Names{name}},
-                                         {"spares_transposes", false}}},
-                        .ops = {{.name = name, .type = name, .module = name}}},
-          .warnings = {{Rule::kInputsNotSaved, {{"message", name}}, name}},
-          .rerun = name,
-          .outputs = {{.name = name, .ok = false}}};
+  Report report{.model = name,
+                .source = name,
+                .diagnosis = {.culprit = name,
+                              .culprit_type = name,
+                              .module = name,
+                              .source_op = SourceOp{name, name, name, 1},
+                              .mil_ops = {name, name},
+                              .hints = {{Rule::kKernelDifference, {{"message", name}}}},
+                              .cure = Finding{Rule::kKeepAtFp32,
+                                              {{"ops", Names{name}},
+                                               {"modules", Names{name}},
+                                               {"samples", int64_t{1}},
+                                               {"multiply_adds_at_fp16", 1.0},
+                                               {"selector_types", Names{name}},
+                                               {"selector_pairs", Names{name + " " + name}},
+                                               {"selector_names", Names{name}},
+                                               {"spares_transposes", false}}},
+                              .ops = {{.name = name, .type = name, .module = name}}},
+                .rerun = name,
+                .outputs = {{.name = name, .ok = false}}};
+  report.take({Verdict::kFail,
+               Kind::kLogic,
+               {Rule::kRefused, {{"message", name}}},
+               {{Rule::kInputsNotSaved, {{"message", name}}, name}}});
+  return report;
 }
 
-std::vector<CaseResult> suite_naming(const std::string& name) {
-  return {
-      {.name = name, .problem = name, .verdict = "fail", .kind = name, .culprit = name, .module = name, .text = name}};
+Suite suite_naming(const std::string& name) {
+  return {{{.name = name,
+            .problem = name,
+            .verdict = "fail",
+            .kind = name,
+            .culprit = name,
+            .module = name,
+            .text = name,
+            .warnings = {name}}}};
 }
 
 // The characters that give a document its structure, in order.
@@ -145,8 +152,8 @@ TEST(Quoting, OnlyWordsThatNeedItAreQuotedForAShell) {
 }
 
 TEST(ReportPage, AddsHistogramAndMapToThePublicJson) {
-  const Report report{.summary = {Rule::kOnlyShapesCompared},
-                      .outputs = {{.histogram = {1, 0, 2}, .map = {1, 3, {0, 0.5, INFINITY}}}}};
+  Report report{.outputs = {{.histogram = {1, 0, 2}, .map = {1, 3, {0, 0.5, INFINITY}}}}};
+  report.take(decide({Rule::kNoValueCompared}));
   const nlohmann::json output = data_of(to_html(report))["outputs"][0];
   EXPECT_EQ(output["histogram"].dump(), "[1,0,2]");
   EXPECT_EQ(output["map"].dump(), R"({"cells":[0.0,0.5,"inf"],"columns":3,"rows":1})");

@@ -21,7 +21,7 @@ TEST(Suite, ACaseThatCrashesFailsAlone) {
   const std::vector<std::filesystem::path> cases{"a", "crashes", "b", "crashes", "c"};
   for (const int jobs : {1, 3}) {
     const std::vector<CaseResult> results = run_suite(cases, behave_as_named, {.jobs = jobs});
-    EXPECT_THAT(to_text(results), EndsWith("3 passed, 2 failed\n"));
+    EXPECT_THAT(to_text(Suite{results}), EndsWith("3 passed, 2 failed\n"));
     EXPECT_THAT(results[1].problem, HasSubstr("crashed: Terminated"));
     EXPECT_EQ(results[4].name, "c");
     EXPECT_EQ(results[4].text.size(), 200000);

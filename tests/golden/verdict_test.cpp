@@ -228,7 +228,7 @@ TEST(DrawnInputs, ThatTheSourceRefusesAreNotTheModelsFault) {
   };
   const Report report = check(scaled_by(kFp32, 1), ElementwiseSource(positive_only), {});
   EXPECT_EQ(report.verdict, Verdict::kPass);
-  EXPECT_EQ(report.trials, 1);
+  EXPECT_EQ(report.measures.thorough, 1);
   EXPECT_EQ(check(scaled_by(kFp32, 1), ElementwiseSource([](double) -> double { throw Error("no"); }), {}).verdict,
             Verdict::kError);
 }

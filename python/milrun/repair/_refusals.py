@@ -59,7 +59,7 @@ _OF_SHAPES: dict[str, Remedy] = {
 
 def refusals(report: Report) -> tuple[str, ...]:
     """The rules that the model breaks, of those that have a remedy."""
-    broken = {warning["rule"] for warning in report.warnings}
+    broken = {each["rule"] for each in [*report.findings, *report.warnings] if "ignored" not in each["facts"]}
     return tuple(rule for rule in (*_OF_OPS, *_OF_SHAPES) if rule in broken)
 
 

@@ -50,7 +50,9 @@ class Attempt:
         names = [self.raised_at] if self.raised_at else []
         names += [self.report.source_op["name"]] if self.report.source_op else []
         names += (self.facts("fused_source_ops") or {}).get("source_ops", [])
-        # A program that cannot run has no culprit, but the converter names its ops after the source's.
+        # A program that cannot run has no source op, but the converter names its ops after the source's.
+        if self.report.findings[0]["rule"] == "cannot_run_at_shape":
+            names += [re.sub(r"(_\d+)?(_cast_fp16)?$", "", self.report.findings[0]["op"])]
         names += re.findall(r"'([a-z_]+?)(?:_\d+)?(?:_cast_fp16)?' \(function", self.report.summary)
         # The converter infers a wrong shape for a vector times a batch of matrices, and the program does not load.
         names += re.findall(r"(matmul) '\w+' \(function.* is declared", self.report.summary)
@@ -114,6 +116,14 @@ def _with_fp32_outputs(recipe: Recipe, model: Any) -> Recipe:
     return _with_arguments(recipe, "Made the outputs fp32, since fp16 cannot hold them.", outputs=outputs)
 
 
+def _with_fp32_inputs(recipe: Recipe, model: Any, names: list[str]) -> Recipe:
+    pairs = zip(recipe.arguments["inputs"], model.get_spec().description.input, strict=True)
+    inputs = [ct.TensorType(each.name, each.shape, np.float32) if fed.name in names else each for each, fed in pairs]
+    return _with_arguments(
+        recipe, f"Made the input {', '.join(names)} fp32, since fp16 rounds it too much.", inputs=inputs
+    )
+
+
 def _precision(attempt: Attempt) -> Iterator[Recipe]:
     recipe, report = attempt.recipe, attempt.report
     may_clamp = recipe.frontend.endswith("trace") and not recipe.clamps_masks
@@ -125,12 +135,12 @@ def _precision(attempt: Attempt) -> Iterator[Recipe]:
         count, share, which = re.search(r"keeping (.*) at fp32 is enough, (.*):\n(.*)", cure).groups()  # type: ignore[union-attr]
         condition = report.op_selector.partition("lambda op: ")[2].removesuffix(")")
         repair = f"Kept {count} at fp32, {share}: {which}."
-        if attempt.facts("cure_by_chance") is not None:
-            repair += " That holds only by chance: other inputs may well fail, so give several as `data`."
         cured = _with(recipe, repair, selectors=(*recipe.selectors, condition))
+        if rounded := attempt.facts("needs_fp32_inputs"):
+            cured = _with_fp32_inputs(cured, attempt.model, rounded["inputs"])
         yield (
             _with_fp32_outputs(cured, attempt.model)
-            if attempt.facts("needs_fp32_outputs") and "outputs" in recipe.arguments
+            if attempt.facts("needs_fp32_outputs") is not None and "outputs" in recipe.arguments
             else cured
         )
     if (attempt.facts("wrong_scalar") or {}).get("is_unstorable") and _is_fp16(recipe):
@@ -185,7 +195,8 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
     yield from _precision(attempt)
     # No other way to write an op makes up for rounded weights.
     is_in_the_weights = report.kind == "precision" and attempt.facts("constants_need_fp32") is not None
-    if report or report.kind == "preprocessing" or is_in_the_weights:
+    is_unjudged = report.findings[0]["rule"] == "cannot_tell"
+    if report or report.kind in ("preprocessing", "refused", "warning") or is_in_the_weights or is_unjudged:
         return
     suspects = attempt.ops_at_fault()
     if report.kind in ("logic", "shape") or report.verdict == "error":
@@ -209,8 +220,11 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
 
 def last_resort(attempt: Attempt) -> Recipe | None:
     recipe = attempt.recipe
-    if not _is_fp16(recipe) or attempt.report.kind not in ("logic", "overflow", "precision"):
+    is_unjudged = attempt.report.findings[0]["rule"] == "cannot_tell"
+    if not _is_fp16(recipe) or not (is_unjudged or attempt.report.kind in ("logic", "overflow", "precision")):
         return None
+    if rounded := attempt.facts("rounded_input"):
+        recipe = _with_fp32_inputs(recipe, attempt.model, rounded["inputs"])
     repair = "Converted all of it at fp32. That doubles the size of its weights, and keeps it off the Neural Engine."
     kept = tuple(each for each in recipe.repairs if not each.startswith("Kept "))
     return _with_arguments(replace(recipe, selectors=(), repairs=kept), repair, compute_precision=ct.precision.FLOAT32)

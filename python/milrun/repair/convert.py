@@ -20,7 +20,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from milrun import _blame, _native
 from milrun._arrays import is_instance, leaves, to_array
-from milrun._data import steps_in
+from milrun._data import items_in, size_of, steps_in
 from milrun._errors import Error
 from milrun._failures import refusal
 from milrun._parity import judge, names_of
@@ -33,7 +33,7 @@ from milrun.repair._remedies import Attempt, last_resort, op_being_converted, re
 from milrun.repair._steps import copy_of
 
 MOST_ATTEMPTS = 24
-_GRAVITY = {"precision": 2, "overflow": 3, "preprocessing": 4, "logic": 5, "shape": 6}
+_GRAVITY = {"warning": 1, "precision": 2, "overflow": 3, "refused": 4, "preprocessing": 5, "logic": 6, "shape": 7}
 
 
 @dataclass(frozen=True)
@@ -180,12 +180,7 @@ class _Search:
                 recipe, None, Report(failure, "", names_of(None, self._module)[1]), op_being_converted(error)
             )
         self._progress.clear()
-        report = self._judge(model, self._module, self._example)
-        if report and recipe.frontend != self._first.frontend and any(recipe.flexible_axes()):
-            # Another frontend may have frozen a size, which the example cannot show.
-            drawn = self._judge(model, self._module, None, data=None, require=None)
-            report = drawn if drawn.kind in ("logic", "shape") else report
-        return Attempt(recipe, model, report)
+        return Attempt(recipe, model, self._judge(model, self._module, self._example))
 
     def functions_called(self) -> dict[str, bool]:
         if self._called is None:
@@ -223,7 +218,11 @@ class _Search:
 
         def judged(model: Any, graph: Any = self._module) -> Report:
             return self._judge(
-                model, graph, attempt.report.inputs if self._options["data"] else self._example, data=None, time_limit=0
+                model,
+                graph,
+                self._example if self._options["data"] is None else attempt.report.inputs,
+                data=None,
+                time_limit=0,
             )
 
         found = _blame.find(lambda: self._convert(attempt.recipe), judged, attempt.report)
@@ -232,13 +231,10 @@ class _Search:
 
 
 def _gravity(attempt: Attempt) -> int:
-    """A pass that overflows on the way, or whose shapes rest on rounding, will not hold on other inputs.
-
-    Nor is one of use that Core ML refuses.
-    """
+    """A pass that overflows on the way, or whose shapes rest on rounding, will not hold on other inputs."""
     if attempt.report:
-        return int(bool(attempt.report.op_selector or attempt.has_fragile_range() or refusals(attempt.report)))
-    return _GRAVITY.get(str(attempt.report.kind), 7 if attempt.model is not None else 8)
+        return int(bool(attempt.report.op_selector or attempt.has_fragile_range()))
+    return _GRAVITY.get(str(attempt.report.kind), 8 if attempt.model is not None else 9)
 
 
 def _rank(attempt: Attempt) -> tuple[int, int, float]:
@@ -256,12 +252,11 @@ def _is_hopeless(attempt: Attempt) -> bool:
     rule = attempt.report.findings[0]["rule"]
     if attempt.report.partial:
         raise KeyboardInterrupt
-    return attempt.report.verdict == "error" and rule != "refused"
+    return attempt.report.verdict == "error" and rule not in ("refused", "cannot_tell")
 
 
-def convert(
-    module: Any, example: Any, data: Any, require: Any, preprocess: Any, arguments: dict[str, Any]
-) -> Conversion:
+def convert(module: Any, example: Any, options: dict[str, Any], arguments: dict[str, Any]) -> Conversion:
+    """`options` are those of `judge`, and `arguments` those of `ct.convert`."""
     is_exported = is_instance(module, "torch.export", "ExportedProgram")
     if not is_exported and not isinstance(module, torch.nn.Module):
         raise Error(f"the module must be an nn.Module or an ExportedProgram, not a {type(module).__name__}")
@@ -270,10 +265,11 @@ def convert(
     step = steps_in(example)[0]
     inputs = list(arguments.get("inputs") or _described_inputs(module.module() if is_exported else module, step))
     _example_tensors(step, inputs)
-    # Each attempt reads the data again.
-    samples = data if data is None or isinstance(data, str | os.PathLike) or iter(data) is not data else list(data)
+    # Each attempt reads the data again, and a stream may give it only once.
+    data = options["data"]
+    if isinstance(data, Iterator) or not (data is None or isinstance(data, str | os.PathLike) or size_of(data)):
+        options = {**options, "data": list(items_in(data))}
     first = Recipe({**arguments, "inputs": inputs}, "export" if is_exported else "trace")
-    options = {"data": samples, "require": require, "preprocess": preprocess}
     with Progress() as progress:
         best = _Search(module, example, first, options, progress).run()
     return Conversion(best.model, best.report, list(best.recipe.repairs), best.recipe.script())
