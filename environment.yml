@@ -32,6 +32,7 @@ dependencies:
   - onnxruntime
   - onnx
   - pillow
+  - hypothesis
   - pytest
   - pytest-xdist
   - ruff

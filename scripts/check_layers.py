@@ -1,4 +1,7 @@
-"""Checks that includes and imports run one way: down the folders in C++, and in no circle in Python."""
+"""Checks that includes and imports run one way: down the folders in C++, and in no circle in Python.
+
+It also checks that only `decide` sets a verdict.
+"""
 
 import ast
 import graphlib
@@ -40,6 +43,15 @@ ONLY_ON_LINUX = (
     r'<(linux/\w+|malloc|sched|sys/(epoll|inotify|prctl|sysinfo))\.h>|"/(proc|sys)/|\bMADV_\w+|\bst_[acm]tim\b'
 )
 
+# A verdict may be compared, or copied as its name or exit status. Any other use of one sets it.
+SETS_A_VERDICT = (
+    r"(?<![=!]= )(?<![=!]= golden::)(?<!<int>\(golden::)Verdict::k\w+"
+    r"|<(golden::)?Verdict>"
+    r"|\bverdict = (?!name_of|std::string\(name_of|text\(|outcome\.is_met|agrees)"
+    r"|\b(report|merged|decision)\.kind = "
+    r"|\bverdict="
+)
+
 
 def layer_of(path: str) -> str | None:
     return max((prefix for prefix in RANKS if path.startswith(prefix)), key=len, default=None)
@@ -57,6 +69,14 @@ def upward_includes() -> Iterator[str]:
                 yield f"{path} includes libtorch"
             if (found := re.search(ONLY_ON_LINUX, text)) and path != "base/system_linux.cpp":
                 yield f"{path} uses {found[0]}, which belongs behind base/system.h"
+
+
+def verdicts_set_elsewhere() -> Iterator[str]:
+    files = (file for folder in ("api", "cli", "golden", "python") for file in sorted((ROOT / folder).rglob("*")))
+    for file in (file for file in files if file.suffix in (".h", ".cpp", ".py")):
+        path = str(file.relative_to(ROOT))
+        if not path.startswith("golden/verdict/decide.") and (found := re.search(SETS_A_VERDICT, file.read_text())):
+            yield f"{path} sets a verdict with '{found[0]}'; give `decide` a finding instead"
 
 
 def imports_of(node: ast.AST) -> Iterator[str]:
@@ -79,4 +99,4 @@ def import_circles() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join([*upward_includes(), *import_circles()]) or None)
+    sys.exit("\n".join([*upward_includes(), *verdicts_set_elsewhere(), *import_circles()]) or None)

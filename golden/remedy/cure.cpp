@@ -61,10 +61,10 @@ class CureSearch {
     try {
       if (!try_to_adopt(needed_)) keep_fewest(products, others);
     } catch (const OutOfTime&) {
-      finish(others);
+      finish(others, products);
       throw;
     }
-    finish(others);
+    finish(others, products);
   }
 
  private:
@@ -220,13 +220,17 @@ class CureSearch {
     return false;
   }
 
-  // Ops other than products cost little, so all of them are kept if that makes the cure hold. No cure is offered
-  // unchecked, however late it is.
-  void finish(std::span<const size_t> others) {
+  // Ops other than products cost little, so all of them are kept if that makes the cure hold, and then ever more
+  // products. No cure is offered unchecked, however late it is.
+  void finish(std::span<const size_t> others, std::span<const size_t> products) {
     experiment_.limit_time(INFINITY);
+    bool lasts = holds_by_other_roundings(best_);
     Choice wider = best_;
     for (const size_t p : others) wider[p] = true;
-    const bool lasts = holds_by_other_roundings(best_) || (holds_by_other_roundings(wider) && try_to_adopt(wider));
+    for (size_t count = 0; !lasts && count < std::max<size_t>(products.size(), 1); count = 2 * count + 1) {
+      for (const size_t p : products.first(count)) wider[p] = true;
+      lasts = holds_by_other_roundings(wider) && try_to_adopt(wider);
+    }
     if (!lasts) diagnosis_.hints.push_back({Rule::kCureByChance});
     if (lasts || goal_.ignores(Rule::kCureByChance)) offer_best();
   }
