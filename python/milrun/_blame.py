@@ -13,7 +13,6 @@ from unittest import mock
 import coremltools as ct
 import numpy as np
 from coremltools.converters import _converters_entry
-from coremltools.converters.mil import converter
 from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipelineManager
 
 from milrun._arrays import is_instance, is_torch_tensor
@@ -21,6 +20,7 @@ from milrun._errors import Error, LimitError
 from milrun._failures import refusal
 from milrun._model import is_mlmodel, load
 from milrun._report import Report
+from milrun._turns import quietly
 
 FRONTEND = "frontend"
 
@@ -78,10 +78,9 @@ class _Conversions:
             apply_pipeline(program, _with_passes(pipeline, kept))
 
         try:
-            with mock.patch.object(PassPipelineManager, "apply_pipeline", apply_some):
+            with quietly(), mock.patch.object(PassPipelineManager, "apply_pipeline", apply_some):
                 converted = self._convert()
         except Exception as error:
-            converter._reset_conversion_state()
             self.failure = str(refusal(error))
             return None
         self.passes = passes
@@ -112,10 +111,9 @@ def _is_true_to_its_graph(convert: Callable[[], Any], judge: Callable[..., Repor
         return mil_convert(model, *arguments, **options)
 
     try:
-        with mock.patch.object(_converters_entry, "mil_convert", keep_graph):
+        with quietly(), mock.patch.object(_converters_entry, "mil_convert", keep_graph):
             converted = convert()
     except Exception as error:
-        converter._reset_conversion_state()
         refusal(error)
         return False
     return bool(graphs and judge(converted, graphs[-1])) and judge(converted).verdict == "fail"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import threading
 import warnings
 import zipfile
 from collections import OrderedDict
@@ -24,9 +23,7 @@ from milrun._failures import refusal
 from milrun._source import Clues, Inputs, Outputs, Retrace, Slot, Source, call_with, copy_outputs, parameters_of
 from milrun._torch_mode import Place, Sandbox, Tracer, view_key
 from milrun._torch_places import GraphRunner, MarkedScript, eager_place
-
-# A run switches a module's mode and some of torch's own settings, and must find them as the user left them.
-_ONE_AT_A_TIME = threading.RLock()
+from milrun._turns import ONE_AT_A_TIME
 
 
 def _slot_for(dtype: torch.dtype | None, rank: int | None) -> Slot:
@@ -117,7 +114,7 @@ class TorchSource(Source):
         self._guess = 0
         """At 1, int32 inputs become int64. At 2, floats that are all 0 or 1 become bools as well."""
         if isinstance(root, torch.nn.Module):
-            with _ONE_AT_A_TIME:
+            with ONE_AT_A_TIME:
                 self._add_root(root)
 
     def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
@@ -143,7 +140,7 @@ class TorchSource(Source):
         if not self._writes_only_buffers:
             return self.run(inputs)
         try:
-            with _ONE_AT_A_TIME, torch.no_grad(), ExitStack() as undo, self._as_converted(undo):
+            with ONE_AT_A_TIME, torch.no_grad(), ExitStack() as undo, self._as_converted(undo):
                 for buffer in self._buffers().values():
                     undo.callback(_restore_elements, buffer, buffer.clone(), buffer._version)
                 results = (self._call(list(step), self.deal(step, self._tensor_for), False) for step in inputs)
@@ -171,7 +168,7 @@ class TorchSource(Source):
 
     def weights(self) -> list[tuple[str, np.ndarray]]:
         tensors = chain.from_iterable(self._tensors_of(root) for root in self._roots)
-        with _ONE_AT_A_TIME:
+        with ONE_AT_A_TIME:
             return [(name, to_array(tensor, name)) for name, tensor in tensors if tensor.is_floating_point()]
 
     @staticmethod
@@ -213,7 +210,7 @@ class TorchSource(Source):
     def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None, in_training: Sequence[Any] = ()) -> Outputs:
         sandbox = Sandbox(at_fp64, tracer)
         outputs = []
-        with _ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
+        with ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
             buffers = self._buffers()
             for module in in_training:
                 module.training = True
@@ -259,7 +256,7 @@ class EagerSource(TorchSource):
     def run_as_traced_with(self, example: dict[str, np.ndarray], inputs: Inputs) -> Retrace | None:
         if not isinstance(self._function, torch.nn.Module):
             return None
-        with _ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
+        with ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
             try:
                 traced, file, line = _trace_copy(self._function, list(example), self.deal(example, self._tensor_for))
             except Exception as error:

@@ -21,9 +21,9 @@ from milrun._parity import judge, names_of, native_source
 from milrun._progress import Progress
 from milrun._question import Question, requirements_in
 from milrun._report import Report
+from milrun._turns import quietly
 from milrun.repair._ladder import Ladder, Option
 from milrun.repair._schemes import Scheme, apply, mixed_configs, schemes_for, uniform_configs
-from milrun.repair.convert import quietly
 
 _MOST_COST_SAMPLES = 32
 # Each round compresses the model for real. They end once the sizes that pass and fail are within this share.

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import io
-import logging
 import os
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import coremltools as ct
 import numpy as np
 import torch
-from coremltools.converters.mil import converter
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from milrun import _blame, _native
@@ -27,6 +23,7 @@ from milrun._parity import judge, names_of
 from milrun._progress import Progress
 from milrun._report import Report
 from milrun._source import parameters_of
+from milrun._turns import quietly
 from milrun.repair._recipe import Recipe
 from milrun.repair._refusals import refusals
 from milrun.repair._remedies import Attempt, last_resort, op_being_converted, remedies
@@ -52,16 +49,6 @@ class Conversion:
         outcome = [] if self.report else ["No remedy makes it pass. This is the best that was found."]
         confirmed = "repaired, as this conversion confirms" if self.report else "tried"
         return "\n".join([*outcome, repr(self.report), *(f"  {confirmed}: {repair}" for repair in self.repairs)])
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """coremltools draws several progress bars in each call. Like torch, it logs the errors that it raises."""
-    with contextlib.ExitStack() as undo, contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
-        undo.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.ERROR)
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _is_picture(value: Any) -> bool:
@@ -174,7 +161,6 @@ class _Search:
         try:
             model = self._convert(recipe)
         except Exception as error:
-            converter._reset_conversion_state()
             failure = _native.error_report("refused", {"message": f"it does not convert: {refusal(error)}"})
             return Attempt(
                 recipe, None, Report(failure, "", names_of(None, self._module)[1]), op_being_converted(error)
