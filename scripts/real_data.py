@@ -23,7 +23,7 @@ from PIL import Image
 from real_models import FirstOutput
 
 import milrun
-from milrun.repair._schemes import apply, schemes_for, uniform_configs
+from milrun.repair._schemes import apply, schemes_for
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -60,7 +60,7 @@ def package(folder: Path, form: str, make_dense: Callable[[], Any]) -> Path:
     elif not path.exists():
         dense = ct.models.MLModel(str(package(folder, "fp16", make_dense)), skip_model_load=True)
         scheme = next(each for each in schemes_for(dense) if each.name == form)
-        apply(dense, uniform_configs(scheme)).save(str(path))
+        apply(dense, [ct.optimize.coreml.OptimizationConfig(scheme.config(is_convolved=False))]).save(str(path))
     return path
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from milrun._errors import Error
 from milrun._model import ModelLike
 from milrun._preprocess import Preprocess
-from milrun._question import Require
+from milrun._question import Metric, Require
 
 if TYPE_CHECKING:
     from milrun.repair.compress import Compressed
@@ -45,13 +45,26 @@ def convert(
 
 
 def compress(
-    model: ModelLike, data: Any, *, require: Require | None = None, max_bytes: int | None = None, source: Any = None
+    model: ModelLike,
+    data: Any,
+    *,
+    require: Require | None = None,
+    max_bytes: int | None = None,
+    source: Any = None,
+    ignore: Sequence[str] | None = None,
+    strict: bool = False,
+    metrics: Mapping[str, Metric] | None = None,
+    preprocess: Preprocess | None = None,
+    threads: int | None = None,
+    time_limit: float | None = None,
 ) -> Compressed:
     """The smallest mixture of weight formats that meets `require` or, with only `max_bytes`, the best that fits.
 
     Half of `data` guides the search, and the other half judges its result, against `source` or else `model` itself.
-    With neither limit, the budget must hold for each sample.
+    With neither limit, the budget must hold for each sample. The other arguments are as in `parity`.
     """
+    options: dict[str, Any] = {"require": require, "strict": strict, "metrics": metrics, "preprocess": preprocess}
+    options |= {"threads": threads, "time_limit": time_limit} | ({} if ignore is None else {"ignore": ignore})
     with _importing("compress"):
         from milrun.repair.compress import compress
-    return compress(model, data, require, max_bytes, source)
+    return compress(model, data, max_bytes, source, options)

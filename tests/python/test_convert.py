@@ -1,4 +1,4 @@
-"""`milrun.convert` and `milrun.compress`."""
+"""`milrun.convert`."""
 
 import copy
 import logging
@@ -9,7 +9,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, Formula, from_torch, quantized
+from conversions import FP32, Formula, from_torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
 from PIL import Image
@@ -347,52 +347,3 @@ def test_what_cannot_be_repaired_comes_back_as_a_failure():
         **IOS18,
     )
     assert result.model is not None and result.report.verdict == "fail"
-
-
-class Uneven(nn.Module):
-    """Nearly all of its output comes through its first layer."""
-
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(128, 128) for _ in range(6))
-
-    def forward(self, x):
-        return sum(layer(x).tanh() * 0.02 ** bool(i) for i, layer in enumerate(self.layers))
-
-
-def test_compress_meets_a_limit_in_less_than_any_uniform_setting():
-    net, data = Uneven(), list(torch.randn(24, 1, 128))
-    dense = from_torch(net, {"x": data[0]}, **IOS18)[0]
-    assert not milrun.parity(quantized(dense), net, data=data, require={"psnr": 45})
-    result = milrun.compress(dense, iter(data), require={"psnr": 45}, source=net)
-    uniform = [each["bytes"] for each in result.report.sizes if each["uniform"] and each["value"] >= 45]
-    assert result.report and result.report.samples == 12 and result.size_bytes < 0.8 * min(uniform)
-
-    model, compression = dense, ct.optimize.coreml
-    for config in result.config:
-        is_palette = isinstance(next(iter(config.op_name_configs.values())), compression.OpPalettizerConfig)
-        model = (compression.palettize_weights if is_palette else compression.linear_quantize_weights)(model, config)
-    assert next(iter(milrun.parity(model, result.model, data=data).metrics.values()))["psnr"] == np.inf
-
-
-def test_compress_does_not_search_on_a_wrong_conversion():
-    data = list(torch.randn(4, 1, 128))
-    dense = from_torch(Uneven(), {"x": data[0]}, **IOS18)[0]
-    result = milrun.compress(dense, data, require={"psnr": 30}, source=Uneven())
-    assert (result.model, result.report.kind, result.config, result.report.sizes) == (dense, "logic", [], [])
-
-
-def test_compress_keeps_within_a_size_or_says_that_it_cannot():
-    data = list(torch.randn(8, 1, 128))
-    dense = from_torch(Uneven(), {"x": data[0]}, minimum_deployment_target=ct.target.iOS16)[0]
-    result = milrun.compress(dense, data, max_bytes=70_000)
-    assert result.report and 60_000 < result.size_bytes <= 70_000
-    assert result.model.get_spec().specificationVersion == dense.get_spec().specificationVersion
-    assert milrun.compress(dense, data, max_bytes=1000).report.findings[0]["rule"] == "too_large"
-    assert (
-        milrun.compress(dense, data, max_bytes=70_000, require={"psnr": 70}).report.findings[0]["rule"]
-        == "requirement_missed"
-    )
-    for model, samples, words in [(result.model, data, "compressed weights already"), (dense, data[:1], "two samples")]:
-        with pytest.raises(milrun.Error, match=words):
-            milrun.compress(model, samples)

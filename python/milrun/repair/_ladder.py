@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from milrun.repair._schemes import Scheme
+from milrun.repair._weights import Weight
 
 
 class Option(NamedTuple):
@@ -36,21 +37,21 @@ def _worthwhile(options: list[Option]) -> list[Option]:
 class Ladder:
     """Each rung gives one weight its next option: the one that gains most for its bytes. Losses are taken to add up."""
 
-    def __init__(self, options: Mapping[str, list[Option]]) -> None:
-        hulls = {name: _worthwhile(each) for name, each in options.items()}
-        self._first = {name: hull[0] for name, hull in hulls.items()}
-        rungs = ((name, smaller, larger) for name, hull in hulls.items() for smaller, larger in pairwise(hull))
+    def __init__(self, options: Mapping[Weight, list[Option]]) -> None:
+        hulls = {weight: _worthwhile(each) for weight, each in options.items()}
+        self._first = {weight: hull[0] for weight, hull in hulls.items()}
+        rungs = ((weight, smaller, larger) for weight, hull in hulls.items() for smaller, larger in pairwise(hull))
         self._rungs = sorted(rungs, key=lambda rung: -_gain(*rung[1:]))
         growth = (larger.size_bytes - smaller.size_bytes for _, smaller, larger in self._rungs)
         self.sizes = list(accumulate(growth, initial=sum(each.size_bytes for each in self._first.values())))
         """Of all those weights, by rung."""
 
-    def choice(self, rung: int) -> dict[str, Scheme]:
-        chosen = self._first | {name: larger for name, _, larger in self._rungs[:rung]}
-        return {name: option.scheme for name, option in chosen.items() if option.scheme}
+    def choice(self, rung: int) -> dict[Weight, Scheme]:
+        chosen = self._first | {weight: larger for weight, _, larger in self._rungs[:rung]}
+        return {weight: option.scheme for weight, option in chosen.items() if option.scheme}
 
     def describe(self, rung: int) -> str:
         choice = self.choice(rung)
         counts = Counter(each.name for each in sorted(choice.values(), key=lambda each: each.bits))
         counts["uncompressed"] = len(self._first) - len(choice)
-        return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+        return ", ".join(f"{count} {name}" for name, count in counts.items() if count) or "uncompressed"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import coremltools as ct
 from coremltools.optimize import coreml as optimize
 
 from milrun._errors import Error
+from milrun.repair._weights import Weight
 
 
 @dataclass(frozen=True)
@@ -20,15 +22,15 @@ class Scheme:
     is_palette: bool
     first_target: Any
 
-    def config(self) -> Any:
+    def config(self, is_convolved: bool) -> Any:
         if self.is_palette:
             # coremltools clusters small weights with scikit-learn.
             return optimize.OpPalettizerConfig(
                 "kmeans" if importlib.util.find_spec("sklearn") else "uniform", self.bits
             )
-        return optimize.OpLinearQuantizerConfig(
-            "linear_symmetric", f"int{self.bits}", "per_block" if self.bits < 8 else "per_channel", 32
-        )
+        # The Neural Engine runs no convolution whose scales vary along its input channels.
+        granularity = "per_channel" if is_convolved or self.bits == 8 else "per_block"
+        return optimize.OpLinearQuantizerConfig("linear_symmetric", f"int{self.bits}", granularity, 32)
 
 
 _SCHEMES = [
@@ -49,21 +51,29 @@ def schemes_for(model: Any) -> list[Scheme]:
     return allowed
 
 
-def uniform_configs(scheme: Scheme) -> list[Any]:
-    return [optimize.OptimizationConfig(scheme.config())]
-
-
-def mixed_configs(choice: Mapping[str, Scheme]) -> list[Any]:
-    """`choice` goes by the name of a weight. Linear quantization comes first, and then palettes."""
-    groups = (
-        {name: each.config() for name, each in choice.items() if each.is_palette == kind} for kind in (False, True)
-    )
+def configs_for(choice: Mapping[Weight, Scheme]) -> list[Any]:
+    """Linear quantization comes first, and then palettes. Constants that are not named stay as they are."""
+    groups: tuple[dict[str, Any], ...] = {}, {}
+    for weight, scheme in choice.items():
+        groups[scheme.is_palette].update(dict.fromkeys(weight.op_names, scheme.config(weight.is_convolved)))
     return [optimize.OptimizationConfig(op_name_configs=group) for group in groups if group]
 
 
 def apply(model: Any, configs: list[Any]) -> Any:
-    for config in configs:
-        first = config.global_config or next(iter(config.op_name_configs.values()))
-        is_palette = isinstance(first, optimize.OpPalettizerConfig)
-        model = (optimize.palettize_weights if is_palette else optimize.linear_quantize_weights)(model, config)
-    return model
+    """With no config, it gives `model` itself."""
+    if not configs:
+        return model
+    *earlier, config = configs
+    first = config.global_config or next(iter(config.op_name_configs.values()))
+    is_palette = isinstance(first, optimize.OpPalettizerConfig)
+    partial = apply(model, earlier)
+    try:
+        return (optimize.palettize_weights if is_palette else optimize.linear_quantize_weights)(partial, config)
+    finally:
+        discard(partial, model)
+
+
+def discard(model: Any, *kept: Any) -> None:
+    """coremltools removes a temporary package only when Python exits."""
+    if model not in kept:
+        shutil.rmtree(model.package_path, ignore_errors=True)

@@ -6,30 +6,37 @@ import bisect
 import json
 import math
 import os
-from dataclasses import dataclass
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import coremltools as ct
-from coremltools.optimize import coreml as optimize
 
 from milrun._data import Sample, Samples
 from milrun._errors import Error
 from milrun._failures import refusal
 from milrun._model import is_mlmodel, load
 from milrun._parity import judge, names_of, native_source
+from milrun._preprocess import probes_of
 from milrun._progress import Progress
-from milrun._question import Question, requirements_in
+from milrun._question import Question, own_metrics, requirements_in
 from milrun._report import Report
 from milrun._turns import quietly
 from milrun.repair._ladder import Ladder, Option
-from milrun.repair._schemes import Scheme, apply, mixed_configs, schemes_for, uniform_configs
+from milrun.repair._schemes import Scheme, apply, configs_for, discard, schemes_for
+from milrun.repair._weights import Weight, weights_of
 
 _MOST_COST_SAMPLES = 32
+_OF_SCORES = ("kl", "top1", "perplexity")
 # Each round compresses the model for real. They end once the sizes that pass and fail are within this share.
 _MOST_ROUNDS = 5
 _NEAR_SHARE = 0.02
-_MOST_FINAL_TRIES = 3
+# A weight that costs nothing on a first step may on later ones. With this loss it is upgraded last, and not never.
+_LEAST_LOSS = 1e-12
 
 
 @dataclass(frozen=True)
@@ -48,18 +55,28 @@ class Compressed:
         return repr(self.report)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Candidate:
     name: str
     model: Any
-    configs: list[Any]
-    size_bytes: int
-    metric: str
-    value: float
-    meets: bool
-    """On the search's samples, with room for the others."""
+    choice: dict[Weight, Scheme]
     is_uniform: bool
-    rung: int = -1
+    size_bytes: int
+    outcomes: list[dict[str, Any]] = field(default_factory=list)
+    """Of each requirement, on each half of the samples that it was measured on. So are the two that follow."""
+    meets: bool = True
+    has_room: bool = True
+
+    def worst(self, metric: str) -> tuple[float, float]:
+        """By how much its worst outcome falls short of the limit, and that outcome's value."""
+        pairs = (
+            ((float(each["value"]) - float(each["limit"])) * (1 if each["is_ceiling"] else -1), float(each["value"]))
+            for each in self.outcomes
+            if each["metric"] == metric
+        )
+        return max(
+            ((math.inf if math.isnan(gap) else gap, value) for gap, value in pairs), default=(math.inf, math.nan)
+        )
 
 
 def _size_of(model: Any) -> int:
@@ -69,19 +86,36 @@ def _size_of(model: Any) -> int:
 def _has_room(outcome: dict[str, Any], metrics: dict[str, Any]) -> bool:
     """The mean of as many other samples lies within about the same interval. That of top-1 is too wide to use."""
     interval = metrics[outcome["output"]]["spread"][outcome["metric"]]["interval"]
-    if not outcome["met"] or interval is None or outcome["metric"] == "top1":
-        return bool(outcome["met"])
+    if interval is None or outcome["metric"] == "top1":
+        return True
     low, high, limit = map(float, (*interval, outcome["limit"]))
     return high <= limit if outcome["is_ceiling"] else low >= limit
 
 
+@contextmanager
+def _in_coremltools(what: str) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except Error:
+        raise
+    except Exception as error:
+        raise Error(f"coremltools cannot {what}: {refusal(error)}") from error
+
+
 class _Search:
-    def __init__(self, dense: Any, source: Any, data: Any, require: Any, max_bytes: float, progress: Progress) -> None:
-        self._dense, self._source, self._require, self._max_bytes = dense, source, require, max_bytes
-        self._progress = progress
+    def __init__(self, dense: Any, source: Any, max_bytes: float, options: dict[str, Any], progress: Progress) -> None:
+        self._dense, self._source, self._max_bytes, self._progress = dense, source, max_bytes, progress
+        self._wants_smallest = bool(options["require"]) or math.isinf(max_bytes)
+        # With only a size to meet, any loss will do, but no fault.
+        self._options = options if self._wants_smallest else {**options, "require": {"psnr": -math.inf}}
+        self._running = {"threads": options["threads"]}
+        self._tried: list[_Candidate] = []
+
+    def _read(self, data: Any) -> None:
         if isinstance(data, str | os.PathLike):
             data = sorted(file for file in Path(data).rglob("*") if file.is_file() and not file.name.startswith("."))
-        reader = Samples(data, load(dense))
+        reader = Samples(data, load(self._dense))
         samples = list(iter(reader.next, None))
         readable = [sample for sample in samples if not sample.problem]
         if len(readable) < 2:
@@ -92,146 +126,180 @@ class _Search:
         self._example = reader.example
         self._searched: list[Sample] = readable[::2]
         self._unseen: list[Sample] = readable[1::2] + [sample for sample in samples if sample.problem]
-        self.tried: list[_Candidate] = []
 
-    def _candidate(self, name: str, configs: list[Any], is_uniform: bool, rung: int = -1) -> _Candidate:
-        self._progress.tell(f"compressing: {name}")
-        try:
-            with quietly():
-                model = apply(self._dense, configs)
-        except Exception as error:
-            raise Error(f"coremltools cannot compress it ({name}): {refusal(error)}") from error
-        self._progress.tell(f"measuring: {name}")
-        loaded = load(model)
-        question = Question(requirements=list(requirements_in(self._require)), data=Samples(self._searched, loaded))
-        found = json.loads(loaded._native.measure(native_source(self._source, self._example, None, {}), question))
-        meets = found["data"]["over_budget"] == 0 and all(
-            _has_room(each, found["metrics"]) for each in found["requirements"]
+    def _measures(self, model: Any, samples: list[Sample]) -> dict[str, Any]:
+        loaded = load(model, **self._running)
+        question = Question(
+            requirements=list(requirements_in(self._options["require"])),
+            probes=probes_of(self._options["preprocess"], loaded),
+            data=Samples(samples, loaded),
+            metrics=own_metrics(self._options["metrics"]),
         )
-        if not found["metrics"]:
+        source = native_source(self._source, self._example, None, self._running)
+        return dict(json.loads(loaded._native.measure(source, question)))
+
+    def _meets_on(self, samples: list[Sample], candidate: _Candidate) -> bool:
+        """The candidate keeps what is found."""
+        self._progress.tell(f"measuring: {candidate.name}")
+        found = self._measures(candidate.model, samples)
+        outcomes, metrics = found["requirements"], found["metrics"]
+        candidate.meets &= found["data"]["over_budget"] == 0 and all(each["met"] for each in outcomes)
+        candidate.has_room &= candidate.meets and all(_has_room(each, metrics) for each in outcomes)
+        if not (outcomes and self._wants_smallest):  # Candidates are then ranked by their worst output.
+            psnrs = (each["psnr"] for each in metrics.values() if each["psnr"] is not None)
+            outcomes = [
+                {"metric": "psnr", "value": each, "limit": 0, "is_ceiling": False, "met": True} for each in psnrs
+            ]
+        candidate.outcomes += outcomes
+        if not candidate.outcomes:
             raise Error("compress needs an output of floats to measure")
-        lead = (
-            found["requirements"][0]
-            if found["requirements"]
-            else {"metric": "psnr", "output": next(iter(found["metrics"]))}
-        )
-        value = float(found["metrics"][lead["output"]][lead["metric"]])
-        self.tried.append(
-            _Candidate(name, model, configs, _size_of(model), lead["metric"], value, meets, is_uniform, rung)
-        )
-        return self.tried[-1]
+        return candidate.meets
 
-    def _uniform_candidates(self, wants_smallest: bool) -> dict[Scheme, _Candidate]:
+    def _candidate(self, name: str, choice: dict[Weight, Scheme], is_uniform: bool) -> _Candidate:
+        self._progress.tell(f"compressing: {name}")
+        with _in_coremltools(f"compress it ({name})"):
+            model = apply(self._dense, configs_for(choice))
+            self._tried.append(_Candidate(name, model, choice, is_uniform, _size_of(model)))
+        self._meets_on(self._searched, self._tried[-1])
+        return self._tried[-1]
+
+    def _uniform_candidates(self, weights: list[Weight]) -> dict[Scheme, _Candidate]:
         """Fewer than four bits are tried only while the next size up is good enough, or too large."""
         found: dict[Scheme, _Candidate] = {}
         for scheme in reversed(schemes_for(self._dense)):
-            last = list(found.values())[-1:]
-            if scheme.bits < 4 and not ((wants_smallest and last[0].meets) or last[0].size_bytes > self._max_bytes):
+            last = self._tried[-1:]
+            if not weights or (scheme.bits < 4 and self._fits(*last) and not (self._wants_smallest and last[0].meets)):
                 break
-            found[scheme] = self._candidate(scheme.name, uniform_configs(scheme), True)
+            found[scheme] = self._candidate(scheme.name, dict.fromkeys(weights, scheme), True)
         return found
 
-    def _ladder(self, uniform: dict[Scheme, _Candidate]) -> Ladder:
-        with quietly():
-            weights = optimize.get_weights_metadata(self._dense)
-        options = {name: [Option(each.val.nbytes, 0, None)] for name, each in weights.items()}
-        reference = load(self._dense)._native
+    def _ladder(self) -> Ladder:
+        with _in_coremltools("read its weights"):
+            weights = weights_of(self._dense)
+        uniform = self._uniform_candidates(weights)
+        reference = load(self._dense, **self._running)._native
         samples = self._searched[:_MOST_COST_SAMPLES]
-        by_scores = all(each.metric in ("kl", "top1", "perplexity") for each in uniform.values())
+        by_scores = all(each["metric"] in _OF_SCORES for candidate in self._tried for each in candidate.outcomes)
+        named = {name: weight for weight in weights for name in weight.value_names}
+        costs: defaultdict[Weight, dict[Scheme, tuple[int, float]]] = defaultdict(dict)
         for scheme, candidate in uniform.items():
             self._progress.tell(f"measuring what each weight costs as {scheme.name}")
-            for cost in json.loads(load(candidate.model)._native.costs(reference, samples)):
+            for cost in json.loads(load(candidate.model, **self._running)._native.costs(reference, samples)):
                 loss = float(cost["kl"]) if by_scores and cost["kl"] is not None else float(cost["error"]) ** 2
-                if cost["weight"] in options and math.isfinite(loss):
-                    options[cost["weight"]].append(Option(cost["bytes"], loss, scheme))
+                if weight := named.get(cost["weight"]):
+                    size, tied_loss = costs[weight].get(scheme, (0, 0))
+                    costs[weight][scheme] = size + cost["bytes"], tied_loss + loss
+        options = {}
+        for weight in weights:
+            # One that has no cost, as in the body of a loop, is taken to pass on its own noise.
+            guessed = {scheme: (weight.elements * scheme.bits // 8, 4.0**-scheme.bits) for scheme in uniform}
+            options[weight] = [Option(weight.size_bytes, 0, None)] + [
+                Option(size, loss + _LEAST_LOSS / scheme.bits, scheme)
+                for scheme, (size, loss) in (costs[weight] or guessed).items()
+                if math.isfinite(loss)
+            ]
         return Ladder(options)
 
     def _mixed(self, ladder: Ladder, rung: int) -> _Candidate:
-        known = next((each for each in self.tried if each.rung == rung), None)
-        return known or self._candidate(ladder.describe(rung), mixed_configs(ladder.choice(rung)), False, rung)
+        choice = ladder.choice(rung)
+        known = next((each for each in self._tried if each.choice == choice), None)
+        return known or self._candidate(ladder.describe(rung), choice, False)
 
-    def _smallest_that_meets(self, ladder: Ladder, rest_bytes: int) -> None:
-        ceiling = min((each.size_bytes for each in self.tried if each.meets), default=math.inf)
+    def _fits(self, candidate: _Candidate) -> bool:
+        return candidate.size_bytes <= self._max_bytes
+
+    def _try_smaller_ones(self, ladder: Ladder, rest_bytes: int) -> None:
+        ceiling = min((each.size_bytes for each in self._tried if each.has_room), default=math.inf)
         low, high = -1, bisect.bisect_left(ladder.sizes, min(ceiling, self._max_bytes) - rest_bytes)
         for _ in range(_MOST_ROUNDS):
             below, above = (ladder.sizes[min(max(rung, 0), len(ladder.sizes) - 1)] for rung in (low, high))
             if high - low <= 1 or (low >= 0 and above - below <= _NEAR_SHARE * (above + rest_bytes)):
                 return
             middle = min(max(bisect.bisect_left(ladder.sizes, (below + above) / 2), low + 1), high - 1)
-            low, high = (low, middle) if self._mixed(ladder, middle).meets else (middle, high)
+            low, high = (low, middle) if self._mixed(ladder, middle).has_room else (middle, high)
 
-    def _best_that_fits(self, ladder: Ladder, rest_bytes: int) -> _Candidate:
+    def _try_largest_that_fits(self, ladder: Ladder, rest_bytes: int) -> None:
         while True:
             rung = max(bisect.bisect_right(ladder.sizes, self._max_bytes - rest_bytes) - 1, 0)
             candidate = self._mixed(ladder, rung)
-            if candidate.size_bytes <= self._max_bytes or rung == 0:
-                return candidate
+            if self._fits(candidate) or rung == 0:
+                return
             rest_bytes = candidate.size_bytes - ladder.sizes[rung]
 
-    def _fault_before_compression(self) -> Report | None:
-        """No choice of formats mends it, and the search would take minutes to find that out."""
-        if self._source is self._dense:
-            return None
-        judged = judge(self._dense, self._source, None, {"data": self._searched[:1]})
-        report = Report(judged, *names_of(self._dense, self._source))
-        return report if report.kind in ("logic", "shape", "preprocessing") else None
+    def _lead_metric(self) -> str:
+        """Of several that are required, the one that is missed most, since that explains the choice."""
+        outcomes = [each for candidate in self._tried for each in candidate.outcomes]
+        missed = [each for each in outcomes if not each["met"]]
+        return str(statistics.mode(each["metric"] for each in missed or outcomes))
 
-    def run(self, wants_smallest: bool) -> Compressed:
-        if (fault := self._fault_before_compression()) is not None:
-            return Compressed(self._dense, fault, [], _size_of(self._dense))
-        uniform = self._uniform_candidates(wants_smallest)
-        ladder = self._ladder(uniform)
+    def _finalists(self) -> Iterator[_Candidate]:
+        """In the order of preference, from all that were tried. The last stands if none passes."""
+        ladder = self._ladder()
         rest_bytes = _size_of(self._dense) - ladder.sizes[-1]
-        if wants_smallest:
-            self._smallest_that_meets(ladder, rest_bytes)
-        good = sorted(
-            (each for each in self.tried if wants_smallest and each.meets and each.size_bytes <= self._max_bytes),
-            key=lambda each: each.size_bytes,
+        if self._wants_smallest:
+            self._try_smaller_ones(ladder, rest_bytes)
+            for each in sorted(filter(self._fits, self._tried), key=lambda each: each.size_bytes):
+                if each.meets and self._meets_on(self._unseen, each):
+                    yield each
+        self._try_largest_that_fits(ladder, rest_bytes)
+        metric = self._lead_metric()
+        yield min(
+            self._tried,
+            key=lambda each: (
+                max(each.size_bytes, self._max_bytes),
+                self._wants_smallest and not each.meets,
+                each.worst(metric)[0],
+                each.size_bytes,
+            ),
         )
-        finalists = [*good[: _MOST_FINAL_TRIES - 1], *good[_MOST_FINAL_TRIES - 1 :][-1:]]
-        for candidate in finalists:
-            if result := self._judged(candidate):
-                return result
-        if math.isinf(self._max_bytes):
-            return self._judged(self._mixed(ladder, len(ladder.sizes) - 1))
-        best = self._best_that_fits(ladder, rest_bytes)
-        return self._judged(
-            best if best.size_bytes <= self._max_bytes else min(self.tried, key=lambda each: each.size_bytes)
-        )
+
+    def _fault_before_compression(self) -> Report | None:
+        """No choice of formats mends it, and the search would take minutes to find that out. Nor a wrong option."""
+        options = {**self._options, "data": self._searched[:1], "require": None}
+        report = Report(judge(self._dense, self._source, None, options), *names_of(self._dense, self._source))
+        if report.partial:
+            raise KeyboardInterrupt
+        if report.findings[0]["rule"] == "refused":
+            raise Error(report.summary)
+        return report if report.kind in ("logic", "shape", "preprocessing") else None
 
     def _judged(self, chosen: _Candidate) -> Compressed:
         self._progress.clear()
-        judged = judge(
-            chosen.model, self._source, None, {"data": self._unseen, "require": self._require, "time_limit": 0}
-        )
-        for each in sorted(self.tried, key=lambda each: each.size_bytes):
-            judged.add_size(each.name, each.size_bytes, each.metric, each.value, each.is_uniform, each is chosen)
-        if chosen.size_bytes > self._max_bytes:
+        options = {**self._options, "data": self._unseen, "time_limit": self._options["time_limit"] or 0}
+        judged = judge(chosen.model, self._source, None, options)
+        metric = self._lead_metric()
+        for each in sorted(self._tried, key=lambda each: each.size_bytes):
+            judged.add_size(each.name, each.size_bytes, metric, each.worst(metric)[1], each.is_uniform, each is chosen)
+        if not self._fits(chosen):
             judged.fail_by_compression(
                 "too_large", {"bytes": str(chosen.size_bytes), "max_bytes": str(self._max_bytes)}
             )
         report = Report(judged, *names_of(chosen.model, self._source))
         if report.partial:
             raise KeyboardInterrupt
-        return Compressed(chosen.model, report, chosen.configs, chosen.size_bytes)
+        return Compressed(chosen.model, report, configs_for(chosen.choice), chosen.size_bytes)
+
+    def run(self, data: Any) -> Compressed:
+        self._read(data)
+        if (fault := self._fault_before_compression()) is not None:
+            return Compressed(self._dense, fault, [], _size_of(self._dense))
+        kept = None
+        try:
+            for finalist in self._finalists():
+                if result := self._judged(finalist):
+                    break
+            kept = result.model
+            return result
+        finally:
+            for each in self._tried:
+                discard(each.model, self._dense, kept)
 
 
-def compress(model: Any, data: Any, require: Any, max_bytes: int | None, source: Any) -> Compressed:
+def compress(model: Any, data: Any, max_bytes: int | None, source: Any, options: dict[str, Any]) -> Compressed:
+    """`options` are those of `judge`."""
     if max_bytes is not None and not (isinstance(max_bytes, int | float) and max_bytes > 0):
         raise Error(f"max_bytes must be a number above 0, not {max_bytes!r}")
     load(model)
     dense = model if is_mlmodel(model) else ct.models.MLModel(os.fspath(model), skip_model_load=True)
-    blocks = (
-        block
-        for function in dense.get_spec().mlProgram.functions.values()
-        for block in function.block_specializations.values()
-    )
-    if any(op.type.startswith("constexpr_") for block in blocks for op in block.operations):
-        raise Error("the model has compressed weights already; give the one that it was made from")
-    wants_smallest = bool(require) or max_bytes is None
-    # With only a size to meet, any loss will do, but no fault.
-    limits = require if wants_smallest else {"psnr": -math.inf}
     with Progress() as progress:
-        return _Search(dense, dense if source is None else source, data, limits, max_bytes or math.inf, progress).run(
-            wants_smallest
-        )
+        return _Search(dense, dense if source is None else source, max_bytes or math.inf, options, progress).run(data)
