@@ -12,7 +12,7 @@ from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
 
 import milrun
-from milrun.sweep import _flags, _judge, _plan, _run
+from milrun.sweep import _flags, _judge, _plan, _run, _workers
 from milrun.sweep._call import Operand, TorchCall
 
 
@@ -85,6 +85,55 @@ def test_a_known_finding_does_not_hide_a_second_fault_of_its_op(sweep, translate
     assert sweep.summary["outcomes"]["pass"] > 0
     translate("cos", lambda x: mb.sin(x=x))
     assert sweep("cos", "--baseline", sweep.baseline, calls=8) == 1
+
+
+def test_a_baseline_holds_when_calls_come_in_another_order(sweep, translate, monkeypatch):
+    translate("cos", lambda x: (mb.sin if x.rank == 1 else mb.cos)(x=x))
+    assert sweep("cos", "--write-baseline", sweep.baseline, calls=8) == 1
+    monkeypatch.setattr(_workers, "calls_of", lambda *unit: itertools.islice(_plan.calls_of(*unit), 2, None))
+    assert sweep("cos", "--baseline", sweep.baseline, calls=8) == 0
+    translate("cos", lambda x: mb.sin(x=x))
+    assert sweep("cos", "--baseline", sweep.baseline, calls=8) == 1
+
+
+@pytest.mark.parametrize("release", ["eb0f984", "0a2e3ef"])
+def test_the_baseline_of_an_earlier_release_still_works(sweep, translate, release):
+    """Each wrote its file with `--only var,all,cos,nn.functional.softplus --calls 12`."""
+    old = Path(__file__).with_name("baselines") / f"{release}.json"
+    assert sweep("var", "--baseline", old, "--write-baseline", sweep.baseline, calls=12) == 0
+    assert [each["key"] for each in sweep.summary["findings"]] == ["var logic"]
+    assert sweep.summary["gone"] == []
+
+    translate("cos", lambda x: mb.sin(x=x))
+    translate("all", lambda x: mb.cast(x=mb.reduce_min(x=mb.abs(x=mb.cast(x=x, dtype="fp32"))), dtype="bool"))
+    for baseline in (old, sweep.baseline):
+        assert sweep("cos,all", "--baseline", baseline, calls=2) == 1
+        assert [(each["key"], each["new"]) for each in sweep.summary["findings"]] == [("cos logic", True)]
+        assert sweep.summary["gone"] == ["all logic"]
+
+
+def test_what_core_ml_refuses_is_set_aside_and_ends_no_operator(sweep, translate):
+    def with_refused_op(function):
+        def translation(x):
+            padded = mb.pad(x=mb.reshape(x=x, shape=[-1, 1, 1]), pad=[1, 0, 0, 0, 0, 0], mode="replicate")
+            return mb.add(x=function(x=x), y=mb.relu(x=mb.sub(x=mb.reduce_max(x=padded), y=100.0)))
+
+        return translation
+
+    translate("cos", with_refused_op(mb.cos))
+    translate("sin", with_refused_op(mb.cos))
+    sweep("cos,sin,tanh", calls=2)
+    for operator in sweep.summary["operators"][:2]:
+        assert {each["kind"] for each in operator["reasons"]} == {"pad_on_leading_axis"}
+        assert operator["outcomes"]["set aside"] == 2
+    call = next(_plan.calls_of("cos", 0))
+    assert not _workers._is_hopeless(call, [_judge.Judge({}).result(call)] * 3)
+
+
+def test_a_call_of_which_no_value_was_compared_is_set_aside(translate):
+    translate("cos", lambda x: mb.random_uniform(shape=list(x.shape)))
+    result = _judge.Judge({}).result(TorchCall("cos", ("return $a.cos()",), {"a": Operand.of(torch.ones(3))}))
+    assert (result.outcome, result.kind) == ("set aside", "no_value_compared")
 
 
 def test_a_crash_costs_one_call(sweep, translate, tmp_path):

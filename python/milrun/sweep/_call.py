@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from dataclasses import dataclass, field, replace
 from string import Template
@@ -160,6 +161,10 @@ class TorchCall:
         """It judges against a new model, since the converter may edit the weights of the one that it is given."""
         parts = self.definition(), self.capture(), self.conversion()
         return f"{IMPORTS}\nimport milrun\n\n\n{''.join(parts)}milrun.assert_parity(mlmodel, Model().eval(), inputs)\n"
+
+    def digest(self) -> str:
+        """Names the call by what it is, wherever it comes in a sweep."""
+        return hashlib.sha256((self.definition() + self.capture() + self.conversion()).encode()).hexdigest()[:10]
 
     def all_traits(self) -> list[str]:
         shapes = "flexible shapes" if self.flexible_axes else "fixed shapes"

@@ -37,8 +37,8 @@ class Finding:
     kind: str
     operators: list[str]
     condition: str
-    calls: dict[str, list[str]]
-    """Each as `unit#draw`, by its own key."""
+    wrong: dict[str, list[tuple[str, Result]]]
+    """Each call after its unit, by its own key."""
     examples: list[Result]
     """The shortest first."""
     doubt: str | None = None
@@ -109,7 +109,7 @@ def group(units: Iterable[Unit]) -> list[Finding]:
                 str(first.kind),
                 sorted({operator_of(unit) for unit, _ in members}),
                 _condition(alike, passed[operator]),
-                {key: sorted(f"{unit}#{result.draw}" for unit, result in wrong[key]) for key in keys},
+                {key: wrong[key] for key in keys},
                 alike[:MOST_TRIED],
             )
         )

@@ -9,14 +9,16 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
-from coremltools.converters.mil import converter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from milrun._arrays import leaves, map_leaves
 from milrun._blame import FRONTEND
+from milrun._check import check
+from milrun._errors import Error
 from milrun._failures import refusal
 from milrun._parity import parity
 from milrun._report import Report
+from milrun._turns import quietly
 from milrun.sweep import _graphs
 from milrun.sweep._call import IMPORTS, TorchCall
 from milrun.sweep._results import PASS, RAISED, SET_ASIDE, UNSUPPORTED, WRONG, Result
@@ -25,6 +27,8 @@ from milrun.sweep._samples import canonical_name, database
 _UNSUPPORTED = re.compile("not implemented|not supported|unsupported|only supports?|does ?n.t support", re.IGNORECASE)
 # Results in an open order, memory that is never written, and dropout in training, which no converter keeps.
 _LEFT_OUT = re.compile(r"sorted=False|topk\(.*, False\)|empty|resize_|dropout.*p=1")
+# Reports with these show neither that a conversion is right nor that it is wrong.
+_UNDECIDED = ("cannot_tell", "no_value_compared", "rounded_input")
 _SIMPLER: dict[str, dict[str, Any]] = {
     "convert at fp32": {"precision": "fp32"},  # First, since fp16's noise may hide the fault from the others.
     "use fixed shapes": {"flexible_axes": {}},
@@ -81,7 +85,9 @@ class Attempt:
     scope: dict[str, Any] = field(default_factory=dict)
     report: Any = None
     cures: list[str] = field(default_factory=list)
-    """Other settings with which the call passes."""
+    """Other settings with which the fault goes away."""
+    shows_no_fault: bool = False
+    set_aside_by: str | None = None
 
 
 class Judge:
@@ -93,12 +99,12 @@ class Judge:
     def result(self, call: TorchCall) -> Result:
         self._milrun_seconds = 0
         attempt = self.attempt(call)
-        result = Result(attempt.outcome, attempt.reason, call.all_traits())
+        result = Result(attempt.outcome, attempt.reason, call.all_traits(), attempt.set_aside_by)
         if attempt.outcome == WRONG:
             attempt = self._simplest(attempt)
             doubt = _doubt_of_simplest(attempt)
             result = Result(SET_ASIDE, doubt, result.traits) if doubt else self._explained(attempt, result)
-        return replace(result, milrun_seconds=self._milrun_seconds)
+        return replace(result, digest=call.digest(), milrun_seconds=self._milrun_seconds)
 
     def attempt(self, call: TorchCall) -> Attempt:
         try:
@@ -107,15 +113,21 @@ class Judge:
         except Exception as error:
             return Attempt(call, SET_ASIDE, f"PyTorch cannot {call.frontend} it: {refusal(error)}")
         try:
-            exec(call.conversion(), scope)
+            with quietly():
+                exec(call.conversion(), scope)
         except Exception as error:
-            converter._reset_conversion_state()
             is_unsupported = isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error))
             reason = re.sub(r"\bis\d+\b", "is", str(refusal(error)))  # Symbols are numbered through a process.
             return Attempt(call, UNSUPPORTED if is_unsupported else RAISED, reason)
         report = self._parity(scope)
+        findings = [report.findings[0], *(report.warnings if report else ())]
+        undecided = [each for each in findings if each["rule"] in _UNDECIDED or report.kind == "refused"]
+        shows_no_fault = bool(report or undecided)
+        if obstacles := [*_refusals(scope["mlmodel"]), *undecided]:
+            first = obstacles[0]
+            return Attempt(call, SET_ASIDE, first["message"], shows_no_fault=shows_no_fault, set_aside_by=first["rule"])
         if report:
-            return Attempt(call, PASS)
+            return Attempt(call, PASS, shows_no_fault=True)
         doubt = _doubt(call, scope, report)
         return Attempt(call, SET_ASIDE if doubt else WRONG, doubt or report.summary, scope, report)
 
@@ -134,7 +146,7 @@ class Judge:
             if (call := replace(attempt.call, **change)) != attempt.call:
                 other = self.attempt(call)
                 attempt = other if other.outcome == WRONG else attempt
-                cures += [cure] * (other.outcome == PASS)
+                cures += [cure] * other.shows_no_fault
         if attempt.call.operator == _graphs.NAME:
             parts = map(self.attempt, _graphs.parts_of(attempt.call))
             attempt = next((part for part in parts if part.outcome == WRONG), attempt)
@@ -159,6 +171,14 @@ class Judge:
         cures = attempt.cures + [f"remove {stage}"] * (report.pass_pipeline is not None and call.precision == "fp32")
         fault = {"key": key, "stage": stage, "call": asdict(call), "cures": cures}
         return replace(result, reason=report.summary, kind=report.kind, fault=fault)
+
+
+def _refusals(mlmodel: Any) -> list[dict[str, Any]]:
+    """What Core ML refuses does not fail in silence, whatever else is wrong with it."""
+    try:
+        return [each for each in check(mlmodel).findings if each.severity == "refused"]
+    except Error:  # The verdict says why it does not load.
+        return []
 
 
 def _differs_by_op(stage: str, report: Report) -> bool:
@@ -195,10 +215,15 @@ class _IntegerRange(TorchDispatchMode):
         return result
 
 
+def _cannot_run(scope: dict[str, Any], report: Report) -> str:
+    """Without the package's temporary path, so that like reasons are counted together."""
+    return f"the program cannot run: {report.summary.replace(scope['mlmodel'].package_path + ': ', '').splitlines()[0]}"
+
+
 def _doubt(call: TorchCall, scope: dict[str, Any], report: Report) -> str | None:
     """Why a failure may not be the converter's fault."""
     if report.verdict == "error":
-        return f"the program cannot run: {report.summary.split('.mlpackage: ')[-1].splitlines()[0]}"
+        return _cannot_run(scope, report)
     if open_behaviour := [warning["message"] for warning in report.warnings if warning["rule"] == "device_may_differ"]:
         return f"MIL leaves it open: {open_behaviour[0]}"
     fresh = _defined(call)
@@ -224,8 +249,8 @@ def _doubt(call: TorchCall, scope: dict[str, Any], report: Report) -> str | None
 def _doubt_of_simplest(attempt: Attempt) -> str | None:
     """If it is still at fp16, the fault goes away at fp32, and so on for the other settings."""
     call, report = attempt.call, attempt.report
-    if "cannot run at a shape" in report.summary and "use fixed shapes" not in attempt.cures:
-        return f"the program cannot run: {report.summary.splitlines()[0]}"
+    if report.findings[0]["rule"] == "cannot_run_at_shape" and "use fixed shapes" not in attempt.cures:
+        return _cannot_run(attempt.scope, report)
     if report.source_op and "dropout" in report.source_op["name"]:
         return "it is dropout in training, which no converter keeps"
     if call.has_only_constants and re.search("topk|sort", call.lines[-1]):

@@ -22,10 +22,12 @@ class Result:
     reason: str = ""
     traits: list[str] = field(default_factory=list)
     kind: str | None = None
+    """Of a wrong call. One that is set aside although its conversion may be right has the rule that says why."""
     fault: dict[str, Any] | None = None
     """For a wrong call: the `key` of its cause, the `stage`, the simplest `call`, and the `cures` seen to work."""
     draw: int = 0
     """Which of the unit's draws it was. Some are left out, so this is not its position."""
+    digest: str = ""
     seconds: float = 0
     milrun_seconds: float = 0
 

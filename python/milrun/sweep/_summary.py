@@ -29,7 +29,10 @@ def summarize(units: list[Unit], findings: list[Finding], baseline: Baseline, se
     results = [result for unit in units for result in unit.results]
 
     def described(finding: Finding) -> dict[str, Any]:
-        shown = {name: value for name, value in vars(finding).items() if name != "examples"}
+        shown = {name: value for name, value in vars(finding).items() if name not in ("wrong", "examples")}
+        shown["calls"] = {
+            key: sorted(f"{unit}#{each.draw}" for unit, each in calls) for key, calls in finding.wrong.items()
+        }
         folder = None if finding.doubt else f"findings/{finding.folder_name}"
         return {**shown, "folder": folder, "new": not finding.doubt and baseline.is_new(finding, settings)}
 

@@ -26,7 +26,7 @@ from milrun._errors import Error
 from milrun.sweep._call import Operand, TorchCall
 from milrun.sweep._judge import Judge, is_defined
 from milrun.sweep._plan import calls_of
-from milrun.sweep._results import PASS, RAISED, UNSUPPORTED, WRONG, Result, Store
+from milrun.sweep._results import PASS, RAISED, UNSUPPORTED, Result, Store
 
 CALL_TIMEOUT_SECONDS = 120
 # An operator that both frontends refuse so many times in a row gets no more calls.
@@ -97,7 +97,9 @@ def _is_hopeless(call: TorchCall, results: list[Result]) -> bool:
     """Whether the converter keeps refusing such calls for one reason, as with integers for an op of floats."""
     sort = {call.frontend, *call.traits[:1]}
     alike = [each for each in results if sort <= set(each.traits)]
-    reasons = {re.sub(r"\d+", "", each.reason)[:48] if each.outcome not in (PASS, WRONG) else None for each in alike}
+    reasons = {
+        re.sub(r"\d+", "", each.reason)[:48] if each.outcome != PASS and not each.kind else None for each in alike
+    }
     return bool(call.traits) and len(alike) >= 3 and len(reasons) == 1 and None not in reasons
 
 
