@@ -11,34 +11,6 @@
 namespace milrun::golden {
 namespace {
 
-// A copy goes with a copy of its run's checkpoint.
-class Undoing : public Observer {
- public:
-  Undoing(const Experiment& experiment, const Compression& compression)
-      : weights_(compression.weights()), activations_(experiment) {}
-
-  bool undoes(ValueId id) const {
-    return activations_.undoes(id) || (weights_.contains(id) && weights_.at(id).restored.defined());
-  }
-  void spare(ValueId id) {
-    spared_ = id;
-    activations_.spare(id);
-  }
-
-  void before(const Operation& op, std::span<Datum> arguments) override {
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      const ValueId id = op.arguments[i].value;
-      if (id != spared_ && weights_.contains(id) && undoes(id)) arguments[i] = weights_.at(id).restored;
-    }
-  }
-  void after(Call& call) override { activations_.after(call); }
-
- private:
-  const Compression::Weights& weights_;
-  UnquantizedActivations activations_;
-  ValueId spared_ = -1;
-};
-
 int64_t stored_bytes(const Experiment& experiment, ValueId id) {
   const Operation* producer = experiment.producer(id);
   if (producer == nullptr) return static_cast<int64_t>(experiment.function()[id].constant.size_bytes());
@@ -50,8 +22,8 @@ int64_t stored_bytes(const Experiment& experiment, ValueId id) {
 // One sample's run with everything undone, and where it stands.
 struct Baseline {
   Baseline(Experiment& experiment, const Compression& compression, const Features& step)
-      : inputs{step}, undoing(experiment, compression), checkpoint(Precision::kFp32, inputs) {
-    Undoing whole = undoing;
+      : inputs{step}, undoing(compression), checkpoint(Precision::kFp32, inputs) {
+    Compression whole = undoing;
     OpProfile profile(experiment.function());
     const Steps outputs = experiment.finish(Work::kMeasureCosts, checkpoint, {&whole, &profile});
     multiply_adds = std::accumulate(profile.multiply_adds.begin(), profile.multiply_adds.end(), 0.0);
@@ -61,7 +33,7 @@ struct Baseline {
   Baseline& operator=(const Baseline&) = delete;
 
   Steps inputs;
-  Undoing undoing;
+  Compression undoing;  // A copy goes with a copy of its run's checkpoint.
   Checkpoint checkpoint;
   std::vector<Target> targets;
   double multiply_adds = 0;
@@ -72,7 +44,7 @@ Cost cost_of(Experiment& experiment, const std::vector<std::unique_ptr<Baseline>
   std::vector<OutputMetrics> metrics;
   for (const std::unique_ptr<Baseline>& baseline : baselines) {
     experiment.advance(Work::kMeasureCosts, baseline->checkpoint, {0, position}, {&baseline->undoing});
-    Undoing all_but_one = baseline->undoing;
+    Compression all_but_one = baseline->undoing;
     all_but_one.spare(id);
     const Steps outputs = experiment.finish(Work::kMeasureCosts, baseline->checkpoint, {&all_but_one});
     merge_metrics(metrics, measure_sample(experiment.function(), {}, baseline->targets, outputs, {}));
@@ -112,7 +84,7 @@ void measure_costs(Experiment& experiment, const Compression& compression, std::
         compressed.push_back(argument.value);
     }
     for (const ValueId id : compressed) {
-      if (!baselines[0]->undoing.undoes(id) || !measured.insert(id).second) continue;
+      if (!compression.undoes(id) || !measured.insert(id).second) continue;
       Cost cost = cost_of(experiment, baselines, position, id);
       cost.op = function.label(op);
       if (compression.is_compressed(id)) {

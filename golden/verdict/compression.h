@@ -19,6 +19,14 @@ class Compression : public Observer {
   bool empty() const { return weights_.empty() && activations_.empty(); }
   bool has_quantizers() const { return !activations_.empty(); }
   bool is_compressed(ValueId id) const { return weights_.contains(id); }
+  bool undoes(ValueId id) const {
+    return activations_.undoes(id) || (weights_.contains(id) && weights_.at(id).restored.defined());
+  }
+  // Leaves one weight or activation compressed.
+  void spare(ValueId id) {
+    weights_.erase(id);
+    activations_.spare(id);
+  }
 
   void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override { activations_.after(call); }
