@@ -41,26 +41,9 @@ void run_primitive(jit::Node& node, jit::Stack& stack) {
   jit::InterpreterState(jit::Code(graph, "node")).run(stack);
 }
 
-}  // namespace
-
-void for_each_leaf(const IValue& value, const std::function<void(const std::string&, const IValue&)>& visit,
-                   const std::string& key) {
-  if (value.isTuple()) {
-    for (const IValue& item : value.toTupleRef().elements()) for_each_leaf(item, visit);
-  } else if (value.isList()) {
-    for (const IValue& item : value.toListRef()) for_each_leaf(item, visit);
-  } else if (value.isGenericDict()) {
-    for (const auto& entry : value.toGenericDict()) {
-      for_each_leaf(entry.value(), visit, entry.key().isString() ? entry.key().toStringRef() : "");
-    }
-  } else {
-    visit(key, value);
-  }
-}
-
-class GraphWalker::Walk {
+class GraphWalker {
  public:
-  Walk(const jit::Module& module, bool at_fp64, SourceListener* listener)
+  GraphWalker(const jit::Module& module, bool at_fp64, SourceListener* listener)
       : root_(module), at_fp64_(at_fp64), listener_(listener) {
     for (const auto& named : module.named_modules()) paths_.try_emplace(named.value._ivalue().get(), named.name);
     const auto nodes = module.get_method("forward").graph()->nodes();
@@ -68,7 +51,7 @@ class GraphWalker::Walk {
                                [](const jit::Node* node) { return node->kind() == prim::CallMethod; });
   }
 
-  IValue forward(jit::Stack arguments) {
+  IValue operator()(jit::Stack arguments) {
     for (IValue& argument : arguments) {
       argument = widened(argument);
       for_each_tensor(argument,
@@ -291,11 +274,25 @@ class GraphWalker::Walk {
   std::unordered_map<const c10::TensorImpl*, Known> known_;
 };
 
-GraphWalker::GraphWalker(const jit::Module& module, bool at_fp64, SourceListener* listener)
-    : walk_(std::make_unique<Walk>(module, at_fp64, listener)) {}
+}  // namespace
 
-GraphWalker::~GraphWalker() = default;
+void for_each_leaf(const IValue& value, const std::function<void(const std::string&, const IValue&)>& visit,
+                   const std::string& key) {
+  if (value.isTuple()) {
+    for (const IValue& item : value.toTupleRef().elements()) for_each_leaf(item, visit);
+  } else if (value.isList()) {
+    for (const IValue& item : value.toListRef()) for_each_leaf(item, visit);
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      for_each_leaf(entry.value(), visit, entry.key().isString() ? entry.key().toStringRef() : "");
+    }
+  } else {
+    visit(key, value);
+  }
+}
 
-IValue GraphWalker::forward(std::vector<IValue> arguments) { return walk_->forward(std::move(arguments)); }
+Forward walk_graph(const jit::Module& module, bool at_fp64, SourceListener* listener) {
+  return GraphWalker(module, at_fp64, listener);
+}
 
 }  // namespace milrun::golden

@@ -223,7 +223,6 @@ class TorchScript : public SourceModel {
     return dealt;
   }
 
-  template <class Forward>
   Steps run_steps(const Steps& inputs, const Forward& forward) const {
     const at::NoGradGuard no_gradients;
     NoWarnings silence;
@@ -252,10 +251,7 @@ class TorchScript : public SourceModel {
   }
 
   std::optional<Steps> walk(const Steps& inputs, bool at_fp64, SourceListener* listener) const try {
-    return in_libtorch([&] {
-      GraphWalker walker(module_, at_fp64, listener);
-      return run_steps(inputs, [&](std::vector<IValue> dealt) { return walker.forward(std::move(dealt)); });
-    });
+    return in_libtorch([&] { return run_steps(inputs, walk_graph(module_, at_fp64, listener)); });
   } catch (const Error&) {
     return std::nullopt;  // Some ops have no fp64 kernel. The verdict does without.
   }
