@@ -82,7 +82,7 @@ class CulpritSearch {
   // A `range_1d` that warns of its length, and feeds a wrong output through values that the source does not have.
   void blame_fragile_range() {
     const auto has_no_twin = [&](int node) { return !source_ || source_->twin_of(node) < 0; };
-    for (const int reader : reach_back(trace_, trace_.wrong_outputs(), has_no_twin)) {
+    for (const int reader : reach_back(trace_, wrong_outputs(trace_), has_no_twin)) {
       std::vector<int> nodes = trace_[reader].arguments;
       nodes.push_back(reader);
       for (const int node : nodes) {
@@ -122,7 +122,7 @@ class CulpritSearch {
     const std::optional<Divergence> divergence = find_divergence(trace_, *source_);
     if (!divergence) {
       const auto is_input = [&](int node) { return trace_[node].op == nullptr; };
-      if (std::ranges::any_of(trace_.wrong_outputs(), is_input)) hint(Finding{Rule::kOutputIsInput});
+      if (std::ranges::any_of(wrong_outputs(trace_), is_input)) hint(Finding{Rule::kOutputIsInput});
       return;
     }
     const std::vector<int>& nodes = divergence->program_nodes;

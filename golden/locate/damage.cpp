@@ -21,7 +21,7 @@ bool Damage::changes_whole_numbers(int node) const {
 }
 
 std::optional<Damage::Entry> Damage::entry() const {
-  const std::vector<int> ends = trace_.wrong_outputs();
+  const std::vector<int> ends = wrong_outputs(trace_);
   if (ends.empty()) return std::nullopt;
   // Damage that a later op hides, as a softmax does that of its mask, is not the cause.
   const auto is_damaged = [&](int node) { return is_over_budget(node) || changes_whole_numbers(node); };

@@ -28,9 +28,9 @@ class DivergenceSearch {
   DivergenceSearch(const ProgramTrace& program, const SourceTrace& source)
       : program_(program),
         source_(source),
-        ours_(reach_back(program, program.wrong_outputs(),
+        ours_(reach_back(program, wrong_outputs(program),
                          [&](int node) { return program[node].op != nullptr && source.twin_of(node) < 0; })),
-        theirs_(reach_back(source, source.wrong_outputs(), [&](int node) {
+        theirs_(reach_back(source, wrong_outputs(source), [&](int node) {
           return source[node].op && !source[node].is_static && source[node].twins.empty();
         })) {
     // A wrong output may be an input, handed on as it is.
@@ -128,8 +128,8 @@ class DivergenceSearch {
   // Puts the source's value in the place of ours, and counts the source's values that later ones of ours then equal.
   size_t count_mended(int theirs, int ours, const Checkpoint& from) {
     ++guesses_;
-    const std::vector<int> our_outputs = program_.wrong_outputs();
-    const std::vector<int> their_outputs = source_.wrong_outputs();
+    const std::vector<int> our_outputs = wrong_outputs(program_);
+    const std::vector<int> their_outputs = wrong_outputs(source_);
     std::set<int> later{theirs};
     for (const int node : theirs_) {
       if (std::ranges::any_of(source_[node].arguments, [&](int argument) { return later.contains(argument); }))

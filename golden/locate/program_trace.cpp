@@ -56,15 +56,6 @@ int ProgramTrace::find(int step, ValueId id) const {
   return found == by_value_.end() ? -1 : found->second;
 }
 
-std::vector<int> ProgramTrace::wrong_outputs() const {
-  std::vector<int> nodes;
-  for (size_t t = 0; t < judgement_.outputs.size(); ++t) {
-    const int node = node_of(judgement_.targets[t]);
-    if (!judgement_.outputs[t].ok && node >= 0) nodes.push_back(node);
-  }
-  return nodes;
-}
-
 void ProgramTrace::record() {
   const auto add = [&](Node node) {
     by_value_[{node.step, node.id}] = size();

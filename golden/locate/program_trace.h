@@ -39,8 +39,6 @@ class ProgramTrace {
   const std::string& name(int node) const { return function()[nodes_[node].id].name; }
   // -1 for an output that is a constant.
   int node_of(const Target& target) const { return find(target.step, function().body.outputs[target.output]); }
-  // The nodes of the outputs that failed.
-  std::vector<int> wrong_outputs() const;
 
   // Runs again, and hands `visit` each node that is a tensor. `extra` sees the ops first.
   void replay(Work work, Precision precision, const Visit& visit, Observers extra = {}) const {
@@ -69,6 +67,18 @@ class ProgramTrace {
   std::map<std::pair<int, ValueId>, int> by_value_;
   mutable Checkpoint latest_;
 };
+
+// The nodes of the outputs that failed, in the trace of either side.
+template <class Trace>
+std::vector<int> wrong_outputs(const Trace& trace) {
+  const Judgement& judgement = trace.judgement();
+  std::vector<int> nodes;
+  for (size_t t = 0; t < judgement.outputs.size(); ++t) {
+    const int node = trace.node_of(judgement.targets[t]);
+    if (!judgement.outputs[t].ok && node >= 0) nodes.push_back(node);
+  }
+  return nodes;
+}
 
 // The nodes from which one of `ends` can be reached through nodes that `passes`, those ends included, in order.
 template <class Trace, class Passes>

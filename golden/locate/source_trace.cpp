@@ -48,13 +48,13 @@ SourceTrace::SourceTrace(const ProgramTrace& program, bool by_shape) : program_(
       if (node.op) node.is_static = std::ranges::all_of(node.arguments, [&](int id) { return nodes_[id].is_static; });
       nodes_.push_back(std::move(node));
     });
-    const bool traced = program.experiment().trace_source(program.judgement().source_inputs, at_fp64, counter);
+    const bool traced = program.experiment().trace_source(judgement().source_inputs, at_fp64, counter);
     outputs_ = counter.outputs;
-    const auto steps = static_cast<int>(program.judgement().inputs.size());
+    const auto steps = static_cast<int>(judgement().inputs.size());
     const int outputs_per_step = std::max(static_cast<int>(outputs_.size()) / steps, 1);
     for (int node = 0; node < size(); ++node)
       nodes_[node].step = std::min(counter.outputs_before[node] / outputs_per_step, steps - 1);
-    return traced && std::ranges::all_of(program.judgement().targets, [&](const Target& target) {
+    return traced && std::ranges::all_of(judgement().targets, [&](const Target& target) {
              return !at_fp64 || node_of(target) < 0 ||
                     relative_gap(nodes_[node_of(target)].sketch, Sketch(target.expected)) < policy::kMostGapAtFp64;
            });
@@ -63,27 +63,16 @@ SourceTrace::SourceTrace(const ProgramTrace& program, bool by_shape) : program_(
   has_inside_ = at_fp64_ || record(false);
   if (!has_inside_) {
     nodes_.clear();
-    for (const Target& target : program.judgement().targets)
+    for (const Target& target : judgement().targets)
       nodes_.push_back({.sketch = Sketch(target.expected), .step = target.step});
   }
   match();
 }
 
 int SourceTrace::node_of(const Target& target) const {
-  const Judgement& judgement = program_.judgement();
-  if (!has_inside_) return static_cast<int>(&target - judgement.targets.data());
-  const size_t position = target.step * (outputs_.size() / judgement.inputs.size()) + target.source_output;
+  if (!has_inside_) return static_cast<int>(&target - judgement().targets.data());
+  const size_t position = target.step * (outputs_.size() / judgement().inputs.size()) + target.source_output;
   return position < outputs_.size() ? outputs_[position] : -1;
-}
-
-std::vector<int> SourceTrace::wrong_outputs() const {
-  const Judgement& judgement = program_.judgement();
-  std::vector<int> wrong;
-  for (size_t t = 0; t < judgement.outputs.size(); ++t) {
-    const int node = node_of(judgement.targets[t]);
-    if (!judgement.outputs[t].ok && node >= 0) wrong.push_back(node);
-  }
-  return wrong;
 }
 
 bool SourceTrace::is_twin(int program_node, const Sketch& value, int node) const {
@@ -94,7 +83,7 @@ bool SourceTrace::is_twin(int program_node, const Sketch& value, int node) const
 
 // Each step's own values, and those that it reads from earlier ones, in order.
 std::vector<std::vector<int>> SourceTrace::nodes_by_step() const {
-  std::vector<std::set<int>> met(program_.judgement().inputs.size());
+  std::vector<std::set<int>> met(judgement().inputs.size());
   for (int node = 0; node < size(); ++node) {
     met[nodes_[node].step].insert(node);
     met[nodes_[node].step].insert(nodes_[node].arguments.begin(), nodes_[node].arguments.end());
@@ -142,13 +131,13 @@ const SourceOp* SourceTrace::op_behind(int program_node) const {
 std::map<int, Tensor> SourceTrace::capture(const std::vector<int>& nodes) const {
   std::map<int, Tensor> captured;
   if (!has_inside_) {
-    for (const int node : nodes) captured[node] = program_.judgement().targets[node].expected;
+    for (const int node : nodes) captured[node] = judgement().targets[node].expected;
     return captured;
   }
   Counter counter([&](int node, const Node&, const Tensor& value) {
     if (std::ranges::count(nodes, node) > 0) captured[node] = value.clone();
   });
-  program_.experiment().trace_source(program_.judgement().source_inputs, at_fp64_, counter);
+  program_.experiment().trace_source(judgement().source_inputs, at_fp64_, counter);
   require(captured.size() == std::set(nodes.begin(), nodes.end()).size(),
           "the source does not run the same ops each time");
   return captured;

@@ -25,12 +25,12 @@ class SourceTrace {
   // With `by_shape`, values must agree in shape too, and not only in their elements.
   SourceTrace(const ProgramTrace& program, bool by_shape);
 
+  const Judgement& judgement() const { return program_.judgement(); }
   bool has_inside() const { return has_inside_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int node) const { return nodes_[node]; }
   // -1 if the output is not a tensor.
   int node_of(const Target& target) const;
-  std::vector<int> wrong_outputs() const;
 
   // The nearest of the source's nodes that equal a node of the program; -1 if none does.
   int twin_of(int program_node) const { return twin_of_[program_node]; }
