@@ -2,31 +2,17 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "runtime/io/json_text.h"
 
 namespace milrun::golden {
 std::string escape_markup(std::string_view text) {
+  static const std::map<char, std::string> kEntities{{'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}};
   // XML allows neither control characters nor broken UTF-8.
   std::string escaped;
-  for (const char letter : printable(text)) {
-    switch (letter) {
-      case '&':
-        escaped += "&amp;";
-        break;
-      case '<':
-        escaped += "&lt;";
-        break;
-      case '>':
-        escaped += "&gt;";
-        break;
-      case '"':
-        escaped += "&quot;";
-        break;
-      default:
-        escaped += letter;
-    }
-  }
+  for (const char letter : printable(text))
+    escaped += kEntities.contains(letter) ? kEntities.at(letter) : std::string(1, letter);
   return escaped;
 }
 
