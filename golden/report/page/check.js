@@ -67,7 +67,7 @@ function splitList(network) {
 function engineSection({ neural_engine: engine }, network) {
   const answers = ENGINE_ANSWERS.filter((answer) => engine[answer].share > 0);
   const part = (answer) => html("div", { class: answer, style: `flex:${engine[answer].share}` });
-  const keys = answers.map((answer) => engineKey(answer, `${answer} ${percent(engine[answer].share)}`));
+  const keys = answers.map((answer) => legendKey(answer, `${answer} ${percent(engine[answer].share)}`));
   return section(
     "engine",
     "Neural Engine",
@@ -83,8 +83,7 @@ function engineSection({ neural_engine: engine }, network) {
 
 function placementTable(network) {
   const work = (op) => (op.multiply_adds ? rounded(op.multiply_adds) : muted(op.multiply_adds === null ? "?" : "–"));
-  const table = new Table({
-    items: network.ops,
+  return opsSection(network, {
     columns: [
       { title: "#", width: 50, numeric: true, ascending: true, value: (op) => op.position },
       { title: "Name", width: 200, value: (op) => op.name, cell: (op) => code(op.name) },
@@ -99,15 +98,9 @@ function placementTable(network) {
       { label: "Cannot", has: (op) => op.neural_engine === false },
       { label: "Unknown", has: (op) => op.neural_engine === null },
     ],
-    pageSize: 25,
     placeholder: "Filter by name, op or reason",
     hiddenText: (op) => op.module,
-    rowClass: (op) => op === network.selected && "selected",
-    activate: (op) => network.select(op),
   });
-  network.onSelect((op) => table.reveal(op));
-  table.reveal(network.selected);
-  return section("ops", "Ops", table.controls, table.element);
 }
 
 function showCheck(check) {

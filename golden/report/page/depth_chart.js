@@ -28,13 +28,12 @@ class DepthChart {
 
   legend() {
     const { ops, hasSourceErrors, noiseLimit } = this.network;
-    const key = (series, label) => html("span", { class: "key" }, html("i", { class: series }), label);
     return html(
       "div",
       { class: "row push" },
-      key("declared", "declared precision against fp64"),
-      hasSourceErrors && key("source", "fp64 against the source"),
-      ops.some((op) => op.noise > 0) && [key("noise", "rounding noise"), key("limit", `${noiseLimit} × noise`)],
+      legendKey("declared", "declared precision against fp64"),
+      hasSourceErrors && legendKey("source", "fp64 against the source"),
+      ops.some((op) => op.noise > 0) && [legendKey("noise", "rounding noise"), legendKey("limit", `${noiseLimit} × noise`)],
     );
   }
 
@@ -93,7 +92,7 @@ class DepthChart {
 
   axes() {
     const { left, infinite, zero, bottom } = DepthChart.frame;
-    const tick = (y, text) => svg("text", { x: left - 8, y: y + 4, "text-anchor": "end" }, text);
+    const tick = (y, text) => label(left - 8, y + 4, "end", text);
     const lane = (y, text) => [
       svg("rect", { class: "lane", x: left, y: y - 9, width: this.width - left, height: 18, rx: 3 }),
       tick(y, text),
@@ -107,13 +106,12 @@ class DepthChart {
     const steps = range(8).flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
     const step = steps.find((size) => size * this.pitch >= 70);
     const positions = range(Math.ceil(this.end / step)).map((i) => i * step);
-    const number = (position) =>
-      svg("text", { x: this.x(position), y: bottom + 15, "text-anchor": "middle" }, grouped(position));
+    const number = (position) => label(this.x(position), bottom + 15, "middle", grouped(position));
     return [
       lane(infinite, "inf"),
       lane(zero, "exact"),
       decades.filter((decade) => decade % decadeStep === 0).map(gridLine),
-      svg("text", { x: left - 16, y: bottom + 15, "text-anchor": "end" }, "op"),
+      label(left - 16, bottom + 15, "end", "op"),
       positions.filter((position) => position >= this.first && this.x(position) < this.width - 16).map(number),
     ];
   }
@@ -141,7 +139,7 @@ class DepthChart {
       const x = this.x(run.first - 0.5) + 1;
       return [
         svg("rect", { class: "lane", x, y, width: widthOf(run), height: 18, rx: 3 }),
-        fits(run) && svg("text", { x: x + widthOf(run) / 2, y: y + 13, "text-anchor": "middle" }, run.name),
+        fits(run) && label(x + widthOf(run) / 2, y + 13, "middle", run.name),
       ];
     });
   }
@@ -207,7 +205,7 @@ class DepthChart {
     const position = this.positionOf(event);
     const [first, last] = this.dragged(event) ?? [position, position];
     configure(this.cursor, { x: this.x(first - 0.5), width: Math.max((last - first + 1) * this.pitch, 1.5) });
-    fill(this.readout, describeOp(this.network.ops[position]));
+    fill(this.readout, this.network.describe(this.network.ops[position]));
   }
 
   release(event) {

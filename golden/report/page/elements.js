@@ -37,6 +37,7 @@ const code = (text) => html("code", {}, text);
 const muted = (...text) => html("span", { class: "muted" }, text);
 const toned = (tone, ...text) => html("span", { class: tone && `toned ${tone}` }, text);
 const control = (label, click) => html("button", { class: "control", click }, label);
+const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, text);
 const separated = (items, separator) => items.filter(isPresent).map((item, i) => [i > 0 && separator, item]);
 
 function section(id, title, besideTitle, ...body) {

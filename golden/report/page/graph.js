@@ -93,7 +93,7 @@ function graphView(network) {
     if (hadFocus) current.focus({ preventScroll: true });
   };
   network.onSelect(draw);
-  const keys = [muted("Neural Engine:"), ENGINE_ANSWERS.map((answer) => engineKey(answer, answer))];
+  const keys = [muted("Neural Engine:"), ENGINE_ANSWERS.map((answer) => legendKey(answer, answer))];
   const beside = [muted(network.caption), html("span", { class: "row push" }, keys, back)];
   return { element: section("graph", "In the graph", beside, view, readout), start: draw };
 }

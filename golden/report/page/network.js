@@ -58,7 +58,17 @@ class Network extends OpGraph {
   }
 
   describe(op) {
-    return describeOp(op);
+    const measure = (label, value) => value !== null && `${label} ${rounded(value)}`;
+    const parts = [
+      [`${op.position} `, code(op.name)],
+      `${op.type} ${typeText(op)}`,
+      measure("against fp64", op.error),
+      measure("against the source", op.source_error),
+      measure("noise", op.noise),
+      measure("peak", op.peak),
+      op.module,
+    ];
+    return separated(parts, " · ");
   }
 
   isOverBudget(op) {
@@ -75,7 +85,7 @@ const typeText = (op) => op.dtype + (op.shape ? shapeText(op.shape).replaceAll("
 // Whether the Neural Engine can run an op. The words are class names too.
 const ENGINE_ANSWERS = ["can", "cannot", "unknown"];
 const engineAnswer = (op) => ENGINE_ANSWERS[op.neural_engine === null ? 2 : op.neural_engine ? 0 : 1];
-const engineKey = (answer, ...label) => html("span", { class: "key" }, html("i", { class: answer }), label);
+const legendKey = (swatch, label) => html("span", { class: "key" }, html("i", { class: swatch }), label);
 
 // An op's name, which leads to it in the graph if the report lists it.
 function opLink(network, name) {
@@ -93,21 +103,16 @@ function opLinks(network, names, most = 12) {
   return [links, names.length > most && muted(` and ${grouped(names.length - most)} more`)];
 }
 
+// A table of the ops that follows the selection, and sets it.
+function opsSection(network, options) {
+  const rowClass = (op) => classes(op === network.culprit && "culprit", op === network.selected && "selected");
+  const table = new Table({ ...options, items: network.ops, pageSize: 25, rowClass, activate: (op) => network.select(op) });
+  network.onSelect((op) => table.reveal(op));
+  table.reveal(network.selected);
+  return section("ops", "Ops", table.controls, table.element);
+}
+
 function headroomTone(op) {
   if (op.headroom === null || op.headroom >= 4) return null;
   return op.headroom < 1 ? "fail" : "caution";
-}
-
-function describeOp(op) {
-  const measure = (label, value) => value !== null && `${label} ${rounded(value)}`;
-  const parts = [
-    [`${op.position} `, code(op.name)],
-    `${op.type} ${typeText(op)}`,
-    measure("against fp64", op.error),
-    measure("against the source", op.source_error),
-    measure("noise", op.noise),
-    measure("peak", op.peak),
-    op.module,
-  ];
-  return separated(parts, " · ");
 }

@@ -8,8 +8,6 @@ function figure(caption, ...shapes) {
   return html("figure", {}, html("figcaption", {}, caption), picture);
 }
 
-const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, text);
-
 function briefCount(count) {
   const thousands = count < 1000 ? 0 : Math.min(Math.floor(Math.log10(count) / 3), 3);
   return thousands === 0 ? count : Number((count / 1000 ** thousands).toPrecision(2)) + " kMG"[thousands];

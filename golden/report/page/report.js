@@ -118,23 +118,16 @@ function opColumns(network) {
   ].filter(Boolean);
 }
 
-function opsSection(network) {
-  const table = new Table({
-    items: network.ops,
+function errorTable(network) {
+  return opsSection(network, {
     columns: opColumns(network),
     groups: [
       { label: "Over budget", has: (op) => network.isOverBudget(op) },
       { label: "Off the source", has: (op) => network.leavesSource(op) },
       { label: "Low headroom", has: headroomTone },
     ],
-    pageSize: 25,
     placeholder: "Filter by name, op or module",
-    rowClass: (op) => classes(op === network.culprit && "culprit", op === network.selected && "selected"),
-    activate: (op) => network.select(op),
   });
-  network.onSelect((op) => table.reveal(op));
-  table.reveal(network.selected);
-  return section("ops", "Ops", table.controls, table.element);
 }
 
 function showReport(report) {
@@ -153,7 +146,7 @@ function showReport(report) {
     views.map((view) => view.element),
     outputsSection(report),
     warningsSection(report, network),
-    hasOps && opsSection(network),
+    hasOps && errorTable(network),
   );
   for (const view of views) view.start();
 }
