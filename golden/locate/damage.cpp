@@ -1,7 +1,5 @@
 #include "golden/locate/damage.h"
 
-#include <cmath>
-
 namespace milrun::golden {
 
 Damage::Damage(const ProgramTrace& trace)

@@ -1,6 +1,5 @@
 #include "golden/locate/shape_hints.h"
 
-#include <cmath>
 #include <numeric>
 
 #include "base/error.h"

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <functional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "golden/suite/cases.h"

@@ -1,6 +1,5 @@
 // The oracle's rules for ops on single elements, for reductions and for normalizations.
 #include <cmath>
-#include <numbers>
 
 #include "golden/selfcheck/torch/oracle_rules.h"
 

@@ -1,5 +1,6 @@
 // The oracle's rules for ops that make, move or select elements.
 #include <cmath>
+#include <optional>
 
 #include "golden/selfcheck/torch/oracle_rules.h"
 
