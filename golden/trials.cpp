@@ -66,6 +66,7 @@ Trials::Trials(Experiment& experiment, const JudgeOptions& judging, const TrialO
   judging_.kept_compression = &compression_;
   results.push_back({.findings = options.known});
   add_warnings(results[0].findings, model_findings(*experiment.program(), experiment.function()));
+  if (options.only_given) std::erase_if(results[0].findings, shows_wrong_function);
 }
 
 void Trials::run(const Steps& inputs, const std::function<void(int64_t)>& on_item) try {
@@ -75,7 +76,8 @@ void Trials::run(const Steps& inputs, const std::function<void(int64_t)>& on_ite
     if (options_.data.next) on_item(reader.items_read());
     std::optional<Sample> sample = reader.next();
     if (!sample) break;
-    if (sample->provenance != Provenance::kProbe || !options_.only_measures) take(std::move(*sample));
+    if (sample->provenance != Provenance::kProbe || !(options_.only_given || options_.only_measures))
+      take(std::move(*sample));
   }
   if (inputs.empty() && !options_.data.next) try_the_sources_example();
 } catch (...) {

@@ -11,6 +11,7 @@ namespace milrun::golden {
 struct TrialOptions {
   DataSet data;  // Inputs that are given beside it are judged as well.
   Fit fit = Fit::kCrop;
+  bool only_given = false;     // The shapes and the state that the model declares are not tried.
   bool only_measures = false;  // For a search. It can find a failure, and never a pass.
   std::vector<Finding> known;  // What the caller has found itself.
   // Refuses the pixels for an image input if the source's preprocessing of them is not its colour map.

@@ -105,8 +105,9 @@ bool is_among(const std::vector<Finding>& warnings, const Finding& wanted) {
   return std::ranges::any_of(warnings, [&](const Finding& other) {
     if (other.rule != wanted.rule || other.op != wanted.op || other.has("ignored") != wanted.has("ignored"))
       return false;
-    if (wanted.rule == Rule::kConstantOutput && str(other.get<double>("value")) != str(wanted.get<double>("value")))
-      return false;
+    // As text NaN equals itself, and adding 0 takes the sign from a zero.
+    const auto value_of = [](const Finding& constant) { return str(constant.get<double>("value") + 0.0); };
+    if (wanted.rule == Rule::kConstantOutput && value_of(other) != value_of(wanted)) return false;
     return !wanted.op.empty() || wanted.facts.empty() || other.facts[0] == wanted.facts[0];
   });
 }
@@ -127,6 +128,17 @@ Names unread_inputs(const Function& function) {
   return unread;
 }
 
+bool follows_from_sizes(const Function& function, ValueId id) {
+  std::vector<bool> is_of_sizes(function.values.size());
+  for (const Operation& op : function.body.operations) {
+    bool are_all = op.def->nature != Nature::kRandom && op.def->nature != Nature::kControl;
+    for_each_read(op, [&](ValueId read) { are_all &= is_of_sizes[read] || function[read].constant.defined(); });
+    for (const ValueId result : op.results)
+      is_of_sizes[result] = are_all || op.def->role == Role::kMeasure || op.type == "fill_like";
+  }
+  return is_of_sizes[id];
+}
+
 std::vector<Finding> edge_warnings(const Function& function) {
   std::vector<Finding> warnings;
   for (const std::string& name : unread_inputs(function)) warnings.push_back({Rule::kUnreadInput, {{"input", name}}});
@@ -137,20 +149,20 @@ std::vector<Finding> model_findings(const Program& program, const Function& func
   std::vector<Finding> findings = device_findings(program);
   std::vector<Finding> stuck;
   const auto add_stuck = [&](const std::string& op, const std::string& why) {
-    stuck.push_back({Rule::kCannotRunAtShape, {{"message", str("'", op, "' ", why)}, {"source_takes_it", false}}, op});
+    stuck.push_back(
+        {Rule::kCannotRunAtShape, {{"message", str("at '", op, "', ", why)}, {"source_takes_it", false}}, op});
   };
   for (const Finding& found : findings) {
     const bool is_own = !found.has("function") || found.get<std::string>("function") == function.name;
     if (is_own && (found.rule == Rule::kDefaultCannotRun || found.rule == Rule::kListedShapeCannotRun))
-      add_stuck(found.op, "is stuck: " + found.get<std::string>("what"));
+      add_stuck(found.op, found.get<std::string>("what"));
   }
   const bool has_ranges =
       std::ranges::any_of(function.interface.inputs, [](const Feature& each) { return !each.size_ranges.empty(); });
   for (const auto& [sizes, end] : {std::pair(Outline::Sizes::kLowest, "lower"), {Outline::Sizes::kHighest, "upper"}}) {
     if (!has_ranges || !ends_fit_together(function)) break;
     if (const Outline outline(function, sizes); outline.stuck_at != nullptr)
-      add_stuck(function.label(*outline.stuck_at),
-                str("is stuck at the ", end, " ends of the ranges: ", outline.refusal));
+      add_stuck(function.label(*outline.stuck_at), str("with the ranges at their ", end, " ends: ", outline.refusal));
   }
   std::erase_if(findings, std::not_fn(is_refused));
   add_warnings(findings, stuck);

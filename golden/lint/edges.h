@@ -11,6 +11,9 @@ namespace milrun::golden {
 // The inputs on which no output and no state depends.
 Names unread_inputs(const Function& function);
 
+// Whether a value is the same for all inputs of one shape.
+bool follows_from_sizes(const Function& function, ValueId id);
+
 // From the program alone.
 std::vector<Finding> edge_warnings(const Function& function);
 // Those, what Core ML refuses, and the declared shapes at which the function cannot run.

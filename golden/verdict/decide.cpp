@@ -261,8 +261,8 @@ Decision decide(std::span<const SampleResult> results, const Criteria& criteria)
   // The outputs and the metrics tell of lesser errors, and the summary of its like in other samples.
   for (const Finding& finding : evidence.findings) {
     const bool is_told = gravity_of(finding) > 0 && kind_of(finding) != Kind::kNone && !is_acceptable(finding.rule);
-    const bool is_summary =
-        finding.rule == decision.summary.rule && finding.op == decision.summary.op && gravity_of(finding) > 0;
+    const bool is_summary = finding.rule == decision.summary.rule && gravity_of(finding) > 0 &&
+                            (finding.op == decision.summary.op || !is_refused(finding));
     const bool is_its_cause = finding.rule == Rule::kHiddenOverflow && decision.kind == Kind::kOverflow;
     const auto refuses_it = [&](const Finding& other) { return other.op == finding.op && is_refused(other); };
     const bool is_moot = finding.rule == Rule::kDeviceMayDiffer && std::ranges::any_of(evidence.findings, refuses_it);

@@ -14,10 +14,6 @@
 namespace milrun::golden {
 namespace {
 
-Finding about(const OutputReport& output, Rule rule, const Facts& facts) {
-  return Finding{rule, {{"output", output.name}, {"step", output.step}}}.with(facts);
-}
-
 const OutputReport& first_wrong(const std::vector<OutputReport>& outputs) {
   return *std::ranges::find(outputs, false, &OutputReport::ok);
 }
@@ -31,13 +27,6 @@ bool is_all_nan(const Target& target) {
     if (!std::isnan(values.at(i))) return false;
   }
   return true;
-}
-
-// Other samples may show that a small output is near zero only by chance.
-Facts scale_needed(const Target& target, const OutputReport& output, const Criteria& criteria) {
-  if (!has_chance_scale(target) || criteria.tolerance || !std::isfinite(output.max_abs_error / criteria.budget))
-    return {};
-  return {{"needed_scale", output.max_abs_error / criteria.budget}};
 }
 
 class Judge {
@@ -136,12 +125,12 @@ class Judge {
                                          {&watch_, &open_, keeps_declared_dtypes(precision) ? &sums : nullptr});
     } catch (const Error& error) {
       if (watch_.current == nullptr || has_default_shapes(function_, result_.inputs)) throw;
-      result_.stuck_at = watch_.current;
-      result_.fail({Rule::kCannotRunAtShape,
-                    {{"message", error.what()}, {"source_takes_it", has_source_ && !refusal}},
-                    function_.label(*watch_.current)});
-      return false;
+      return stop_at(*watch_.current, error.what(), has_source_ && !refusal);
     }
+    // As where a range reaches beyond a table of positions. MIL leaves that open, where PyTorch raises.
+    if (open_.outgrown_table != nullptr && (refusal || !has_source_) && !has_default_shapes(function_, result_.inputs))
+      return stop_at(*open_.outgrown_table,
+                     str("'", function_.label(*open_.outgrown_table), "' then reads beyond its table"), false);
     if (refusal) throw SourceRefusal(*refusal);
     if (result_.depth == Depth::kNone) return false;
     if (!has_source_) expected_ = run_source(result_.inputs);
@@ -149,6 +138,13 @@ class Judge {
     note(sums.warnings());
     result_.is_large = saves_runs();
     return true;
+  }
+
+  bool stop_at(const Operation& op, const std::string& why, bool source_takes_it) {
+    result_.stuck_at = &op;
+    result_.fail(
+        {Rule::kCannotRunAtShape, {{"message", why}, {"source_takes_it", source_takes_it}}, function_.label(op)});
+    return false;
   }
 
   bool pair() {
@@ -304,8 +300,12 @@ class Judge {
     }
     for (size_t t = 0; t < answer_.doubts.size(); ++t) {
       const OutputReport& far = answer_.doubts[t];
-      if (!far.ok && !(result_.targets[t].is_discrete() && are_few(far.differing, far.compared)))
-        note({about(far, Rule::kCannotTell, scale_needed(result_.targets[t], far, {}))});
+      const Target& target = result_.targets[t];
+      if (far.ok || result_.outputs[t].ties > 0 || (target.is_discrete() && are_few(far.differing, far.compared)))
+        continue;
+      // What is near the source as it ships hides nothing, wherever a step takes it at fp64.
+      if (!compare_within_budget(target, target.in(result_.declared), {}).ok)
+        note({about(far, Rule::kCannotTell, scale_needed(target, far, {}))});
     }
   }
 
@@ -488,60 +488,6 @@ class Judge {
 };
 
 }  // namespace
-
-void Judgement::fail(Finding why) {
-  kind = kind_of(why);
-  summary = std::move(why);
-}
-
-void Judgement::fail_by_outputs(const Finding& why) {
-  for (size_t t = 0; t < outputs.size(); ++t) {
-    const OutputReport& wrong = outputs[t];
-    if (wrong.ok) continue;
-    const Finding own = about(wrong, why.rule,
-                              {{"differing", wrong.differing},
-                               {"compared", wrong.compared},
-                               {"error", wrong.error},
-                               {"is_finite", std::isfinite(wrong.max_abs_error)},
-                               {"is_discrete", targets[t].is_discrete()}})
-                            .with(why.facts)
-                            .with(scale_needed(targets[t], wrong, criteria));
-    kind == Kind::kNone ? fail(own) : findings.push_back(own);
-  }
-}
-
-bool has_default_shapes(const Function& function, const Steps& inputs) {
-  const auto is_default = [](const Feature& feature, const NamedDatum& input) {
-    return !feature.is_flexible() || feature.shape == input.tensor().shape();
-  };
-  return std::ranges::all_of(
-      inputs, [&](const Features& step) { return std::ranges::equal(function.interface.inputs, step, is_default); });
-}
-
-std::vector<Target> targets_for(const Function& function, const Steps& outputs, const Steps& expected) {
-  std::vector<Target> targets = pair_outputs(outputs, expected);
-  for (Target& target : targets) {
-    // The dark parts of a picture are of the same kind as the bright ones.
-    if (function.interface.outputs[target.output].kind == Feature::Kind::kImage)
-      target.scales = std::make_shared<Scales>(target.expected.to_vector());
-  }
-  return targets;
-}
-
-Steps inputs_for_source(const Experiment& experiment, Steps inputs, const ColourMaps& maps) {
-  const Function& function = experiment.function();
-  if (experiment.source() == nullptr || experiment.source()->takes_pixels()) return inputs;
-  for (Features& step : inputs) {
-    for (size_t i = 0; i < step.size(); ++i) {
-      const Feature& feature = function.interface.inputs[i];
-      if (feature.kind != Feature::Kind::kImage || step[i].tensor().rank() != 4) continue;
-      const ColourMap map =
-          maps.contains(feature.name) ? maps.at(feature.name) : ColourMap::of_model(function, feature);
-      step[i].datum = map.apply(step[i].tensor(), feature.color_space);
-    }
-  }
-  return inputs;
-}
 
 Judgement judge(Experiment& experiment, const Sample& sample, const JudgeOptions& options) {
   return Judge(experiment, sample, options).judge();

@@ -86,6 +86,34 @@ bool is_comparable(const Target& target, const Tensor& value) {
   return value.dtype() != kString && same_shape(value.shape(), target.expected.shape());
 }
 
+// In one run an element may hardly move by chance, so each moves at least as far as is usual among those of its size.
+std::vector<double> with_usual_moves(const std::vector<double>& exact, std::vector<double> moved, bool is_discrete) {
+  const auto binade_of = [&](size_t i) {
+    return std::bit_cast<uint32_t>(std::abs(static_cast<float>(std::clamp(exact[i], -1e38, 1e38)))) >> 23;
+  };
+  const auto has_moved = [&](size_t i) {
+    return !is_discrete && moved[i] != exact[i] && std::isfinite(moved[i] - exact[i]);
+  };
+  std::vector<std::vector<double>> moves(256);
+  for (size_t i = 0; i < exact.size(); ++i) {
+    if (has_moved(i) && moves[binade_of(i)].size() < policy::kMostSampled)
+      moves[binade_of(i)].push_back(moved[i] - exact[i]);
+  }
+  std::vector<double> usual;
+  for (auto binade = moves.begin(); binade != moves.end(); ++binade) {
+    std::vector<double> like = *binade;
+    for (auto above = binade + 1; !like.empty() && like.size() < policy::kFewestLikeMoves && above != moves.end();
+         ++above)
+      like.insert(like.end(), above->begin(), above->end());
+    usual.push_back(magnitude_quantile(like, 0.5));
+  }
+  for (size_t i = 0; i < exact.size(); ++i) {
+    if (has_moved(i) && std::abs(moved[i] - exact[i]) < usual[binade_of(i)])
+      moved[i] = exact[i] + std::copysign(usual[binade_of(i)], moved[i] - exact[i]);
+  }
+  return moved;
+}
+
 OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread& spread, double floor_share) {
   const ExpectedValues expected(target);
   spread.settle(target.is_discrete(), *target.scales);
@@ -215,7 +243,7 @@ bool is_within_rounding(std::span<const Target> targets, const Steps& wide, cons
     if (target.expected.dtype() == kString) return compare_within_budget(target, target.in(wide), {}).ok;
     if (!is_comparable(target, target.in(wide)) || !is_comparable(target, target.in(rounded))) return false;
     Spread spread(target.in(wide).to_vector());
-    spread.add(target.in(rounded).to_vector(), 1);
+    spread.add(with_usual_moves(spread.exact(), target.in(rounded).to_vector(), target.is_discrete()), 1);
     return compare_to_spread(target, target.in(wide), spread, policy::kRepeatableShare / policy::kNoiseLimit).ok;
   });
 }

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "golden/lint/edges.h"
+
 namespace milrun::golden {
 namespace {
 
@@ -86,6 +88,10 @@ void OpenBehaviour::after(Call& call) {
   // Every quantized layer of a real model meets some half.
   if (op.def->role == Role::kQuantize && std::exchange(met_quantize_, true)) return;
   met_tie_ |= orders_values(op);
+  const int indices = op.find_argument("indices");
+  if (outgrown_table == nullptr && indices >= 0 && op.find_argument("x") >= 0 &&
+      follows_from_sizes(call.function(), op.arguments[indices].value))
+    outgrown_table = &op;
   warnings_.push_back({Rule::kDeviceMayDiffer, {{"type", op.type}, {"what", message}}, call.function().label(op)});
 }
 

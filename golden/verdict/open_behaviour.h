@@ -19,6 +19,9 @@ class OpenBehaviour : public Observer {
   // Whether an op that orders values was among them.
   bool met_tie() const { return met_tie_; }
 
+  // The first that read outside its table, at indices that the sizes alone gave.
+  const Operation* outgrown_table = nullptr;
+
  private:
   std::vector<Finding> warnings_;
   std::unordered_set<int> warned_;

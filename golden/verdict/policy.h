@@ -40,6 +40,8 @@ inline constexpr double kStepAmplitude = 4;
 // An element's few moves may all be small by chance, so it also gets the median of all moves up to this multiple of its
 // own. Larger ones belong to larger values.
 inline constexpr double kLikeMoveFactor = 32;
+// The screen has one run, and takes an element's usual move from at least so many of its size, or just above.
+inline constexpr size_t kFewestLikeMoves = 9;
 // One that did not move, as just below a ReLU's knee, gets the median move of its kind, if this share of that moves.
 inline constexpr double kFewestMoving = 0.25;
 // Converters fold constants at fp32, which no noise run repeats. So each float may be off by this share of its own size

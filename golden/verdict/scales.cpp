@@ -89,14 +89,14 @@ class Scales::Splitter {
     if (from < policy::kSmallestFill || peak > policy::kWidestMask * from) return false;
     int64_t negative = 0;
     int64_t positive = 0;
-    int64_t repeats = 0;
+    bool is_added = true;
     for (int64_t i = 0; i < std::ssize(values_); ++i) {
       if (magnitude(i) >= from) ++(values_[i] < 0 ? negative : positive);
-      repeats += magnitude(i) == from ? 1 : 0;
+      is_added &= magnitude(i) < from || std::abs(std::remainder(magnitude(i), from)) <=
+                                             policy::kWidestMasked * ordinary * magnitude(i) / from;
     }
     const bool is_fill = from == peak && negative + positive > 1;
     const bool is_huge = from >= policy::kSmallestMask;
-    const bool is_added = repeats > 1 || peak - from <= policy::kWidestMasked * ordinary;
     return positive == 0 ? is_fill || (is_huge && is_added) : negative == 0 && is_fill && is_huge;
   }
 

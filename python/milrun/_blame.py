@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -19,6 +19,7 @@ from milrun._arrays import is_instance, is_torch_tensor
 from milrun._errors import Error, LimitError
 from milrun._failures import refusal
 from milrun._model import is_mlmodel, load
+from milrun._question import names_in
 from milrun._report import Report
 from milrun._turns import quietly
 
@@ -117,6 +118,11 @@ def _is_true_to_its_graph(convert: Callable[[], Any], judge: Callable[..., Repor
         refusal(error)
         return False
     return bool(graphs and judge(converted, graphs[-1])) and judge(converted).verdict == "fail"
+
+
+def options(ignore: Sequence[str]) -> dict[str, Any]:
+    """For the verdicts that `find` asks for. Core ML may refuse what a later pass would mend."""
+    return {"data": None, "time_limit": 0, "strict": False, "ignore": [*names_in(ignore), "refused"]}
 
 
 def find(convert: Callable[[], Any], judge: Callable[..., Report], failure: Report) -> Blame:

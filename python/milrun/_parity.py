@@ -15,7 +15,7 @@ from milrun._model import IfPipeline, Kernels, Limits, ModelLike, Precision, is_
 from milrun._open_source import open_source
 from milrun._preprocess import Preprocess, Preprocessing
 from milrun._progress import Progress
-from milrun._question import Metric, Question, Require, amount, labels_of, own_metrics, requirements_in
+from milrun._question import Metric, Question, Require, amount, labels_of, names_in, own_metrics, requirements_in
 from milrun._report import Report
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class _Options(Limits, total=False):
 
 
 _RUNNING = {"precision", "kernels", "threads", "seed", *Limits.__annotations__}
-_ASKED = {*_Options.__annotations__, "only_measures", "known"} - _RUNNING
+_ASKED = {*_Options.__annotations__, "only_given", "only_measures", "known"} - _RUNNING
 """Any other option goes to `load`, which refuses one that it does not know."""
 
 
@@ -107,14 +107,16 @@ def parity(
         names = f"{names[0]}, stage {stage}", names[1]
     judged = judge(model, source, inputs, options)
     report = Report(judged, *names)
-    is_users_own = report.mistake or report.partial or report.kind in ("preprocessing", "warning", "refused")
+    is_users_own = (
+        report.mistake or report.partial or not report.inputs or report.kind in ("preprocessing", "warning", "refused")
+    )
     if not blame or report.verdict != "fail" or is_users_own:
         return report
     from milrun import _blame
 
     steps = report.inputs if inputs is None or data is not None else inputs
     convert = blame if callable(blame) else _blame.plain_conversion(model, source, steps_in(steps)[0])
-    again = {**options, "data": None, "time_limit": 0}
+    again = {**options, **_blame.options(ignore)}
     found = _blame.find(
         convert, lambda converted, graph=source: Report(judge(converted, graph, steps, again), *names), report
     )
@@ -138,7 +140,7 @@ def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **op
 
 @interrupts_kept()
 def judge(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any]) -> _native.Report:
-    """`options` are those of `parity`, and `only_measures` and `known` of a `Question`."""
+    """`options` are those of `parity`, and `only_given`, `only_measures` and `known` of a `Question`."""
     try:
         with Progress() as progress:
             return _ask(model, source, inputs, options, progress)
@@ -159,13 +161,12 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
     samples = None if data is None else Samples(data, loaded)
     example = given.arguments if given.steps or samples is None else samples.example
     preprocessing = None if preprocess is None else Preprocessing(preprocess, loaded)
-    ignore = options.get("ignore") or ()
     atol, rtol = (amount(name, options.get(name)) for name in ("atol", "rtol"))
     question = Question(
         budget=amount("budget", options.get("budget")),
         tolerance=None if atol is None and rtol is None else (atol or 0, rtol or 0),
         requirements=list(requirements_in(options.get("require"))),
-        ignore=[ignore] if isinstance(ignore, str) else list(map(str, ignore)),
+        ignore=names_in(options.get("ignore")),
         strict=bool(options.get("strict")),
         explain=bool(options.get("explain")),
         time_limit=amount("time_limit", options.get("time_limit"), may_be_infinite=True),
@@ -173,19 +174,20 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
         check_picture=preprocessing.check if preprocessing else None,
         data=samples,
         fit=str(fit or "crop"),
+        only_given=bool(options.get("only_given")),
         only_measures=bool(options.get("only_measures")),
         known=options.get("known", ()),
         metrics=own_metrics(options.get("metrics")),
         labels=labels_of(source),
         show=progress.show if progress.is_visible else None,
     )
-    opened = native_source(
+    opened = _native_source(
         source, example, function, {**running, "stage": None if stage is None else IfPipeline(stage)}
     )
     return loaded._native.parity(opened, given.steps, question, modules_by_value(model, function))
 
 
-def native_source(source: Any, example: Any, function: str | None, running: Mapping[str, Any]) -> Any:
+def _native_source(source: Any, example: Any, function: str | None, running: Mapping[str, Any]) -> Any:
     if not is_package(source):
         return None if source is None else open_source(source, example)
     reference = load(source, **running)

@@ -54,6 +54,8 @@ class Question:
     check_picture: Callable[[str, np.ndarray], None] | None = None
     data: Samples | None = None
     fit: str = "crop"
+    only_given: bool = False
+    """For a caller whose ranges are made up: the shapes and the state that the model declares are not tried."""
     only_measures: bool = False
     """For a search: one run of each side, which can show a failure and never a pass."""
     known: Sequence[tuple[str, dict[str, str]]] = ()
@@ -69,6 +71,10 @@ def amount(name: str, value: Any, may_be_infinite: bool = False) -> float | None
     ):
         raise Error(f"{name} must be a number of 0 or more, not {value!r}")
     return None if value is None else float(value)
+
+
+def names_in(rules: Sequence[str] | None) -> list[str]:
+    return [rules] if isinstance(rules, str) else list(map(str, rules or ()))
 
 
 def requirements_in(require: Require | None, output: str = "") -> Iterator[Requirement]:

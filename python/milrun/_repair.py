@@ -57,7 +57,7 @@ def compress(
     require: Require | None = None,
     max_bytes: int | None = None,
     source: Any = None,
-    ignore: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
     strict: bool = False,
     metrics: Mapping[str, Metric] | None = None,
     preprocess: Preprocess | None = None,
@@ -66,11 +66,10 @@ def compress(
 ) -> Compressed:
     """The smallest mixture of weight formats that meets `require` or, with only `max_bytes`, the best that fits.
 
-    Half of `data` guides the search, and the other half judges its result, against `source` or else `model` itself.
+    Half of `data` guides the search. The result must hold on the other half too, against `source` or else `model`.
     With neither limit, the budget must hold for each sample. The other arguments are as in `parity`.
     """
-    options: dict[str, Any] = {"require": require, "strict": strict, "metrics": metrics, "preprocess": preprocess}
-    options |= {"threads": threads, "time_limit": time_limit} | ({} if ignore is None else {"ignore": ignore})
+    options = {name: value for name, value in locals().items() if name not in ("model", "data", "max_bytes", "source")}
     with _importing("compress"):
         from milrun.repair.compress import compress
     return compress(model, data, max_bytes, source, options)

@@ -90,6 +90,7 @@ golden::ParityOptions options_from(nb::handle question, const Function& function
     options.show = [show](const std::string& line) { in_python([&] { show(to_python(line)); }); };
   golden::TrialOptions& trials = options.trials;
   trials.fit = choice_named("fit", nb::cast<std::string>(field("fit")), {Fit::kCrop, Fit::kStretch, Fit::kPad});
+  trials.only_given = nb::cast<bool>(field("only_given"));
   trials.only_measures = nb::cast<bool>(field("only_measures"));
   trials.is_interrupt = is_keyboard_interrupt;
   for (const nb::handle known : field("known")) trials.known.push_back(finding_from(known[0], known[1]));

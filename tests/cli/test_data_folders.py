@@ -47,12 +47,21 @@ def files(tmp_path_factory):
     return folder
 
 
+def on_photos(files):
+    models = [files / "small.mlpackage", "--reference", files / "dense.mlpackage"]
+    return ["parity", *models, "--data", files / "photos", "--ignore", "unreadable_samples"]
+
+
 def test_photos_of_mixed_sizes_and_formats_against_both_sources(milrun, files):
     report = milrun.json("parity", files / "dense.mlpackage", "--torch", files / "net.pt", "--data", files / "photos")
-    assert (report["verdict"], report["samples"], report["data"]["problems"][0]["sample"]) == ("pass", 30, "broken.jpg")
+    assert (report["verdict"], report["samples"], report["data"]["problems"][0]["sample"]) == (
+        "error",
+        30,
+        "broken.jpg",
+    )
     assert report["data"]["unreadable"] == 1
 
-    words = ["parity", files / "small.mlpackage", "--reference", files / "dense.mlpackage", "--data", files / "photos"]
+    words = on_photos(files)
     report = milrun.json(*words, "--require", "top1=1", "--require", "kl=5", "--junit", "junit.xml")
     (metrics,) = report["metrics"].values()
     assert report["kind"] == "compression" and f"{len(metrics['changed'])} of 30 labels change" in report["summary"]
@@ -64,11 +73,14 @@ def test_photos_of_mixed_sizes_and_formats_against_both_sources(milrun, files):
 
     report = milrun.json(*words)
     assert milrun(*shlex.split(report["rerun"])[1:]).returncode == 1
+    assert f"'{report['data']['decisive']}'" in report["summary"] and not list(milrun.folder.glob("*.npz"))
+    report = milrun.json(*words, "--failing-inputs", "worst.npz")
+    assert "--inputs worst.npz" in report["rerun"] and milrun(*shlex.split(report["rerun"])[1:]).returncode == 1
     assert "METRIC=LIMIT" in milrun(*words, "--require", "top1>0.9").stderr
 
 
 def test_shards_merge_into_the_report_of_the_whole(milrun, files):
-    words = ["parity", files / "small.mlpackage", "--reference", files / "dense.mlpackage", "--data", files / "photos"]
+    words = on_photos(files)
     ((name, whole),) = milrun.json(*words, "--time-limit", 0)["metrics"].items()
     for factor, verdict in ((1.001, "pass"), (0.999, "fail")):
         require = ["--require", f"kl={whole['kl'] * factor}", "--time-limit", 0]
@@ -91,6 +103,51 @@ def test_shards_of_case_folders_merge(milrun):
     for i in (1, 2):
         milrun("test", ROOT / "examples", "--shard", f"{i}/2", "--json", f"{i}.json")
     assert milrun("merge", "1.json", "2.json").stdout.endswith("2 passed, 0 failed\n")
+    assert "only 1 of 2 shards" in milrun("merge", "2.json").stderr
+    milrun("test", ROOT / "examples", "--shard", "2/2", "--precision", "fp32", "--json", "2.json")
+    assert "other cases or options" in milrun("merge", "1.json", "2.json").stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [["--precision", "fp32"], ["--budget", "0.5"], ["--fit", "pad"], ["--strict"], ["--seed", "1"], "model", "source"],
+    ids=str,
+)
+def test_shards_of_other_runs_are_refused(milrun, files, change):
+    def shard(index, model="dense", source="dense", *more):
+        for name, taken in (("model", model), ("source", source)):
+            (link := milrun.folder / f"{name}.mlpackage").unlink(missing_ok=True)
+            link.symlink_to(files / f"{taken}.mlpackage")
+        words = ["model.mlpackage", "--reference", "source.mlpackage", "--data", files / "photos/more", *more]
+        milrun("parity", *words, "--time-limit", 0, "--shard", f"{index}/2", "--json", f"{index}.json")
+        return milrun("merge", "1.json", "2.json")
+
+    shard(1)
+    assert shard(2).returncode == 0
+    other = shard(2, **{change: "small"}) if isinstance(change, str) else shard(2, "dense", "dense", *change)
+    assert other.returncode == 2 and "not of one run" in other.stderr
+
+
+@pytest.mark.parametrize(("run", "verdict", "kind"), [("right", "pass", None), ("overflow", "fail", "overflow")])
+def test_shards_that_version_0_1_wrote_merge(milrun, run, verdict, kind):
+    """In the second run, a missed requirement stands in the report where the shard's overflow should."""
+    shards = sorted((ROOT / "tests/cli/reports").glob(f"{run}-*.json"))
+    merged = milrun.json("merge", *shards)
+    assert (merged["verdict"], merged["kind"], merged["samples"]) == (verdict, kind, 8)
+    by_shard = [json.loads(each.read_text())["metrics"]["y"]["top1"] for each in shards]
+    assert merged["metrics"]["y"]["top1"] == pytest.approx(np.mean(by_shard)) and merged["requirements"][0]["met"]
+
+
+def test_shards_of_case_folders_that_version_0_1_wrote_merge(milrun):
+    assert milrun("merge", *(ROOT / "tests/cli/reports").glob("cases-*.json")).stdout.endswith("2 passed, 0 failed\n")
+
+
+def test_a_picture_that_the_command_cannot_read_is_called_by_its_format(milrun, files):
+    (milrun.folder / "data").mkdir()
+    for suffix in ("webp", "bmp", "tiff", "gif"):
+        Image.new("RGB", (16, 16)).save(milrun.folder / f"data/picture.{suffix}")
+    problems = milrun.json("parity", files / "dense.mlpackage", "--data", "data")["data"]["problems"]
+    assert len(problems) == 4 and all(f"a {each['sample'][8:]} image" in each["message"].lower() for each in problems)
 
 
 def test_ctrl_c_gives_a_partial_report(milrun):

@@ -164,7 +164,7 @@ def test_drawn_shapes_find_a_size_that_tracing_froze(milrun):
     inputs = [ct.TensorType(name="in0", shape=(2, ct.RangeDim(1, 32, default=8)))]
     case = make_case(milrun.folder / "case", Mean(), torch.randn(2, 8), inputs=inputs)
     torch.jit.script(Mean()).save(str(case / "model.pt"))
-    assert milrun.judge(case)["verdict"] == "pass"
+    assert milrun.judge(case)["kind"] == "logic"
     report = milrun.json("parity", case / "model.mlpackage", "--torch", case / "model.pt")
     assert report["kind"] == "logic"
     assert np.load(milrun.folder / "model.failing.npz")["in0"].shape != (2, 8)

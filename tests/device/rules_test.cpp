@@ -136,17 +136,19 @@ TEST(DeviceRules, ApplyInsideBranchesAndToEveryFunction) {
   EXPECT_EQ(check.findings[0].op, "dot");
 }
 
-TEST(DeviceRules, AVerdictWarnsOfWhatIsRefusedAndOfNothingLess) {
-  const auto audit = [](Rule rule, bool breaks, bool is_strict = false) {
+TEST(DeviceRules, AVerdictFailsWhatIsRefusedAndNothingLess) {
+  const auto audit = [](Rule rule, bool breaks, std::vector<Rule> ignored = {}) {
     ParityOptions options;
-    options.judge.criteria.strict = is_strict;
+    options.judge.criteria = {.ignored = std::move(ignored), .strict = true};
     return check_parity(std::make_shared<const Program>(device_rule(rule)->example(breaks)), nullptr, {}, options);
   };
   const Report report = audit(Rule::kPadOnLeadingAxis, true);
-  EXPECT_EQ(report.verdict, Verdict::kPass);
-  EXPECT_THAT(report.warnings, ElementsAre(HasRule(Rule::kPadOnLeadingAxis)));
-  EXPECT_EQ(audit(Rule::kPadOnLeadingAxis, true, /*is_strict=*/true).verdict, Verdict::kFail);
-  EXPECT_EQ(audit(Rule::kPadOnLeadingAxis, false, /*is_strict=*/true).verdict, Verdict::kPass);
+  EXPECT_EQ(report.kind, Kind::kRefused);
+  EXPECT_EQ(report.summary.rule, Rule::kPadOnLeadingAxis);
+  const Report accepted = audit(Rule::kPadOnLeadingAxis, true, {Rule::kPadOnLeadingAxis});
+  EXPECT_EQ(accepted.verdict, Verdict::kPass);
+  EXPECT_THAT(accepted.warnings, ElementsAre(HasRule(Rule::kPadOnLeadingAxis)));
+  EXPECT_EQ(audit(Rule::kPadOnLeadingAxis, false).verdict, Verdict::kPass);
   EXPECT_THAT(audit(Rule::kEmptyConcatOperand, true).warnings, Not(Contains(HasRule(Rule::kEmptyConcatOperand))));
 }
 

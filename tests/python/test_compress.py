@@ -68,7 +68,7 @@ def test_compress_meets_a_limit_in_less_than_any_uniform_setting():
     assert not milrun.parity(quantized(dense), net, data=data, require={"psnr": 45})
     result = milrun.compress(dense, iter(data), require={"psnr": 45}, source=net)
     uniform = [each["bytes"] for each in result.report.sizes if each["uniform"] and each["value"] >= 45]
-    assert result.report and result.report.samples == 12 and result.size_bytes < 0.8 * min(uniform)
+    assert result.report and result.report.samples == 24 and result.size_bytes < 0.8 * min(uniform)
 
     model, compression = dense, ct.optimize.coreml
     for config in result.config:

@@ -81,7 +81,7 @@ def test_each_metric_equals_a_plain_computation_and_changed_labels_are_named(net
     ]
 
     by_sample = (softmax(expected) * np.log(softmax(expected) / softmax(got))).sum(-1)
-    half = 1.96 * by_sample.std(ddof=1) / np.sqrt(60)
+    half = 2.001 * by_sample.std(ddof=1) / np.sqrt(60)
     assert metrics["spread"]["kl"]["interval"] == pytest.approx(
         [by_sample.mean() - half, by_sample.mean() + half], rel=1e-4
     )
@@ -167,9 +167,12 @@ def test_every_form_of_data_gives_the_same(net, dense, rows, tmp_path):
 
 
 def test_what_cannot_be_read_is_named_and_counted(net, dense, rows):
-    report = milrun.parity(dense, net, data=[rows[0], torch.ones(3), "missing.npz", None, {"y": rows[1]}, rows[1]])
-    assert report and (report.samples, report.data["unreadable"]) == (2, 4)
-    assert report.warnings[0]["facts"]["samples"] == ["sample 1", "missing.npz", "sample 3", "sample 4"]
+    data = [rows[0], torch.ones(3), "missing.npz", None, {"y": rows[1]}, rows[1]]
+    report = milrun.parity(dense, net, data=data)
+    assert (report.verdict, report.samples, report.data["unreadable"]) == ("error", 2, 4)
+    assert report.findings[0]["facts"]["samples"] == ["sample 1", "missing.npz", "sample 3", "sample 4"]
+    accepted = milrun.parity(dense, net, data=data, ignore=["unreadable_samples"])
+    assert accepted and accepted.warnings[0]["facts"] == report.findings[0]["facts"] | {"ignored": True}
 
     def failing():
         yield rows[0]
@@ -183,6 +186,21 @@ def test_what_cannot_be_read_is_named_and_counted(net, dense, rows):
     ]:
         report = milrun.parity(dense, net, data=data)
         assert report.verdict == "error" and words in report.summary
+
+
+def test_data_that_ends_early_is_no_pass_though_its_bad_sample_is_accepted(net, dense, rows):
+    class Short(list):
+        def __len__(self):
+            return 9
+
+    def failing():
+        yield rows[0]
+        raise OSError("the disk is gone")
+
+    for make, words in [(lambda: Short(rows[:3]), "3 of 9"), (failing, "disk is gone")]:
+        report = milrun.parity(dense, net, data=make(), ignore=["unreadable_samples"])
+        assert (report.verdict, report.findings[0]["rule"]) == ("error", "data_ended_early") and words in report.summary
+        assert milrun.parity(dense, net, data=make(), ignore=["unreadable_samples", "data_ended_early"])
 
 
 def test_ctrl_c_gives_a_partial_report_that_is_no_pass(net, dense, rows):

@@ -25,7 +25,7 @@ def summary_of(report):
 
 
 def is_accepted(rule, *arguments, **options):
-    report = milrun.parity(*arguments, ignore=[rule], strict=True, **options)
+    report = milrun.parity(*arguments, ignore=[rule, "device_may_differ"], strict=True, **options)
     return report and [each["message"][:7] for each in report.warnings if each["rule"] == rule] == ["ignored"]
 
 
@@ -101,7 +101,7 @@ class Total(nn.Module):
 
 
 def test_a_state_is_taken_a_further_step_and_a_filled_buffer_is_named():
-    traced, x = Total(), torch.ones(4)
+    traced, x = Total(), torch.arange(4.0)
     model = from_torch(traced, {"x": x}, states=[ct.StateType(ct.TensorType(shape=(4,)), "total")], **IOS18)[0]
     assert milrun.parity(model, Total(), x, strict=True)
     later = milrun.parity(model, Total(0.5), x)

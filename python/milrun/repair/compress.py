@@ -8,7 +8,7 @@ import math
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,13 +17,11 @@ from typing import Any
 import coremltools as ct
 
 from milrun._data import Sample, Samples
-from milrun._errors import Error
+from milrun._errors import Error, LimitError
 from milrun._failures import refusal
 from milrun._model import is_mlmodel, load
-from milrun._parity import judge, names_of, native_source
-from milrun._preprocess import probes_of
+from milrun._parity import judge, names_of
 from milrun._progress import Progress
-from milrun._question import Question, own_metrics, requirements_in
 from milrun._report import Report
 from milrun._turns import quietly
 from milrun.repair._ladder import Ladder, Option
@@ -43,7 +41,7 @@ _LEAST_LOSS = 1e-12
 class Compressed:
     model: Any
     report: Report
-    """On the samples that the search did not use. It fails if no mixture will do."""
+    """On all samples. It fails if no mixture will do."""
     config: list[Any]
     """In turn, each goes to `linear_quantize_weights` or `palettize_weights`, by what it holds."""
     size_bytes: int
@@ -85,7 +83,7 @@ def _size_of(model: Any) -> int:
 
 def _has_room(outcome: dict[str, Any], metrics: dict[str, Any]) -> bool:
     """The mean of as many other samples lies within about the same interval. That of top-1 is too wide to use."""
-    interval = metrics[outcome["output"]]["spread"][outcome["metric"]]["interval"]
+    interval = metrics[outcome["output"]]["spread"].get(outcome["metric"], {}).get("interval")
     if interval is None or outcome["metric"] == "top1":
         return True
     low, high, limit = map(float, (*interval, outcome["limit"]))
@@ -108,42 +106,32 @@ class _Search:
         self._dense, self._source, self._max_bytes, self._progress = dense, source, max_bytes, progress
         self._wants_smallest = bool(options["require"]) or math.isinf(max_bytes)
         # With only a size to meet, any loss will do, but no fault.
+        options = {**options, "time_limit": options["time_limit"] or 0}
         self._options = options if self._wants_smallest else {**options, "require": {"psnr": -math.inf}}
         self._running = {"threads": options["threads"]}
         self._tried: list[_Candidate] = []
+        self._searched: list[Sample] = []
+        self._unseen: list[Sample] = []
 
-    def _read(self, data: Any) -> None:
-        if isinstance(data, str | os.PathLike):
-            data = sorted(file for file in Path(data).rglob("*") if file.is_file() and not file.name.startswith("."))
-        reader = Samples(data, load(self._dense))
-        samples = list(iter(reader.next, None))
-        readable = [sample for sample in samples if not sample.problem]
-        if len(readable) < 2:
-            problem = next((f" {each.name}: {each.problem}" for each in samples if each.problem), "")
-            raise Error(
-                f"compress needs at least two samples: half for the search, and half to judge its result.{problem}"
-            )
-        self._example = reader.example
-        self._searched: list[Sample] = readable[::2]
-        self._unseen: list[Sample] = readable[1::2] + [sample for sample in samples if sample.problem]
-
-    def _measures(self, model: Any, samples: list[Sample]) -> dict[str, Any]:
-        loaded = load(model, **self._running)
-        question = Question(
-            requirements=list(requirements_in(self._options["require"])),
-            probes=probes_of(self._options["preprocess"], loaded),
-            data=Samples(samples, loaded),
-            metrics=own_metrics(self._options["metrics"]),
-        )
-        source = native_source(self._source, self._example, None, self._running)
-        return dict(json.loads(loaded._native.measure(source, question)))
+    def _judge(
+        self, model: Any, samples: list[Sample], sizes: Sequence[tuple[Any, ...]] = (), **changes: Any
+    ) -> Report:
+        judged = judge(model, self._source, None, {**self._options, "data": samples, **changes})
+        for size in sizes:
+            judged.add_size(*size)
+        report = Report(judged, *names_of(model, self._source))
+        if report.partial:
+            raise KeyboardInterrupt
+        return report
 
     def _meets_on(self, samples: list[Sample], candidate: _Candidate) -> bool:
         """The candidate keeps what is found."""
         self._progress.tell(f"measuring: {candidate.name}")
-        found = self._measures(candidate.model, samples)
-        outcomes, metrics = found["requirements"], found["metrics"]
-        candidate.meets &= found["data"]["over_budget"] == 0 and all(each["met"] for each in outcomes)
+        report = self._judge(candidate.model, samples, only_measures=True)
+        if report.findings[0]["rule"] == "limit_reached":
+            raise LimitError(report.summary)
+        outcomes, metrics = report.requirements, report.metrics
+        candidate.meets &= report.verdict != "fail"
         candidate.has_room &= candidate.meets and all(_has_room(each, metrics) for each in outcomes)
         if not (outcomes and self._wants_smallest):  # Candidates are then ranked by their worst output.
             psnrs = (each["psnr"] for each in metrics.values() if each["psnr"] is not None)
@@ -253,40 +241,35 @@ class _Search:
             ),
         )
 
-    def _fault_before_compression(self) -> Report | None:
-        """No choice of formats mends it, and the search would take minutes to find that out. Nor a wrong option."""
-        options = {**self._options, "data": self._searched[:1], "require": None}
-        report = Report(judge(self._dense, self._source, None, options), *names_of(self._dense, self._source))
-        if report.partial:
-            raise KeyboardInterrupt
-        if report.findings[0]["rule"] == "refused":
-            raise Error(report.summary)
-        return report if report.kind in ("logic", "shape", "preprocessing") else None
-
-    def _judged(self, chosen: _Candidate) -> Compressed:
+    def _judged(self, chosen: _Candidate, samples: list[Sample]) -> Compressed:
         self._progress.clear()
-        options = {**self._options, "data": self._unseen, "time_limit": self._options["time_limit"] or 0}
-        judged = judge(chosen.model, self._source, None, options)
         metric = self._lead_metric()
-        for each in sorted(self._tried, key=lambda each: each.size_bytes):
-            judged.add_size(each.name, each.size_bytes, metric, each.worst(metric)[1], each.is_uniform, each is chosen)
-        if not self._fits(chosen):
-            judged.fail_by_compression(
-                "too_large", {"bytes": str(chosen.size_bytes), "max_bytes": str(self._max_bytes)}
-            )
-        report = Report(judged, *names_of(chosen.model, self._source))
-        if report.partial:
-            raise KeyboardInterrupt
+        sizes = [
+            (each.name, each.size_bytes, metric, each.worst(metric)[1], each.is_uniform, each is chosen)
+            for each in sorted(self._tried, key=lambda each: each.size_bytes)
+        ]
+        too_large = ("too_large", {"bytes": str(chosen.size_bytes), "max_bytes": str(self._max_bytes)})
+        report = self._judge(chosen.model, samples, sizes, known=[] if self._fits(chosen) else [too_large])
         return Compressed(chosen.model, report, configs_for(chosen.choice), chosen.size_bytes)
 
     def run(self, data: Any) -> Compressed:
-        self._read(data)
-        if (fault := self._fault_before_compression()) is not None:
-            return Compressed(self._dense, fault, [], _size_of(self._dense))
+        samples = list(iter(Samples(data, load(self._dense)).next, None))
+        # No choice of formats mends most faults, and the search would take minutes to find that out.
+        dense = self._judge(self._dense, samples, only_measures=self._source is self._dense)
+        rule = dense.findings[0]["rule"]
+        if rule == "refused" and not dense.samples:
+            raise Error(dense.summary)
+        if not (dense or rule == "only_measured" or dense.kind in ("precision", "warning")):
+            return Compressed(self._dense, dense, [], _size_of(self._dense))
+        unread = {each["sample"] for each in (dense.data or {})["problems"]}
+        readable = [each for each in samples if not each.problem and each.name not in unread]
+        if dense.samples < 2:
+            raise Error("compress needs at least two samples: half for the search, and half to check its result")
+        self._searched, self._unseen = readable[::2], readable[1::2] or readable
         kept = None
         try:
             for finalist in self._finalists():
-                if result := self._judged(finalist):
+                if result := self._judged(finalist, samples):
                     break
             kept = result.model
             return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -203,13 +203,8 @@ class _Search:
         self._progress.tell("looking for the converter's pass at fault")
 
         def judged(model: Any, graph: Any = self._module) -> Report:
-            return self._judge(
-                model,
-                graph,
-                self._example if self._options["data"] is None else attempt.report.inputs,
-                data=None,
-                time_limit=0,
-            )
+            inputs = self._example if self._options["data"] is None else attempt.report.inputs
+            return self._judge(model, graph, inputs, **_blame.options(self._options["ignore"]))
 
         found = _blame.find(lambda: self._convert(attempt.recipe), judged, attempt.report)
         # Without the pass that casts, all would be at fp32.

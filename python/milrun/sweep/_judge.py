@@ -93,7 +93,8 @@ class Attempt:
 class Judge:
     def __init__(self, options: dict[str, Any]) -> None:
         """`options` are those of `parity`."""
-        self._options = options
+        # A call is judged at its own sizes. The ranges around them only make the converter treat them as flexible.
+        self._options = {**options, "only_given": True}
         self._milrun_seconds = 0.0
 
     def result(self, call: TorchCall) -> Result:
@@ -120,8 +121,7 @@ class Judge:
             reason = re.sub(r"\bis\d+\b", "is", str(refusal(error)))  # Symbols are numbered through a process.
             return Attempt(call, UNSUPPORTED if is_unsupported else RAISED, reason)
         report = self._parity(scope)
-        findings = [report.findings[0], *(report.warnings if report else ())]
-        undecided = [each for each in findings if each["rule"] in _UNDECIDED or report.kind == "refused"]
+        undecided = [each for each in report.findings[:1] if each["rule"] in _UNDECIDED or report.kind == "refused"]
         shows_no_fault = bool(report or undecided)
         if obstacles := [*_refusals(scope["mlmodel"]), *undecided]:
             first = obstacles[0]
