@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -64,10 +65,9 @@ class _Conversions:
 
     def judge_with(self, keeps: Callable[[int, str], bool]) -> Report | None:
         """None if the conversion raises."""
-        apply_pipeline = PassPipelineManager.apply_pipeline
         passes: list[str] = []
 
-        def apply_some(program: Any, pipeline: Any) -> None:
+        def apply_some(apply_pipeline: Any, program: Any, pipeline: Any) -> None:
             if not pipeline.pipeline_name.startswith(("frontend_", "backend_")):
                 self.main_pipeline = pipeline
             kept = []
@@ -79,7 +79,7 @@ class _Conversions:
             apply_pipeline(program, _with_passes(pipeline, kept))
 
         try:
-            with quietly(), mock.patch.object(PassPipelineManager, "apply_pipeline", apply_some):
+            with quietly(), _wrapped(PassPipelineManager, "apply_pipeline", apply_some):
                 converted = self._convert()
         except Exception as error:
             self.failure = str(refusal(error))
@@ -89,6 +89,11 @@ class _Conversions:
         if report.findings[0]["rule"] == "limit_reached":
             raise LimitError(report.summary)
         return report
+
+
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
+    """The wrapper gets the function first. Outside a turn, that might be another thread's wrapper."""
+    return mock.patch.object(owner, name, functools.partial(wrapper, getattr(owner, name)))
 
 
 def _with_passes(pipeline: Any, passes: list[str]) -> Any:
@@ -104,15 +109,15 @@ def _error_of(report: Report) -> float:
 
 def _is_true_to_its_graph(convert: Callable[[], Any], judge: Callable[..., Report]) -> bool:
     """Whether the conversion fails against the source, and passes against the graph that the converter is given."""
-    mil_convert, graphs = _converters_entry.mil_convert, []
+    graphs = []
 
-    def keep_graph(model: Any, *arguments: Any, **options: Any) -> Any:
+    def keep_graph(mil_convert: Any, model: Any, *arguments: Any, **options: Any) -> Any:
         if is_instance(model, "torch.jit", "ScriptModule") or is_instance(model, "torch.export", "ExportedProgram"):
             graphs.append(copy.deepcopy(model))
         return mil_convert(model, *arguments, **options)
 
     try:
-        with quietly(), mock.patch.object(_converters_entry, "mil_convert", keep_graph):
+        with quietly(), _wrapped(_converters_entry, "mil_convert", keep_graph):
             converted = convert()
     except Exception as error:
         refusal(error)

@@ -83,10 +83,10 @@ def test_a_cure_holds_on_all_the_samples():
     )
 
 
-def beside_an_overflow(raised):
+def beside_an_overflow(raised, **options):
     """`raised` adds 1000, where fp16's step is 0.5. So 0.5005 happens to come back as it was, and 0.3 does not."""
     net = Formula(lambda x: ((x[:1] * x[:1]).sqrt(), raised(x[1:]).abs() - 1000))
-    result = milrun.convert(net, torch.tensor([[400.0], [0.5005]]), **IOS18)
+    result = milrun.convert(net, torch.tensor([[400.0], [0.5005]]), **IOS18, **options)
     assert result.report
     return result.repairs[-1], milrun.parity(result.model, net, torch.tensor([[400.0], [0.3]]))
 
@@ -96,10 +96,16 @@ def test_a_cure_does_not_rest_on_lucky_rounding_where_that_costs_no_product():
     assert on_another_input and "chance" not in repair
 
 
-def test_a_cure_that_rests_on_lucky_rounding_says_so():
+def test_a_cure_that_rests_on_lucky_rounding_is_not_offered_unless_that_is_accepted():
     weight, bias = torch.ones(1, 1), torch.tensor([1000.0])
-    repair, on_another_input = beside_an_overflow(lambda y: nn.functional.linear(y, weight, bias))
-    assert not on_another_input and "only by chance" in repair
+
+    def raised(y):
+        return nn.functional.linear(y, weight, bias)
+
+    repair, on_another_input = beside_an_overflow(raised)
+    assert on_another_input and "all of it at fp32" in repair
+    repair, on_another_input = beside_an_overflow(raised, ignore=["cure_by_chance"])
+    assert not on_another_input and repair.startswith("Kept")
 
 
 def test_a_mask_of_finfo_min_and_an_overflow_behind_it_are_both_repaired():

@@ -117,14 +117,15 @@ def test_without_preprocess_a_pass_says_what_it_took_on_trust(net):
     assert all(report and report.outputs == reports[0].outputs and not report.warnings for report in reports)
     assert "taken on trust" in str(reports[0]) and "scale=0.5" in reports[0].hints[0]
     for normalized in (IMAGENET(PICTURE)[None], torch.rand(SHAPE)):
-        assert rules_of(milrun.parity(model, net, normalized).warnings) == ["no_pixels"]
+        assert milrun.parity(model, net, normalized).findings[0]["rule"] == "no_pixels"
 
 
-@pytest.mark.parametrize(("peak", "rules"), [(1, ["dark_image"]), (255, [])])
-def test_an_8_bit_image_output_should_reach_beyond_1(peak, rules):
+@pytest.mark.parametrize(("peak", "rule"), [(1, "dark_image"), (255, "same_function")])
+def test_an_8_bit_image_output_should_reach_beyond_1(peak, rule):
     net = Formula(lambda x: x.sigmoid() * peak)
     model = with_image(net, scale=1 / 255, options={"outputs": [ct.ImageType("painted")]})
-    assert rules_of(milrun.parity(model, net).warnings) == rules
+    report = milrun.parity(model, net)
+    assert (report.findings[0]["rule"], bool(report), report.warnings) == (rule, peak > 1, [])
 
 
 @pytest.mark.parametrize(("last", "rules"), [(nn.Identity(), ["scores_are_no_probabilities"]), (nn.Softmax(1), [])])

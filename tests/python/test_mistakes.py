@@ -29,12 +29,18 @@ def assert_named(rule, convert, module, inputs):
     return report
 
 
+def assert_fails_unless_accepted(mistake, *arguments):
+    report, accepted = (milrun.parity(*arguments, ignore=ignore) for ignore in ([], [mistake]))
+    assert (report.verdict, report.kind, report.mistake) == ("fail", "logic", mistake)
+    assert accepted and rules_of(accepted.warnings) == [mistake]
+
+
 def test_training_mode():
     net, x = nn.Sequential(nn.Conv1d(4, 8, 3), nn.BatchNorm1d(8), nn.ReLU()), torch.randn(2, 4, 20)
     convert = conversion(net, x, [ct.TensorType("x", x.shape)])
     assert_named("traced_in_training_mode", convert, net, x)
     model, traced = convert(), torch.jit.trace(net, x, check_trace=False)
-    assert rules_of(milrun.parity(model, traced, x).warnings) == ["traced_in_training_mode"]
+    assert_fails_unless_accepted("traced_in_training_mode", model, traced, x)
     assert milrun.parity(model, net.eval(), x).mistake == "traced_in_training_mode"
 
 
@@ -58,7 +64,7 @@ def test_inputs_named_in_another_order():
     net, examples = Masking(), (torch.randn(2, 4), torch.rand(2, 4))
     convert = conversion(net, examples, [ct.TensorType(name, (2, 4)) for name in ("mask", "values")])
     assert_named("misnamed_inputs", convert, net, {"values": examples[0], "mask": examples[1]})
-    assert rules_of(milrun.parity(convert(), torch.jit.trace(net, examples)).warnings) == ["misnamed_inputs"]
+    assert_fails_unless_accepted("misnamed_inputs", convert(), torch.jit.trace(net, examples))
 
     examples = (torch.randn(2, 4), torch.rand(4))
     model = conversion(net, examples, [ct.TensorType("mask", (2, 4)), ct.TensorType("values", (4,))])()
@@ -114,7 +120,7 @@ def test_a_buffer_that_is_no_state():
     net, x = Smoother(), torch.randn(4)
     convert = conversion(Formula(torch.tanh), x, [ct.TensorType("x", (4,))])
     assert "'level'" in assert_named("state_left_out", convert, net, [(x,), (x,)]).hints[0]
-    assert rules_of(milrun.parity(convert(), net, x).warnings) == ["state_left_out"]
+    assert_fails_unless_accepted("state_left_out", convert(), net, x)
 
 
 @pytest.mark.parametrize(("shape", "kind"), [((2, 3, 4), "shape"), ((2, 3, 3), "logic")])

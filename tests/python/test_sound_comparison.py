@@ -82,7 +82,7 @@ def test_nan_everywhere_is_no_pass():
     [
         (lambda x: (x + 1, (x - 1000).relu()), "constant_output"),
         (lambda x: (x + 1, (x > 1000).nonzero()), "empty_output"),
-        (lambda x: x + torch.rand_like(x), "no_value_compared"),
+        (lambda x: torch.cat([x, torch.rand_like(x)]), "random_left_out"),
         (lambda x: x + 1 / (x.abs() + 300).square(), "hidden_overflow"),
     ],
 )
