@@ -5,6 +5,8 @@ stopped goes on from there.
 """
 
 import argparse
+import functools
+import json
 import multiprocessing
 import resource
 import subprocess
@@ -27,6 +29,7 @@ from milrun.repair._schemes import apply, schemes_for
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"
 CHATS = [
     "What is the capital of France?",
     "Write a Python function that reverses a string.",
@@ -49,6 +52,10 @@ def apart(work: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start
+
+
+def command(*words: Any) -> None:
+    subprocess.run([sys.executable, "-m", "milrun", *words], stdout=subprocess.DEVNULL, check=False)
 
 
 def package(folder: Path, form: str, make_dense: Callable[[], Any]) -> Path:
@@ -113,6 +120,36 @@ def sentences(flags: argparse.Namespace) -> None:
     print("| Weights | Sentences | Verdict | Changed labels | KL | Seconds | A plain loop | Peak, MB |")
     for form, count in (("fp16", 50), ("fp16", 500), ("int4", 50), ("int4", 500)):
         print("{} {} |".format(*apart(sentences_row, flags, form, count)), flush=True)
+
+
+def doors(flags: argparse.Namespace) -> None:
+    """The same 200 sentences in one run, in reverse and in three shards must give one verdict and the same metrics."""
+    module = FirstOutput(transformers.AutoModel.from_pretrained(EMBEDDING)).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(EMBEDDING)
+    lines = flags.text.read_text().splitlines()[:200]
+    samples = [tokenizer(line, truncation=True, max_length=128, return_tensors="pt").input_ids for line in lines]
+    inputs = [ct.TensorType("tokens", (1, ct.RangeDim(2, 128, 32)), np.int32)]
+    (folder := flags.output / "minilm" / "data").mkdir(parents=True, exist_ok=True)
+    for number, tokens in enumerate(samples):
+        np.save(folder / f"{number:03}.npy", tokens.numpy())
+    torch.jit.trace(module, samples[0]).save(source := folder.with_name("source.pt"))
+
+    def outcome(report: dict[str, Any]) -> tuple[Any, ...]:
+        means = [each[metric] for each in report["metrics"].values() for metric in each["spread"]]
+        return report["verdict"], report["kind"], report["samples"], means
+
+    for form, floor in (("fp16", None), ("int8", 0.99), ("int4", 0.99)):
+        path = package(folder.parent, form, lambda: converted(module, samples[0], inputs=inputs, **IOS18))
+        judge = functools.partial(milrun.parity, path, source, require=floor and {"cosine": floor}, time_limit=0)
+        whole, seconds = timed(functools.partial(judge, data=folder))
+        words = ["parity", path, "--torch", source, "--data", folder, *[f"--require=cosine={floor}"] * bool(floor)]
+        shards = [folder.with_name(f"{index}.json") for index in range(3)]
+        for index, report in enumerate(shards):
+            command(*words, "--time-limit=0", f"--shard={index}/3", "--json", report)
+        command("merge", *shards, "--json", merged := folder.with_name("merged.json"))
+        others = [json.loads(merged.read_text()), vars(judge(data=samples[::-1]))]
+        print(f"{form}, {seconds:.1f} s, {whole.trials} in full:", *map(outcome, [vars(whole), *others]), sep="\n  ")
+        assert all(outcome(each) == outcome(vars(whole)) for each in others)
 
 
 def resnet(flags: argparse.Namespace, form: str) -> tuple[Any, Path]:
@@ -203,7 +240,7 @@ def compress_smollm2(flags: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tasks = (sentences, photos, text, chats, compress_sentiment, compress_resnet, compress_smollm2)
+    tasks = (sentences, doors, photos, text, chats, compress_sentiment, compress_resnet, compress_smollm2)
     by_name = {task.__name__: task for task in tasks}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=by_name)

@@ -221,14 +221,15 @@ class CureSearch {
   }
 
   // Ops other than products cost little, so all of them are kept if that makes the cure hold, and then ever more
-  // products. No cure is offered unchecked, however late it is.
-  void finish(std::span<const size_t> others, std::span<const size_t> products) {
+  // products, from the first on, whose errors all others magnify. No cure is offered unchecked, however late it is.
+  void finish(std::span<const size_t> others, std::vector<size_t> products) {
     experiment_.limit_time(INFINITY);
+    std::ranges::sort(products);
     bool lasts = holds_by_other_roundings(best_);
     Choice wider = best_;
     for (const size_t p : others) wider[p] = true;
     for (size_t count = 0; !lasts && count < std::max<size_t>(products.size(), 1); count = 2 * count + 1) {
-      for (const size_t p : products.first(count)) wider[p] = true;
+      for (const size_t p : std::span(products).first(count)) wider[p] = true;
       lasts = holds_by_other_roundings(wider) && try_to_adopt(wider);
     }
     if (!lasts) diagnosis_.hints.push_back({Rule::kCureByChance});
