@@ -74,6 +74,7 @@ Model::Model(const std::filesystem::path& path, const Options& options) {
   judging.run.session = {options.threads, options.seed};
   judging.judge.criteria.budget = options.budget.value_or(golden::policy::kDefaultBudget);
   require(judging.judge.criteria.budget >= 0, "the budget must be 0 or more");
+  judging.judge.criteria.ignored = golden::rules_to_ignore(options.ignore);
   PlanOptions to_predict = judging.run.plan;
   to_predict.weights = PlanOptions::Weights::kCompressed;
   const std::shared_ptr<const Program> program = load_model(path, {options.stage});

@@ -86,6 +86,7 @@ struct Options {
   std::optional<int> max_nesting = {};
   std::optional<int64_t> max_loop_iterations = {};
   std::string stage = {};
+  std::vector<std::string> ignore = {};  // Rules whose failures and errors `parity` makes warnings of.
 };
 
 struct ParityReport {

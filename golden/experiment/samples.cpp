@@ -62,30 +62,42 @@ int64_t size_in_range(SizeRange range, int64_t usual, int axes_to_end, Sizes siz
 }
 
 // Equal ranges give equal sizes, so inputs that share an axis, as ids and their mask do, stay consistent.
-Shape choose_shape(const Feature& feature, const Type& declared, Sizes sizes) {
-  if (const auto count = std::ssize(feature.enumerated_shapes); count > 0 && sizes != Sizes::kDefault) {
-    const int64_t positions[] = {0, 0, count - 1, count / 2, count / 3, count - 1};
-    return feature.enumerated_shapes[positions[static_cast<int>(sizes)]];
-  }
-  Shape shape = feature.shape.value_or(declared.shape.value_or(Shape{1}));
-  for (int64_t& size : shape) size = size == kUnknownSize ? 2 : size;
-  if (std::ssize(feature.size_ranges) != shape.rank()) return shape;
-
-  const Shape usual = shape;
+std::vector<Shape> choose_shapes(const Function& function, Sizes sizes) {
+  const std::vector<Feature>& inputs = function.interface.inputs;
   const auto reach = [](SizeRange range) {
     return range.lowest == range.highest ? 0 : static_cast<uint64_t>(range.highest);
   };
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    const SizeRange range = feature.size_ranges[axis];
-    const bool is_longest = reach(range) == reach(std::ranges::max(feature.size_ranges, {}, reach));
-    const Sizes own = sizes != Sizes::kLongest ? sizes : is_longest ? Sizes::kHighest : Sizes::kLowest;
-    shape[axis] = size_in_range(range, usual[axis], shape.rank() - 1 - axis, own);
+  uint64_t longest = 0;
+  for (const Feature& feature : inputs) {
+    for (const SizeRange range : feature.size_ranges) longest = std::max(longest, reach(range));
   }
-  while (shape.checked_count() > std::max(usual.count(), policy::kMostDrawnElements)) {
-    for (int axis = 0; axis < shape.rank(); ++axis)
-      shape[axis] = std::min(shape[axis], std::max(usual[axis], shape[axis] / 2));
+  std::vector<Shape> usual;
+  std::vector<Shape> shapes;
+  for (const Feature& feature : inputs) {
+    Shape shape = feature.shape.value_or(input_value(function, feature.name).type.shape.value_or(Shape{1}));
+    if (const auto count = std::ssize(feature.enumerated_shapes); count > 0 && sizes != Sizes::kDefault) {
+      const int64_t positions[] = {0, 0, count - 1, count / 2, count / 3, count - 1};
+      shape = feature.enumerated_shapes[positions[static_cast<int>(sizes)]];
+    }
+    for (int64_t& size : shape) size = size == kUnknownSize ? 2 : size;
+    usual.push_back(shape);
+    for (int axis = 0; axis < shape.rank() && std::ssize(feature.size_ranges) == shape.rank(); ++axis) {
+      const SizeRange range = feature.size_ranges[axis];
+      const Sizes own = sizes != Sizes::kLongest ? sizes : reach(range) == longest ? Sizes::kHighest : Sizes::kLowest;
+      shape[axis] = size_in_range(range, shape[axis], shape.rank() - 1 - axis, own);
+    }
+    shapes.push_back(shape);
   }
-  return shape;
+  const auto is_quick = [](const Shape& shape, const Shape& least) {
+    return shape.checked_count() <= std::max(least.count(), policy::kMostDrawnElements);
+  };
+  while (!std::ranges::equal(shapes, usual, is_quick)) {
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      for (int axis = 0; axis < shapes[i].rank(); ++axis)
+        shapes[i][axis] = std::min(shapes[i][axis], std::max(usual[i][axis], shapes[i][axis] / 2));
+    }
+  }
+  return shapes;
 }
 
 std::optional<int64_t> constant_integer(const Function& function, const Operation& op, std::string_view name) {
@@ -161,14 +173,13 @@ std::pair<int64_t, int64_t> integer_range(Values values) {
 }
 
 Tensor draw_input(const Function& function, size_t position, SourceModel* source, const Recipe& recipe, Random& random,
-                  const Features& like) {
+                  const Shape& shape) {
   const Feature& feature = function.interface.inputs[position];
   const Value& input = input_value(function, feature.name);
   // Such as a detector's threshold, which is a setting and not data.
   if (feature.kind == Feature::Kind::kScalar && feature.default_value && feature.shape)
     return Tensor::full(input.type.dtype, *feature.shape, *feature.default_value);
   const DType meant = (source != nullptr ? source->input_dtype(position) : std::nullopt).value_or(input.type.dtype);
-  const Shape shape = !like.empty() ? like[position].tensor().shape() : choose_shape(feature, input.type, recipe.sizes);
   const std::optional<int64_t> table = smallest_table(function, static_cast<ValueId>(&input - function.values.data()));
   const bool is_whole = !is_float(meant) || !is_float(input.type.dtype);
   const bool is_mask = meant == kBool || (is_whole && feature.name.find("mask") != std::string::npos);
@@ -200,9 +211,12 @@ Tensor draw_input(const Function& function, size_t position, SourceModel* source
 
 Features draw_step(const Function& function, SourceModel* source, const Recipe& recipe, Random& random,
                    const Features& like = {}) {
+  const std::vector<Shape> shapes = choose_shapes(function, recipe.sizes);
   Features inputs;
   for (size_t i = 0; i < function.interface.inputs.size(); ++i) {
-    inputs.push_back({function.interface.inputs[i].name, draw_input(function, i, source, recipe, random, like)});
+    inputs.push_back(
+        {function.interface.inputs[i].name,
+         draw_input(function, i, source, recipe, random, like.empty() ? shapes[i] : like[i].tensor().shape())});
   }
   return inputs;
 }

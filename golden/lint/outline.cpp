@@ -8,6 +8,20 @@ namespace {
 // Enough for shapes, bounds and paddings.
 constexpr int64_t kMostOutlinedElements = 64;
 
+// Some ranges end where no memory does, and sizes that are multiplied there overflow int32 through no fault of the
+// model.
+int64_t longest_axis(const std::vector<Feature>& inputs) {
+  constexpr double kMostFlexibleElements = 1 << 24;
+  constexpr int64_t kLongestBeyondThat = 4096;
+  const auto is_in_reach = [](const Feature& input) {
+    double elements = 1;
+    for (const auto [lowest, highest] : input.size_ranges)
+      elements *= highest > lowest ? static_cast<double>(highest) : 1;
+    return elements <= kMostFlexibleElements;
+  };
+  return std::ranges::all_of(inputs, is_in_reach) ? INT64_MAX : kLongestBeyondThat;
+}
+
 }  // namespace
 
 Outline::Outline(const Function& function, Sizes sizes, std::optional<size_t> listed)
@@ -20,6 +34,7 @@ Outline::Outline(const Function& function, Sizes sizes, std::optional<size_t> li
       known_[id] = Tensor::outline(type.dtype, *type.shape);
     }
   }
+  const int64_t longest = longest_axis(function.interface.inputs);
   for (const Feature& input : function.interface.inputs) {
     const Value& value = input_value(function, input.name);
     if (listed && *listed < input.enumerated_shapes.size()) {
@@ -31,7 +46,7 @@ Outline::Outline(const Function& function, Sizes sizes, std::optional<size_t> li
     Shape shape = takes_lowest ? input.lowest_shape() : *input.shape;
     for (int axis = 0;
          sizes == Sizes::kHighest && axis < std::min<int64_t>(shape.rank(), std::ssize(input.size_ranges)); ++axis)
-      shape[axis] = std::max(shape[axis], input.size_ranges[axis].highest);
+      shape[axis] = std::max(shape[axis], std::min(input.size_ranges[axis].highest, longest));
     known_[&value - function.values.data()] = Tensor::outline(value.type.dtype, shape);
   }
   for (const Operation& op : function.body.operations) {

@@ -136,8 +136,8 @@ std::string to_text(const Report& report) {
   }
   lines.add_few("warning", report.warnings, 4, sentence_with_op);
   if (is_ignorable(report))
-    lines.add("accept", str("if you know of this and accept it, give ", option_name("ignore"), " the rule ",
-                            name_of(report.summary.rule)));
+    lines.add("accept", str("if you know of this and can live with it, name the rule '", name_of(report.summary.rule),
+                            "' in ", option_name("ignore")));
   lines.add("rerun", report.rerun);
   return lines.text();
 }

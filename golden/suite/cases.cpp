@@ -164,6 +164,7 @@ void write_case(const fs::path& folder, const Program& program, const Steps& inp
   if (report.kind != Kind::kNone) labels["kind"] = name_of(report.kind);
   if (report.diagnosis.source_op) labels["source_op"] = report.diagnosis.source_op->name;
   if (!report.diagnosis.module.empty()) labels["source_module"] = report.diagnosis.module;
+  for (const Rule rule : report.criteria.ignored) labels["ignore"].push_back(name_of(rule));
   if (tolerance) labels.update({{"atol", tolerance->atol}, {"rtol", tolerance->rtol}});
   write_folder(folder, [&](const fs::path& fresh) {
     save_package(program, fresh / "model.mlpackage");

@@ -28,7 +28,6 @@ constexpr Consequence kConsequences[] = {
     {Rule::kMisnamedInputs, Kind::kLogic, true},
     {Rule::kStateLeftOut, Kind::kLogic, true},
     {Rule::kWrongPreprocessing, Kind::kPreprocessing},
-    {kAnyRefusal, Kind::kRefused, true},
     {Rule::kOverflow, Kind::kOverflow},
     {Rule::kCoarsePreprocessing, Kind::kPreprocessing},
     {Rule::kDarkImage, Kind::kPreprocessing, true},
@@ -36,6 +35,8 @@ constexpr Consequence kConsequences[] = {
     {Rule::kLostPrecision, Kind::kPrecision},
     {Rule::kRoundedInput, Kind::kPrecision, true},
     {Rule::kCompressionLoss, Kind::kCompression},
+    // Below those, since the ops that `reduce` cuts out keep their failure, and need not make a model that loads.
+    {kAnyRefusal, Kind::kRefused, true},
     {Rule::kRequirementMissed, Kind::kPrecision},
     {Rule::kInterrupted, Kind::kNone},
     {Rule::kLimitReached, Kind::kNone},
@@ -71,6 +72,8 @@ std::optional<Finding> weigh(const Finding& finding, const SampleResult& result)
   if (rule == Rule::kSourceRefusesInputs && from == Provenance::kData)
     return Finding{Rule::kUnreadableSamples,
                    {{"message", "the source refuses it: " + finding.get<std::string>("message")}}};
+  if (rule == Rule::kNothingCompared && from == Provenance::kData)
+    return Finding{Rule::kUnreadableSamples, {{"message", "no output of the source has a number for it"}}};
   if (from != Provenance::kDrawn && from != Provenance::kUnusual && from != Provenance::kProbe) return finding;
 
   const Facts drawn{{"inputs", result.name}};
@@ -260,7 +263,8 @@ Decision decide(std::span<const SampleResult> results, const Criteria& criteria)
   }
   // The outputs and the metrics tell of lesser errors, and the summary of its like in other samples.
   for (const Finding& finding : evidence.findings) {
-    const bool is_told = gravity_of(finding) > 0 && kind_of(finding) != Kind::kNone && !is_acceptable(finding.rule);
+    const bool is_told =
+        (kind_of(finding) != Kind::kNone && !is_acceptable(finding.rule)) || finding.rule == Rule::kOnlyMeasured;
     const bool is_summary = finding.rule == decision.summary.rule && gravity_of(finding) > 0 &&
                             (finding.op == decision.summary.op || !is_refused(finding));
     const bool is_its_cause = finding.rule == Rule::kHiddenOverflow && decision.kind == Kind::kOverflow;

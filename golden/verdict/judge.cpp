@@ -103,7 +103,7 @@ class Judge {
   void lift_budgets() {
     for (const Requirement& requirement : criteria_.requirements) {
       for (const Outcome& outcome : check_requirement(requirement, result_.metrics)) {
-        if (outcome.replaces_budget) criteria_.unbudgeted.push_back(outcome.requirement.output);
+        if (outcome.replaces_budget && !criteria_.tolerance) criteria_.unbudgeted.push_back(outcome.requirement.output);
       }
     }
     compare_outputs();

@@ -153,7 +153,9 @@ void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally&
   Series& series = metrics.find_or_add(metric);
   series.by_sample.resize(1);
   series.by_sample[0].add(tally);
-  if (by_row.empty()) by_row = {tally.mean()};
+  // What is not a number meets no limit.
+  if (by_row.empty())
+    by_row = std::isnan(tally.sum) ? std::vector<double>{-INFINITY, INFINITY} : std::vector{tally.mean()};
   for (const double value : by_row) {
     series.lowest = std::fmin(series.lowest, value);
     series.highest = std::fmax(series.highest, value);

@@ -99,7 +99,10 @@ def items_in(data: Any) -> Iterator[Any]:
     """Each item of an iterable or a `Dataset` or, where getting it raises, a `Sample` with that problem."""
     size = size_of(data)
     by_index = size is not None and not isinstance(data, Iterable)
-    items = map(data.__getitem__, range(size or 0)) if by_index else iter(data)
+    try:
+        items = map(data.__getitem__, range(size or 0)) if by_index else iter(data)
+    except Exception as error:
+        raise Error(f"the data cannot be opened: {refusal(error)}") from error
     problems: list[str] = []
     for count in itertools.count():
         if size is None and len(problems) == _MOST_FAILURES_IN_A_ROW:

@@ -165,6 +165,19 @@ def test_ranges_that_go_together_in_a_way_the_model_cannot_say_are_no_fault():
     assert milrun.parity(from_torch(Extended(), example, inputs=inputs)[0], Extended(), example)
 
 
+@pytest.mark.parametrize("highest", [1024, 2**31 - 1])
+def test_large_ranges_that_inputs_share_are_no_fault(highest):
+    class Masked(nn.Module):
+        def forward(self, picture, mask):
+            return (picture * mask).reshape(-1, picture.shape[2] * picture.shape[3]).mean(1)
+
+    example = {"picture": torch.rand(1, 3, 8, 8), "mask": torch.rand(1, 1, 8, 8)}
+    inputs = [
+        ct.TensorType(name, (*x.shape[:2], *(ct.RangeDim(2, highest, 8) for _ in "hw"))) for name, x in example.items()
+    ]
+    assert milrun.parity(from_torch(Masked(), example, inputs=inputs, **FP32)[0], Masked(), example)
+
+
 def test_an_input_that_fp16_rounds_too_much_fails_and_convert_keeps_it_at_fp32():
     source, x = Formula(lambda x: torch.sin(x)), 1000 + torch.rand(64, generator=torch.Generator().manual_seed(0))
     inputs = [ct.TensorType("x", x.shape, np.float16)]

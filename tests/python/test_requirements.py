@@ -54,6 +54,15 @@ def test_a_requirement_that_gets_no_value_is_an_error(rows):
         assert milrun.parity(model, source, data=rows, require=require, ignore=["requirement_not_evaluated"])
 
 
+def test_a_requirement_lifts_no_tolerance_and_is_missed_by_what_is_not_a_number(rows):
+    source = nn.Sequential(nn.Linear(64, 8))
+    asked = (from_torch(source, {"x": rows[0]})[0], source)
+    assert milrun.parity(*asked, data=rows, require={"psnr": 10}, atol=1e-9, time_limit=0).kind == "precision"
+    metrics = {"some": lambda got, _: np.nan if got[0, 0] > 0 else 1}
+    for name in ("some", "each_some"):
+        assert milrun.parity(*asked, data=rows, metrics=metrics, require={name: 0}, time_limit=0).verdict == "fail"
+
+
 def test_a_requirement_does_not_drop_the_unusual_draws():
     model = from_torch(nn.ReLU6(), {"x": torch.zeros(4)})[0]
     assert milrun.parity(model, nn.ReLU(), require={"psnr": 40}).kind == "logic"

@@ -30,7 +30,7 @@ from milrun.repair._remedies import Attempt, last_resort, op_being_converted, re
 from milrun.repair._steps import copy_of
 
 MOST_ATTEMPTS = 24
-_GRAVITY = {"warning": 1, "precision": 2, "overflow": 3, "refused": 4, "preprocessing": 5, "logic": 6, "shape": 7}
+_GRAVITY = {"warning": 1, "refused": 2, "precision": 3, "overflow": 4, "preprocessing": 5, "logic": 6, "shape": 7}
 
 
 @dataclass(frozen=True)
