@@ -50,8 +50,9 @@ std::string describe_metrics(const OutputMetrics& output) {
     // A softmax of what are no scores says nothing. The JSON has it all the same.
     if (output.rows == Rows::kValues && (series.metric == "kl" || series.metric == "top1")) continue;
     const std::string value = str(series.metric, " ", metric_value(found.value));
-    const bool has_worse_row = series.metric != "top1" && !std::isnan(found.worst_row) &&
-                               metric_value(found.worst_row) != metric_value(found.worst);
+    const bool has_rows = series.metric == "psnr" || series.metric == "cosine" || series.metric == "kl";
+    const bool has_worse_row =
+        has_rows && !std::isnan(found.worst_row) && metric_value(found.worst_row) != metric_value(found.worst);
     const std::string row = has_worse_row ? "worst row " + metric_value(found.worst_row) : "";
     if (series.by_sample.size() == 1) {
       lines[0] += str(lines[0].ends_with('\'') ? ": " : ", ", value, has_worse_row ? " (" + row + ")" : "");

@@ -102,8 +102,8 @@ def models(draw, faults=(None, *KIND_OF)):
     fault = draw(st.sampled_from(faults))
     # The slight fault is below the budget, and below the noise of anything but fp32.
     dtype = {"slight": "fp32", "square": "fp16"}.get(fault) or draw(st.sampled_from(["fp16", "fp16", "fp32"]))
-    levels = 0 if fault == "slight" else draw(st.sampled_from([0, 0, 127, 7]))
-    extra = draw(st.sampled_from([None, "value", "size", "empty"]))
+    levels = draw(st.sampled_from([0, 0, 127, 7]))
+    extra = draw(st.sampled_from(["value", None, "value", "size", "empty"]))
     return Model(draw(st.integers(0, 999)), dtype, levels, fault, extra)
 
 

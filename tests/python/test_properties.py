@@ -58,6 +58,9 @@ def test_order(fresh_folder, model, samples, asked, choices):
     first = milrun.parity(*files, data=write_folder(arrays, folder), **asked.options())
     shuffled = write_folder(choices.draw(st.permutations(arrays)), folder)
     assert outcome(milrun.parity(*files, data=shuffled, **asked.options())) == outcome(first)
+    for leader in range(1, len(arrays)):
+        turned = FORMS["list"](arrays[leader:] + arrays[:leader], folder)
+        assert outcome(milrun.parity(*files, data=turned, **asked.options())) == outcome(first)
 
     shards = shard_reports(folder, *files, shuffled, asked, choices.draw(st.integers(1, min(len(arrays), 4))))
     status, merged = command(folder, "merge", *choices.draw(st.permutations(shards)))
@@ -132,8 +135,9 @@ def test_accounting(fresh_folder, model, samples, require, form, choices):
         assert command(folder, "merge", shards[0], *choices.draw(st.sampled_from([[], shards[:1], other[1:]])))[0] == 2
         return
 
-    report = milrun.parity(*files, data=FORMS[form](arrays, folder), **asked.options())
-    assert not (report and gap)
+    for each in FORMS if gap == "sample" else [form]:
+        report = milrun.parity(*files, data=FORMS[each](arrays, folder), **asked.options())
+        assert not (report and gap)
     if not report:
         return
     assert report.samples == len(arrays)

@@ -33,7 +33,7 @@ function spreadFigure(metric, value, spread, requirement) {
     return count > 0 && svg("rect", box, svg("title", {}, counted(count, "sample")));
   };
   const interval = spread.interval && ` (95%: ${spread.interval.map(metricText).join(" to ")})`;
-  const row = metric === "top1" || [null, undefined, spread.worst].includes(spread.worst_row) ? "" : `; worst row ${metricText(spread.worst_row)}`;
+  const row = !["psnr", "cosine", "kl"].includes(metric) || [null, undefined, spread.worst].includes(spread.worst_row) ? "" : `; worst row ${metricText(spread.worst_row)}`;
   const caption = `${METRIC_HELP[metric] ?? metric}: ${metricText(value)}${interval ?? ""}${row}`;
   if (values.length === 0) return html("figure", {}, html("figcaption", {}, caption));
   const limitX = requirement && x(requirement.limit);
