@@ -81,7 +81,12 @@ void Trials::run(const Steps& inputs, const std::function<void(int64_t)>& on_ite
   }
   if (inputs.empty() && !options_.data.next) try_the_sources_example();
 } catch (...) {
-  if (!options_.data.next || !options_.is_interrupt || !options_.is_interrupt(std::current_exception())) throw;
+  take_as_interrupt();
+}
+
+void Trials::take_as_interrupt() {
+  const std::exception_ptr thrown = std::current_exception();
+  if (!options_.data.next || !options_.is_interrupt || !options_.is_interrupt(thrown)) std::rethrow_exception(thrown);
   add({Rule::kInterrupted});
 }
 
@@ -185,9 +190,12 @@ void Trials::try_the_sources_example() {
   take({"the source's example", Provenance::kInputs, {inputs}});
 }
 
-bool Trials::deepen(size_t position) {
+bool Trials::deepen(size_t position) try {
   if (results[position].depth != Depth::kScreened || !kept_.contains(position)) return false;
   results[position] = examine(kept_[position].sample, Depth::kFull, kept_[position].judgement);
+  return true;
+} catch (...) {
+  take_as_interrupt();
   return true;
 }
 

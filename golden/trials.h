@@ -47,6 +47,8 @@ class Trials {
   };
 
   void take(Sample sample);
+  // For the exception at hand, which goes on if it is no such thing.
+  void take_as_interrupt();
   SampleResult examine(const Sample& sample, Depth depth, Judgement& judgement);
   void doubt_probe(SampleResult& result);
   void forget_the_lesser();

@@ -140,7 +140,9 @@ def doors(flags: argparse.Namespace) -> None:
 
     for form, floor in (("fp16", None), ("int8", 0.99), ("int4", 0.99)):
         path = package(folder.parent, form, lambda: converted(module, samples[0], inputs=inputs, **IOS18))
-        judge = functools.partial(milrun.parity, path, source, require=floor and {"cosine": floor}, time_limit=0)
+        judge = functools.partial(
+            milrun.parity, path, source, require={"cosine": floor} if floor else None, time_limit=0
+        )
         whole, seconds = timed(functools.partial(judge, data=folder))
         words = ["parity", path, "--torch", source, "--data", folder, *[f"--require=cosine={floor}"] * bool(floor)]
         shards = [folder.with_name(f"{index}.json") for index in range(3)]
