@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "golden/coremltools_names.h"
 #include "golden/remedy/op_patterns.h"
 #include "golden/verdict/sum_watch.h"
 
@@ -278,7 +279,8 @@ class CureSearch {
       for (const Argument& argument : op.arguments) {
         const NamedDatum* input = find_feature(samples_[0]->inputs[0], function_[argument.value].name);
         const bool is_rounded = input != nullptr && input->tensor().dtype() != function_[argument.value].type.dtype;
-        if (needs_fp32_inputs_ && kept[op.index] && is_rounded) inputs.insert(input->name);
+        if (needs_fp32_inputs_ && is_rounded && (kept[op.index] || is_inserted_cast(function_, op)))
+          inputs.insert(input->name);
       }
       kept_work += kept[op.index] ? profile_.multiply_adds[op.index] : 0;
     });

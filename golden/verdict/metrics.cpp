@@ -87,6 +87,14 @@ std::vector<const Operation*> last_ops(const Function& function, ValueId id) {
   return ops;
 }
 
+// Boxes, pictures and embeddings mostly end in an activation or a norm.
+bool keeps_scores(const Operation& op) {
+  constexpr Role kRoles[] = {Role::kCast, Role::kTranspose, Role::kSplit, Role::kLookup, Role::kSum, Role::kScaling};
+  constexpr std::string_view kFamilies[] = {"identity", "log", "reduce_mean", "resize", "select", "slice", "upsample"};
+  return op.def->nature == Nature::kView || std::ranges::count(kRoles, op.def->role) > 0 ||
+         std::ranges::any_of(kFamilies, [&](std::string_view family) { return op.type.starts_with(family); });
+}
+
 // Follows the axis of a layer's results to the output. Where that fails, PyTorch's own layouts stand in.
 Classes classes_of(const Function& function, ValueId id, const Shape& shape) {
   const Classes unknown{shape.rank() >= 4 ? 1 : shape.rank() - 1};
@@ -114,10 +122,7 @@ Classes classes_of(const Function& function, ValueId id, const Shape& shape) {
                        ? after.rank() - 1
                        : static_cast<int>(std::ranges::find(after, before[found.axis]) - after.begin());
     }
-    // Boxes and pictures end in a bounded function or a norm, and an embedding in a norm or a `tanh`.
-    found.are_scores &= op->def->nature != Nature::kArithmetic || op->def->role == Role::kCast ||
-                        op->def->role == Role::kSum || op->def->role == Role::kScaling || op->type == "log" ||
-                        op->type == "reduce_mean" || op->type.starts_with("upsample") || op->type.starts_with("resize");
+    found.are_scores &= keeps_scores(*op);
     before = after;
   }
   if (shape.rank() != before.rank()) return {shape.rank() - 1, found.are_scores};  // A classifier's dictionary.

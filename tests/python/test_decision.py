@@ -192,6 +192,15 @@ def test_an_input_that_fp16_rounds_too_much_fails_and_convert_keeps_it_at_fp32()
     assert result and milrun.load(result.model).inputs[0].dtype == "fp32" and "all of it" not in str(result)
 
 
+def test_token_ids_in_an_fp16_input_are_cured_by_an_fp32_input():
+    source, ids = Formula(lambda x, table: table(x.long()), nn.Embedding(5000, 4)), torch.tensor([[101, 4001, 2593]])
+    options = {"inputs": [ct.TensorType("x", ids.shape)], **IOS18}
+    report = milrun.parity(from_torch(source, {"x": ids}, **options)[0], source, ids)
+    assert report.findings[0]["rule"] == "rounded_input" and "needs_fp32_inputs" in rules_of(report.findings)
+    result = milrun.convert(source, ids, **options)
+    assert result and "all of it" not in str(result)
+
+
 def test_an_output_that_is_all_random_is_an_error():
     def build(x):
         return mb.relu(x=x, name="mean"), mb.add(x=x, y=mb.random_normal(shape=[8]), name="drawn")

@@ -42,6 +42,12 @@ def test_a_box_keeps_its_budget_until_it_is_named(rows, metric, ending):
     assert milrun.parity(model, source, data=rows, require={**loose, "box": {"psnr": 10}})
 
 
+def test_the_only_scores_lose_their_budget_beside_an_activation(rows):
+    source = Formula(lambda x, a, b: (a(x) * 2, b(x).relu()), nn.Linear(64, 64), nn.Linear(64, 8))
+    report = milrun.parity(int4(source, rows[0], "logits", "features"), source, data=rows, require={"kl": 1})
+    assert report and [each["output"] for each in report.requirements] == ["logits"]
+
+
 def test_a_requirement_that_gets_no_value_is_an_error(rows):
     source = Formula(lambda x: (x * 2, x[x > 100]))
     outputs = [ct.TensorType("twice"), ct.TensorType("found")]
