@@ -75,6 +75,7 @@ void Trials::run(const Steps& inputs, const std::function<void(int64_t)>& on_ite
   for (;;) {
     if (options_.data.next) on_item(reader.items_read());
     std::optional<Sample> sample = reader.next();
+    experiment_.set_screening(sample && sample->provenance == Provenance::kData);
     if (!sample) break;
     if (sample->provenance != Provenance::kProbe || !(options_.only_given || options_.only_measures))
       take(std::move(*sample));

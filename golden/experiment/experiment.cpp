@@ -72,7 +72,10 @@ void Experiment::announce(Work work) const {
 void Experiment::make_room(std::optional<Form> spared) {
   for (auto& [form, runner] : runners_) {
     if (spared == form || !runner.session) continue;
-    if (runner.plan->shared_bytes() + runner.session->buffer_bytes() <= policy::kMostIdleBytes) continue;
+    const bool has_its_turn_soon =
+        is_screening_ && spared && form.precision != Precision::kFp64 && spared->precision != Precision::kFp64;
+    const size_t most = has_its_turn_soon ? policy::kMostAlternatingBytes : policy::kMostIdleBytes;
+    if (runner.plan->shared_bytes() + runner.session->buffer_bytes() <= most) continue;
     runner.session.reset();
     runner.plan->forget_shared();
     os::return_freed_memory();  // What comes next has other sizes, and would be added to the holes that these leave.

@@ -101,6 +101,9 @@ class Experiment {
   // From now on, a run that would begin after so many seconds throws `OutOfTime`.
   void limit_time(double seconds);
 
+  // While many samples take turns at the same few plans, those keep their packed weights.
+  void set_screening(bool is_screening) { is_screening_ = is_screening; }
+
   Steps run(Work work, Precision precision, const Steps& inputs, Observers observers = {});
   // Goes on to `until`, or until an observer has seen enough.
   void advance(Work work, Checkpoint& run, Position until, Observers observers);
@@ -147,6 +150,7 @@ class Experiment {
   Progress progress_;
   Producers producers_;
   bool has_weights_ = false;
+  bool is_screening_ = false;
   std::map<Form, Runner> runners_;
   std::optional<std::chrono::steady_clock::time_point> deadline_;
 };
