@@ -1,5 +1,7 @@
 #include "cli/digest.h"
 
+#include <cmath>
+
 #include "base/random.h"
 #include "runtime/io/files.h"
 #include "runtime/io/mil_text.h"
@@ -15,6 +17,8 @@ void Digest::add_file(const std::filesystem::path& file) try { add(map_file(file
 void Digest::add_program(const Program& program) {
   add(print_program(program, {.most_elements = 16}));
   for (const Function& function : program.functions) {
+    for (const Feature& input : function.interface.inputs)
+      add(str(static_cast<int>(input.kind), static_cast<int>(input.color_space), input.default_value.value_or(NAN)));
     for (const Value& value : function.values) {
       const Tensor& constant = value.constant;
       if (constant.defined() && constant.dtype() != kString)

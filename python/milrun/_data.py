@@ -92,6 +92,8 @@ def size_of(data: Any) -> int | None:
 
 def _own_copy(value: Any) -> Any:
     """A loader may fill the same memory with its next sample."""
+    if isinstance(value, Mapping):  # Such as a tokenizer's, which is no `dict`.
+        return map_leaves(_own_copy, dict(value))
     return value.clone() if is_torch_tensor(value) else value.copy() if isinstance(value, np.ndarray) else value
 
 

@@ -74,7 +74,9 @@ def test_compress_meets_a_limit_in_less_than_any_uniform_setting():
     for config in result.config:
         is_palette = isinstance(next(iter(config.op_name_configs.values())), compression.OpPalettizerConfig)
         model = (compression.palettize_weights if is_palette else compression.linear_quantize_weights)(model, config)
-    assert next(iter(milrun.parity(model, result.model, data=data).metrics.values()))["psnr"] == np.inf
+    again, chosen = milrun.load(model), milrun.load(result.model)
+    for x in data:
+        np.testing.assert_equal(again.predict({"x": x}), chosen.predict({"x": x}))
 
 
 def test_compress_does_not_search_on_a_wrong_conversion():
