@@ -253,7 +253,7 @@ Decision decide(std::span<const SampleResult> results, const Criteria& criteria)
   if (gravity > 0) {
     // A mistake in the capture is the model's, whichever sample shows it.
     decision.is_of_one_sample = own != evidence.of_decisive.end() && !needs_every_sample(own->rule) &&
-                                !(kind_of(*own) == Kind::kLogic && is_acceptable(own->rule));
+                                (kind_of(*own) != Kind::kLogic || !is_acceptable(own->rule));
     decision.summary = decision.is_of_one_sample ? *own : evidence.findings[0];
     const bool is_by_compression = decision.summary.rule == Rule::kRequirementMissed && sample->is_compressed;
     decision.kind = is_by_compression ? Kind::kCompression : kind_of(decision.summary);
