@@ -206,8 +206,7 @@ constexpr RuleText kHintTexts[] = {
      [](const Words&) {
        return str(
            "the only cure that was found holds here because its rounding errors happen to cancel, so other inputs may "
-           "well "
-           "fail.\nGive several real samples as ",
+           "well fail.\nGive several real samples as ",
            option_name("data"), " for one that lasts");
      }},
     {Rule::kNeedsFp32Inputs, "needs_fp32_inputs", "The cure needs an input that fp16 has not rounded",
