@@ -86,7 +86,7 @@ class _Conversions:
             return None
         self.passes = passes
         report = self._judge(converted)
-        if report.findings[0]["rule"] == "limit_reached":
+        if report._rule == "limit_reached":
             raise LimitError(report.summary)
         return report
 

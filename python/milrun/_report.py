@@ -96,5 +96,10 @@ class Report(Rendered):
         for measured in self.metrics.values():
             measured.update({name: float(value) for name, value in measured.items() if value in ("inf", "-inf", "nan")})
 
+    @property
+    def _rule(self) -> str:
+        """That of the summary."""
+        return str(self.findings[0]["rule"])
+
     def __bool__(self) -> bool:
         return self.verdict == "pass"

@@ -51,7 +51,7 @@ class Attempt:
         names += [self.report.source_op["name"]] if self.report.source_op else []
         names += (self.facts("fused_source_ops") or {}).get("source_ops", [])
         # A program that cannot run has no source op, but the converter names its ops after the source's.
-        if self.report.findings[0]["rule"] == "cannot_run_at_shape":
+        if self.report._rule == "cannot_run_at_shape":
             names += [re.sub(r"(_\d+)?(_cast_fp16)?$", "", self.report.findings[0]["op"])]
         names += re.findall(r"'([a-z_]+?)(?:_\d+)?(?:_cast_fp16)?' \(function", self.report.summary)
         # The converter infers a wrong shape for a vector times a batch of matrices, and the program does not load.
@@ -195,7 +195,7 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
     yield from _precision(attempt)
     # No other way to write an op makes up for rounded weights.
     is_in_the_weights = report.kind == "precision" and attempt.facts("constants_need_fp32") is not None
-    is_unjudged = report.findings[0]["rule"] == "cannot_tell"
+    is_unjudged = report._rule == "cannot_tell"
     if report or report.kind in ("preprocessing", "refused", "warning") or is_in_the_weights or is_unjudged:
         return
     suspects = attempt.ops_at_fault()
@@ -220,7 +220,7 @@ def remedies(attempt: Attempt, clues: Clues) -> Iterator[Recipe]:
 
 def last_resort(attempt: Attempt) -> Recipe | None:
     recipe = attempt.recipe
-    is_unjudged = attempt.report.findings[0]["rule"] == "cannot_tell"
+    is_unjudged = attempt.report._rule == "cannot_tell"
     if not _is_fp16(recipe) or not (is_unjudged or attempt.report.kind in ("logic", "overflow", "precision")):
         return None
     if rounded := attempt.facts("rounded_input"):

@@ -128,7 +128,7 @@ class _Search:
         """The candidate keeps what is found."""
         self._progress.tell(f"measuring: {candidate.name}")
         report = self._judge(candidate.model, samples, only_measures=True)
-        if report.findings[0]["rule"] == "limit_reached":
+        if report._rule == "limit_reached":
             raise LimitError(report.summary)
         outcomes, metrics = report.requirements, report.metrics
         candidate.meets &= report.verdict != "fail"
@@ -256,7 +256,7 @@ class _Search:
         samples = list(iter(Samples(data, load(self._dense)).next, None))
         # No choice of formats mends most faults, and the search would take minutes to find that out.
         dense = self._judge(self._dense, samples, only_measures=self._source is self._dense)
-        rule = dense.findings[0]["rule"]
+        rule = dense._rule
         if rule == "refused" and not dense.samples:
             raise Error(dense.summary)
         if not (dense or rule == "only_measured" or dense.kind in ("precision", "warning")):

@@ -230,7 +230,7 @@ def _symptom(attempt: Attempt) -> tuple[Any, ...]:
 
 def _is_hopeless(attempt: Attempt) -> bool:
     """No conversion mends what is wrong with the source, the data or the machine."""
-    rule = attempt.report.findings[0]["rule"]
+    rule = attempt.report._rule
     if attempt.report.partial:
         raise KeyboardInterrupt
     return attempt.report.verdict == "error" and rule not in ("refused", "cannot_tell")

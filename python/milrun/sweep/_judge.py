@@ -249,7 +249,7 @@ def _doubt(call: TorchCall, scope: dict[str, Any], report: Report) -> str | None
 def _doubt_of_simplest(attempt: Attempt) -> str | None:
     """If it is still at fp16, the fault goes away at fp32, and so on for the other settings."""
     call, report = attempt.call, attempt.report
-    if report.findings[0]["rule"] == "cannot_run_at_shape" and "use fixed shapes" not in attempt.cures:
+    if report._rule == "cannot_run_at_shape" and "use fixed shapes" not in attempt.cures:
         return _cannot_run(attempt.scope, report)
     if report.source_op and "dropout" in report.source_op["name"]:
         return "it is dropout in training, which no converter keeps"
