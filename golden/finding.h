@@ -37,6 +37,7 @@ enum class Rule : uint8_t {
   kNoSampleRead,
   kInterrupted,
   kRefused,
+  kNotConverted,
   kLimitReached,
   kSourceRefusesInputs,
   kSourceRefusesAllDrawn,
@@ -51,6 +52,7 @@ enum class Rule : uint8_t {
   kTracedInTraining,
   kMisnamedInputs,
   kFrozenByTracing,
+  kAssumedByExport,
   kStateLeftOut,
   kStateStartsOtherwise,
   // Hints.

@@ -115,7 +115,7 @@ void describe_sample(const SampleResult& result, const Judgement& judgement, Rep
   report.inputs = judgement.inputs;
   report.outputs = judgement.outputs;
   report.diagnosis.hints = judgement.hints;
-  report.are_inputs_drawn = result.provenance == Provenance::kDrawn || result.provenance >= Provenance::kUnusual;
+  report.are_inputs_drawn = !is_users_own(result.provenance);
   if (report.are_inputs_drawn && report.is_of_one_sample && report.verdict != Verdict::kPass)
     report.diagnosis.hints.push_back({Rule::kFromDrawnInputs, {{"inputs", result.name}}});
   const bool is_over_budget =

@@ -80,6 +80,9 @@ void Trials::run(const Steps& inputs, const std::function<void(int64_t)>& on_ite
     if (sample->provenance != Provenance::kProbe || !(options_.only_given || options_.only_measures))
       take(std::move(*sample));
   }
+  for (const Sample& variation : options_.variations) {
+    for (Sample& sample : accept_sample(experiment_.function(), variation, options_.fit)) take(std::move(sample));
+  }
   if (inputs.empty() && !options_.data.next) try_the_sources_example();
 } catch (...) {
   take_as_interrupt();
@@ -96,7 +99,8 @@ void Trials::take(Sample sample) {
     return results.push_back({.name = sample.name, .provenance = sample.provenance, .findings = {*sample.problem}});
   const bool is_probe = sample.provenance == Provenance::kProbe;
   if (usual_inputs_.empty() && !is_probe) usual_inputs_ = sample.inputs[0];
-  Depth depth = is_probe || sample.provenance == Provenance::kData ? Depth::kScreened : Depth::kFull;
+  const bool is_one_of_many = sample.provenance == Provenance::kData || sample.provenance == Provenance::kVaried;
+  Depth depth = is_probe || is_one_of_many ? Depth::kScreened : Depth::kFull;
   // After a wrong function only a wrong shape is graver, and one run shows that.
   if (options_.only_measures || is_wrong_function_) depth = Depth::kMeasured;
   const SourceModel* source = experiment_.source();

@@ -9,7 +9,8 @@
 namespace milrun::golden {
 
 struct TrialOptions {
-  DataSet data;  // Inputs that are given beside it are judged as well.
+  DataSet data;                    // Inputs that are given beside it are judged as well.
+  std::vector<Sample> variations;  // Of the user's inputs, tried after those.
   Fit fit = Fit::kCrop;
   bool only_given = false;     // The shapes and the state that the model declares are not tried.
   bool only_measures = false;  // For a search. It can find a failure, and never a pass.

@@ -25,7 +25,7 @@ from PIL import Image
 from real_models import FirstOutput
 
 import milrun
-from milrun.repair._schemes import apply, schemes_for
+from milrun.compression.schemes import apply, schemes_for
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

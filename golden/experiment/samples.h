@@ -15,11 +15,14 @@ enum class Provenance : uint8_t {
   kData,
   kInputs,
   kDrawn,
+  kVaried,   // Made by the caller from the user's inputs. It is judged as those are, if the source takes it.
   kExample,  // The inputs that were given beside data. The metrics are those of the data.
   kUnusual,  // Drawn at a scale that the model may never meet. A wrong function shows at any scale.
   kProbe,    // Drawn beside the user's samples, for the shapes and the state that the model declares.
   kModel,    // No sample: what is known of the model, or of the run as a whole.
 };
+
+inline bool is_users_own(Provenance from) { return from <= Provenance::kInputs || from == Provenance::kExample; }
 
 struct Sample {
   std::string name;

@@ -29,6 +29,14 @@ constexpr RuleText kMistakeTexts[] = {
      "List them in the order of `forward`", misnamed_sentence},
     {Rule::kFrozenByTracing, "frozen_by_tracing", "Tracing made a constant of a loop's length, a branch or a size",
      "Script that part, or write it in tensor ops", frozen_sentence},
+    {Rule::kAssumedByExport, "assumed_by_export",
+     "Export froze a branch or a size, so it assumed something that the declared shapes do not grant",
+     "Declare only such shapes, or write that line in tensor ops",
+     [](const Words& f) {
+       return str("export froze a branch or a size", f.place(), ". It assumed that ", f["assumption"],
+                  ", but the model's inputs allow ", f["counterexample"],
+                  ".\nDeclare only shapes for which that holds, or write it in tensor ops such as torch.where");
+     }},
     {Rule::kStateLeftOut, "state_left_out", "The source updates a buffer, and the model has no state",
      "Convert with `states`, or make it an input and an output",
      [](const Words& f) {

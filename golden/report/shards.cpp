@@ -5,7 +5,8 @@
 namespace milrun::golden {
 namespace {
 
-constexpr std::string_view kProvenances[] = {"data", "inputs", "drawn", "example", "unusual", "probe", "model"};
+constexpr std::string_view kProvenances[] = {"data",    "inputs",  "drawn", "varied",
+                                             "example", "unusual", "probe", "model"};
 constexpr std::string_view kDepths[] = {"none", "measured", "screened", "full"};
 constexpr std::string_view kScores[] = {"no", "likely", "surely"};
 

@@ -225,6 +225,12 @@ constexpr RuleText kSummaryTexts[] = {
      "Run it to the end", [](const Words&) { return str("it was interrupted, so this report is partial"); }},
     {Rule::kRefused, "refused", "Error: a bad file, an ill-typed program, a wrong input or an op that cannot run",
      "See the message", [](const Words& f) { return f["message"]; }},
+    {Rule::kNotConverted, "not_converted", "Error: `convert` could not capture, lower or convert the module",
+     "Write that line in other ops",
+     [](const Words& f) {
+       return str("it does not convert. ", f["stage"], " stops", f["source_op"].empty() ? "" : " on " + f["source_op"],
+                  f["module"].empty() ? "" : " in module " + f["module"], f.place(), ": ", f["message"]);
+     }},
     {Rule::kLimitReached, "limit_reached", "Error: milrun or the source ran out of memory, or met a limit",
      "Raise the limit that the message names, or use a smaller input",
      [](const Words& f) { return f.finding.has("message") ? f["message"] : "out of memory"; }},

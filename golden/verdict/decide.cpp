@@ -22,6 +22,7 @@ constexpr Consequence kConsequences[] = {
     {Rule::kKernelFault, Kind::kKernel},
     {Rule::kOutputCount, Kind::kShape},
     {Rule::kOutputShape, Kind::kShape},
+    {Rule::kAssumedByExport, Kind::kShape},
     {Rule::kCannotRunAtShape, Kind::kShape, true},
     {Rule::kWrongFunction, Kind::kLogic},
     {Rule::kTracedInTraining, Kind::kLogic, true},
@@ -40,6 +41,7 @@ constexpr Consequence kConsequences[] = {
     {Rule::kRequirementMissed, Kind::kPrecision},
     {Rule::kInterrupted, Kind::kNone},
     {Rule::kLimitReached, Kind::kNone},
+    {Rule::kNotConverted, Kind::kNone},
     {Rule::kRefused, Kind::kNone},
     {Rule::kSourceNotRepeatable, Kind::kNone},
     {Rule::kSourceRefusesInputs, Kind::kNone},
@@ -60,11 +62,6 @@ const Consequence* consequence_of(Rule rule) {
   return std::ranges::find(kConsequences, is_refused({rule}) ? kAnyRefusal : rule, &Consequence::rule);
 }
 
-// 0 for a warning.
-int gravity_of(const Finding& finding) {
-  return finding.has("ignored") ? 0 : static_cast<int>(std::end(kConsequences) - consequence_of(finding.rule));
-}
-
 // What a finding amounts to, given the sample that shows it. Nothing if that sample says nothing of it.
 std::optional<Finding> weigh(const Finding& finding, const SampleResult& result) {
   const Rule rule = finding.rule;
@@ -74,6 +71,9 @@ std::optional<Finding> weigh(const Finding& finding, const SampleResult& result)
                    {{"message", "the source refuses it: " + finding.get<std::string>("message")}}};
   if (rule == Rule::kNothingCompared && from == Provenance::kData)
     return Finding{Rule::kUnreadableSamples, {{"message", "no output of the source has a number for it"}}};
+  const bool is_unjudged = rule == Rule::kSourceRefusesInputs || rule == Rule::kNothingCompared ||
+                           rule == Rule::kNoValueCompared || rule == Rule::kCannotTell;
+  if (from == Provenance::kVaried && is_unjudged) return std::nullopt;
   if (from != Provenance::kDrawn && from != Provenance::kUnusual && from != Provenance::kProbe) return finding;
 
   const Facts drawn{{"inputs", result.name}};
@@ -95,8 +95,7 @@ std::optional<Finding> weigh(const Finding& finding, const SampleResult& result)
 
 Finding unless_ignored(Finding finding, Provenance from, const Criteria& criteria) {
   // A sample of the user's own that the model cannot run has not been judged.
-  const bool is_unjudged =
-      finding.rule == Rule::kCannotRunAtShape && from != Provenance::kDrawn && from < Provenance::kUnusual;
+  const bool is_unjudged = finding.rule == Rule::kCannotRunAtShape && is_users_own(from);
   const bool may_be = gravity_of(finding) == 0 || (is_acceptable(finding.rule) && !is_unjudged);
   if (may_be && criteria.ignores(finding.rule)) finding.set({"ignored", true});
   return finding;
@@ -120,7 +119,8 @@ std::vector<Finding> standing(const SampleResult& result, const Criteria& criter
 // A sample that fails outranks a pass that could be made safer, and that any other pass.
 std::pair<int, double> rank_with(const SampleResult& result, std::span<const Finding> findings) {
   const bool is_usual_pass = result.margin && result.provenance <= Provenance::kExample;
-  std::pair rank(!is_usual_pass ? -2 : hides_overflow(findings) ? 0 : -1, error_of(result));
+  const int of_plain_pass = result.provenance == Provenance::kVaried ? -2 : -1;
+  std::pair rank(!is_usual_pass ? -3 : hides_overflow(findings) ? 0 : of_plain_pass, error_of(result));
   for (const Finding& finding : findings) {
     if (gravity_of(finding) == 0 || needs_every_sample(finding.rule)) continue;
     const double size = finding.has("needed_scale") ? finding.get<double>("needed_scale") : error_of(result);
@@ -300,6 +300,10 @@ double error_of(const SampleResult& result, const LeastScales& least) {
     error = std::max(error, times_over(output.error, scale));
   }
   return error;
+}
+
+int gravity_of(const Finding& finding) {
+  return finding.has("ignored") ? 0 : static_cast<int>(std::end(kConsequences) - consequence_of(finding.rule));
 }
 
 Kind kind_of(const Finding& finding) {

@@ -114,6 +114,8 @@ double error_of(const SampleResult& result, const LeastScales& least = {});
 
 // `kNone` for what is no failure.
 Kind kind_of(const Finding& finding);
+// Higher for a graver finding; 0 for a warning.
+int gravity_of(const Finding& finding);
 // Whether a user may ignore it, if it is a failure or an error.
 bool is_acceptable(Rule rule);
 // Whether an infinity arose on the way, or would on the Neural Engine.

@@ -1,14 +1,14 @@
 """Runs Core ML programs on any CPU, and checks them against the model that they were converted from."""
 
-from milrun._check import Check, check
-from milrun._coremltools import patch_coremltools
-from milrun._errors import Error, LimitError, ParityError, ParityWarning
-from milrun._language import text_parity, text_samples
-from milrun._model import Feature, Model, State, load
+from milrun._entrances import compress, convert
 from milrun._native import version as __version__
-from milrun._parity import assert_parity, parity
-from milrun._repair import compress, convert
-from milrun._report import Report
+from milrun.base.errors import Error, LimitError, ParityError, ParityWarning
+from milrun.judging.check import Check, check
+from milrun.judging.language import text_parity, text_samples
+from milrun.judging.parity import assert_parity, parity
+from milrun.judging.report import Report
+from milrun.running.coremltools_proxy import patch_coremltools
+from milrun.running.model import Feature, Model, State, load
 
 __all__ = [
     "Check",

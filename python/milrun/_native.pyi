@@ -1,14 +1,14 @@
 """The compiled part. Arrays that go in must be aligned and C-contiguous. Failures raise `milrun.Error`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from milrun._data import Sample
-from milrun._question import Question
-from milrun._source import Source
+from milrun.judging.data import Sample
+from milrun.judging.question import Question
+from milrun.sources.source import Source
 
 _Named = Sequence[tuple[str, np.ndarray]]
 _Feature = tuple[
@@ -25,7 +25,12 @@ version: str
 class State: ...
 
 class Report:
-    def add_hint(self, rule: str, facts: dict[str, str], /) -> None: ...
+    def gravity(self) -> int:
+        """That of its summary in `decide`'s order; 0 for a pass."""
+    def set_mistake(self, rule: str, facts: Mapping[str, str | int], /) -> None:
+        """In place of all that was located."""
+    def set_source_op(self, op: str, module: str, file: str, line: int, /) -> None: ...
+    def add_hint(self, rule: str, facts: Mapping[str, str | int], /) -> None: ...
     def add_size(
         self, name: str, size: int, metric: str, value: float, is_uniform: bool, is_chosen: bool, /
     ) -> None: ...
@@ -79,7 +84,7 @@ def load(
 ) -> Model:
     """Reads and checks a model. Planning waits for the first run."""
 
-def error_report(rule: str, facts: dict[str, str], /) -> Report: ...
+def error_report(rule: str, facts: Mapping[str, str | int], /) -> Report: ...
 def run_command_line(arguments: Sequence[bytes], /) -> int: ...
 
 # golden/sources/torchscript_rules.h

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from milrun._coremltools import MACOS_VERSION, ModelProxy, NotAnMLProgramError, patch_coremltools
-from milrun._errors import Error, ParityWarning
+from milrun.base.errors import Error, ParityWarning
+from milrun.running.coremltools_proxy import MACOS_VERSION, ModelProxy, NotAnMLProgramError, patch_coremltools
 
 PREDICTIONS = "milrun_predictions"
 """The property, in a test's report and in JUnit XML, that counts its calls of `predict`."""

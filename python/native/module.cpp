@@ -114,7 +114,7 @@ void add_modules(golden::Diagnosis& diagnosis, const ModulesByValue& modules) {
   for (golden::Cost& cost : diagnosis.costs) fill(cost.module, cost.op);
 }
 
-// `source` is None, another loaded model, or a `milrun._source.Source`.
+// `source` is None, another loaded model, or a `milrun.sources.source.Source`.
 std::unique_ptr<golden::SourceModel> source_from(const nb::object& source) {
   if (source.is_none()) return nullptr;
   if (!nb::isinstance<Loaded>(source)) return std::make_unique<PythonSource>(source);
@@ -255,6 +255,15 @@ void bind(nb::module_& module) {
            [](golden::Report& report, const std::string& name, int64_t bytes, const std::string& metric, double value,
               bool is_uniform,
               bool is_chosen) { report.sizes.push_back({name, bytes, metric, value, is_uniform, is_chosen}); })
+      .def("gravity", [](const golden::Report& report) { return golden::gravity_of(report.summary); })
+      .def("set_mistake", [](golden::Report& report, nb::handle rule,
+                             nb::handle facts) { report.diagnosis = {.mistake = finding_from(rule, facts)}; })
+      .def("set_source_op",
+           [](golden::Report& report, const std::string& op, const std::string& place, const std::string& file,
+              int line) {
+             report.diagnosis.source_op = {op, place, file, line};
+             report.diagnosis.module = place;
+           })
       .def("add_hint", [](golden::Report& report, nb::handle rule, nb::handle facts) {
         report.diagnosis.hints.push_back(finding_from(rule, facts));
       });

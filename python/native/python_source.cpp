@@ -75,7 +75,7 @@ std::vector<Tensor> PythonSource::example_inputs() {
 
 std::unique_ptr<golden::SourceModel> PythonTorch::load_torchscript(const std::filesystem::path& file) {
   return in_python([&] {
-    nb::object source = nb::module_::import_("milrun._open_source").attr("open_for_command_line")(file);
+    nb::object source = nb::module_::import_("milrun.sources.open_source").attr("open_for_command_line")(file);
     if (threads_ > 0 && file.extension() != ".onnx") nb::module_::import_("torch").attr("set_num_threads")(threads_);
     return std::make_unique<PythonSource>(std::move(source));
   });
@@ -83,7 +83,7 @@ std::unique_ptr<golden::SourceModel> PythonTorch::load_torchscript(const std::fi
 
 Tensor PythonTorch::open_picture(const std::filesystem::path& file) {
   return in_python([&] {
-    const nb::object pixels = nb::module_::import_("milrun._arrays").attr("open_picture")(file);
+    const nb::object pixels = nb::module_::import_("milrun.base.arrays").attr("open_picture")(file);
     return pixels.is_none() ? Tensor() : tensor_from(pixels);
   });
 }

@@ -6,7 +6,7 @@
 
 namespace milrun::python {
 
-// The harness's view of a `milrun._source.Source`. Its methods take the GIL.
+// The harness's view of a `milrun.sources.source.Source`. Its methods take the GIL.
 class PythonSource : public golden::SourceModel {
  public:
   // Make and destroy it with the GIL held.

@@ -19,7 +19,7 @@ bool is_keyboard_interrupt(const std::exception_ptr& thrown) try {
 } catch (const nb::python_error& error) {
   const nb::gil_scoped_acquire gil;
   if (!error.matches(PyExc_KeyboardInterrupt)) return false;
-  nb::module_::import_("milrun._failures").attr("forget_interrupts")();
+  nb::module_::import_("milrun.base.failures").attr("forget_interrupts")();
   return true;
 } catch (...) {
   return false;
@@ -56,8 +56,11 @@ golden::Sample sample_from(const Function& function, nb::handle sample) {
 
 golden::Finding finding_from(nb::handle rule, nb::handle facts) {
   golden::Finding finding{golden::rule_named(nb::cast<std::string>(rule))};
-  for (const auto& [name, value] : nb::cast<nb::dict>(facts))
-    finding.set({nb::cast<std::string>(name), nb::cast<std::string>(value)});
+  for (const auto& [key, value] : nb::cast<nb::dict>(facts)) {
+    const auto name = nb::cast<std::string>(key);
+    finding.set(nb::isinstance<nb::int_>(value) ? golden::Fact{name, nb::cast<int64_t>(value)}
+                                                : golden::Fact{name, nb::cast<std::string>(value)});
+  }
   return finding;
 }
 
@@ -94,6 +97,10 @@ golden::ParityOptions options_from(nb::handle question, const Function& function
   trials.only_measures = nb::cast<bool>(field("only_measures"));
   trials.is_interrupt = is_keyboard_interrupt;
   for (const nb::handle known : field("known")) trials.known.push_back(finding_from(known[0], known[1]));
+  for (const nb::handle variation : field("variations")) {
+    trials.variations.push_back(sample_from(function, variation));
+    trials.variations.back().provenance = golden::Provenance::kVaried;
+  }
   if (const nb::handle check = field("check_picture"); !check.is_none()) {
     trials.check_picture = [check](const std::string& input, const Tensor& pixels) {
       in_python([&] { check(to_python(input), to_python(pixels)); });

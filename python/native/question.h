@@ -5,10 +5,10 @@
 
 namespace milrun::python {
 
-// From a `milrun._question.Question`, which must outlive them.
+// From a `milrun.judging.question.Question`, which must outlive them.
 golden::ParityOptions options_from(nb::handle question, const Function& function, const RunOptions& run);
 
-// From a `milrun._data.Sample`.
+// From a `milrun.judging.data.Sample`.
 golden::Sample sample_from(const Function& function, nb::handle sample);
 // From a rule's name and a dictionary of texts.
 golden::Finding finding_from(nb::handle rule, nb::handle facts);

@@ -5,6 +5,7 @@ from typing import Any
 
 import coremltools as ct
 import numpy as np
+import pytest
 import torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import types
@@ -86,3 +87,11 @@ def image_inverter(layout: Any = ct.colorlayout.BGR) -> ct.models.MLModel:
         "outputs": [ct.ImageType("y", color_layout=layout)],
     }
     return from_torch(Invert(), {"x": torch.zeros(shape)}, **images)[0]
+
+
+@pytest.fixture
+def conversions(monkeypatch: Any) -> list[Any]:
+    """The calls of `ct.convert` so far."""
+    calls, convert = [], ct.convert
+    monkeypatch.setattr(ct, "convert", lambda *given, **options: calls.append(options) or convert(*given, **options))
+    return calls

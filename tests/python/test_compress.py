@@ -18,7 +18,7 @@ from torch import nn
 from torchvision import transforms
 
 import milrun
-from milrun.repair._weights import weights_of
+from milrun.compression.weights import weights_of
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 

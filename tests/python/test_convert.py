@@ -17,8 +17,8 @@ from torch import nn
 from torchvision import transforms
 
 import milrun
-from milrun.repair._rewrites import REWRITES
-from milrun.repair._steps import Rewriting
+from milrun.lowering.arithmetic import REWRITES
+from milrun.lowering.capture import Rewriting
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 

@@ -164,7 +164,7 @@ import milrun._pytest_plugin"""
 
 def test_only_coremltools_own_tests_of_legacy_models_are_skipped(tmp_path):
     (tmp_path / "test_own.py").write_text(
-        "import milrun._coremltools as m\ndef test_legacy_smoke(): raise m.NotAnMLProgramError('legacy')"
+        "import milrun.running.coremltools_proxy as m\ndef test_legacy_smoke(): raise m.NotAnMLProgramError('legacy')"
     )
     test = "coremltools.test.neural_network.test_numpy_nn_layers::SimpleTest::test_tiny_upsample_linear_mode"
     command = [sys.executable, "-m", "pytest", "--milrun", "-pno:cacheprovider", "test_own.py", "--pyargs", test]

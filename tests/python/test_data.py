@@ -345,8 +345,8 @@ def test_the_time_limit_cuts_the_search_short_and_never_the_verdict(net, dense, 
 
 
 def test_progress_shows_on_a_terminal_only(net, dense, rows, capsys, monkeypatch):
-    monkeypatch.setattr("milrun._progress._QUIET_SECONDS", 0)
-    monkeypatch.setattr("milrun._progress._SECONDS_BETWEEN", 0)
+    monkeypatch.setattr("milrun.base.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("milrun.base.progress._SECONDS_BETWEEN", 0)
     milrun.parity(dense, net, data=list(rows))
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from milrun._errors import Error
+from milrun.base.errors import Error
 from milrun.sweep._findings import Finding
 from milrun.sweep._results import PASS, Unit
 

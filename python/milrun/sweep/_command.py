@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 
-from milrun._errors import Error
+from milrun.base.errors import Error
 from milrun.sweep import _flags
 
 

@@ -17,8 +17,8 @@ import coremltools as ct
 import numpy as np
 import torch
 
-from milrun._errors import ParityError
-from milrun._parity import parity
+from milrun.base.errors import ParityError
+from milrun.judging.parity import parity
 from milrun.sweep import _graphs
 from milrun.sweep._call import TorchCall
 from milrun.sweep._judge import outputs_of

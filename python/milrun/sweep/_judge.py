@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from milrun._arrays import leaves, map_leaves
-from milrun._blame import FRONTEND
-from milrun._check import check
-from milrun._errors import Error
-from milrun._failures import refusal
-from milrun._parity import parity
-from milrun._report import Report
-from milrun._turns import quietly
+from milrun.base.errors import Error
+from milrun.base.failures import refusal
+from milrun.base.nests import leaves, map_leaves
+from milrun.base.turns import quietly
+from milrun.judging.blame import FRONTEND
+from milrun.judging.check import check
+from milrun.judging.parity import parity
+from milrun.judging.report import Report
 from milrun.sweep import _graphs
 from milrun.sweep._call import IMPORTS, TorchCall
 from milrun.sweep._results import PASS, RAISED, SET_ASIDE, UNSUPPORTED, WRONG, Result

@@ -12,7 +12,7 @@ from dataclasses import replace
 import coremltools as ct
 import torch
 
-from milrun._errors import Error
+from milrun.base.errors import Error
 from milrun.sweep import _graphs
 from milrun.sweep._call import LARGEST_FLEXIBLE_SIZE, TorchCall
 from milrun.sweep._samples import call_pools, database, plainest, varied_calls

@@ -15,7 +15,7 @@ import coremltools as ct
 import torch
 
 from milrun import _native
-from milrun._errors import Error
+from milrun.base.errors import Error
 from milrun.sweep import _findings, _summary
 from milrun.sweep._baseline import Baseline
 from milrun.sweep._plan import choose_units

@@ -22,7 +22,7 @@ from typing import Any
 
 import torch
 
-from milrun._errors import Error
+from milrun.base.errors import Error
 from milrun.sweep._call import Operand, TorchCall
 from milrun.sweep._judge import Judge, is_defined
 from milrun.sweep._plan import calls_of

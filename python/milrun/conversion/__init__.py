@@ -1,0 +1,1 @@
+"""`milrun.convert`: the search for a conversion that passes, and its script."""

@@ -1,0 +1,1 @@
+"""Verdicts: `parity`, `check` and their reports."""

@@ -1,0 +1,256 @@
+"""Makes a graph of a module, by export or, where that fails and torch still can, by tracing."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+import torch
+
+from milrun.base.nests import map_leaves
+from milrun.lowering.calling import arguments_of, call_flat, is_value, named_outputs, values_in
+
+MOST_PATHS = 8
+
+
+def copy_of(module: Any, shares_weights: bool = True) -> Any:
+    """In evaluation mode, and with fp32 for bfloat16, which Core ML lacks. That loses nothing."""
+    # A weight that a hook computes, as weight_norm's, refuses to be copied.
+    held = (value for part in module.modules() for value in vars(part).values() if torch.is_tensor(value))
+    copies = {id(value): value.detach().clone() for value in held}
+    for weight in module.parameters():
+        if shares_weights and type(weight) is torch.nn.Parameter:
+            copies[id(weight)] = torch.nn.Parameter(weight.detach(), requires_grad=False)
+    twin = copy.deepcopy(module, dict(copies)).eval()
+    for tensor in (*twin.parameters(), *twin.buffers(), *copies.values()):
+        if tensor.dtype == torch.bfloat16:
+            tensor.data = tensor.data.float()
+    return twin
+
+
+def sizes_allowed(described: Any) -> list[Any]:
+    """For each axis of an input: its size, its `RangeDim`, or the tuple of its sizes in the enumerated shapes."""
+    shape = described.shape
+    if not isinstance(shape, ct.EnumeratedShapes):
+        return list(shape.shape) if shape else []
+    by_axis = zip(*(each.shape for each in shape.shapes), strict=False)
+    return [sizes if len(set(sizes)) > 1 else sizes[0] for sizes in by_axis]
+
+
+def flexible_axes(described: Any) -> dict[int, Any]:
+    """Equal values stand for axes that always have the same size."""
+    axes: dict[int, Any] = {}
+    for axis, size in enumerate(sizes_allowed(described)):
+        if isinstance(size, tuple):
+            axes[axis] = size
+        elif isinstance(size, ct.RangeDim) and size.lower_bound != size.upper_bound:
+            axes[axis] = size.symbol
+    return axes
+
+
+def resized(tensor: Any, axis: int, size: int) -> Any:
+    return tensor.index_select(axis, torch.arange(size) % tensor.shape[axis])
+
+
+def example_tensors(module: Any, arguments: Any, inputs: Sequence[Any]) -> list[Any]:
+    weights = (each.dtype for each in module.parameters() if each.is_floating_point())
+    floats = next(weights, torch.float32)
+    tensors = []
+    for value, described in zip(values_in(arguments), inputs, strict=True):
+        if isinstance(described, ct.ImageType):
+            value = torch.rand(*described.shape.default, generator=torch.Generator().manual_seed(0))
+        tensor = value.detach().clone() if torch.is_tensor(value) else torch.from_numpy(np.array(value))
+        tensor = tensor.to(floats) if tensor.is_floating_point() else tensor
+        # Export takes a size of 1 for a constant.
+        for axis in flexible_axes(described):
+            tensor = resized(tensor, axis, 2) if tensor.shape[axis] == 1 else tensor
+        tensors.append(tensor.contiguous())
+    return tensors
+
+
+class Branches(torch.overrides.TorchFunctionMode):
+    """Answers the questions that Python asks of tensors' values: as `answers` says, and then with False."""
+
+    def __init__(self, answers: list[bool]) -> None:
+        self.answers, self.conditions = answers, list[Any]()
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name == "__contains__":
+            condition = (arguments[0] == arguments[1]).any()
+        elif name == "equal" and arguments[0].shape == arguments[1].shape:
+            condition = (arguments[0] == arguments[1]).all()
+        elif name in ("__bool__", "is_nonzero") or (name == "item" and arguments[0].dtype == torch.bool):
+            condition = arguments[0].reshape(()).bool()
+        else:
+            return function(*arguments, **(options or {}))
+        if len(self.answers) == len(self.conditions):
+            self.answers.append(False)
+        answer = self.answers[len(self.conditions)]
+        self.conditions.append(condition if answer else ~condition)
+        return answer
+
+
+class Flat(torch.nn.Module):
+    """Takes a tuple of tensors, and gives a dictionary of them."""
+
+    def __init__(self, module: Any, arguments: Any) -> None:
+        super().__init__()
+        self.root_ = module
+        self.arguments = map_leaves(lambda leaf: 0 if is_value(leaf) else leaf, arguments)
+        self.same_sizes: list[list[tuple[int, int]]] = []
+        self.follows_branches = False
+
+    def forward(self, tensors: Any) -> dict[str, Any]:
+        for (first, first_axis), *others in self.same_sizes:
+            for other, axis in others:
+                torch._check(tensors[first].shape[first_axis] == tensors[other].shape[axis])
+        return self.every_path(tensors) if self.follows_branches else self.once(tensors)
+
+    def once(self, tensors: Any) -> dict[str, Any]:
+        """What the module keeps in plain attributes is forgotten, since no graph can hold that."""
+        members = [(vars(part), dict(vars(part))) for part in self.root_.modules()]
+        try:
+            results = call_flat(self.root_, self.arguments, [each.clone() for each in tensors])
+        finally:
+            for table, saved in members:
+                table.clear()
+                table.update(saved)
+        return {name: each if torch.is_tensor(each) else torch.full((), each) for name, each in results.items()}
+
+    def every_path(self, tensors: Any) -> dict[str, Any]:
+        """Runs each way that the module's branches on values can go, and chooses among the results in the graph."""
+        answers: list[bool] = []
+        merged: dict[str, Any] = {}
+        versions = [(id(each), each._version) for each in self.root_.buffers()]
+        running = torch.fx.experimental.proxy_tensor.get_proxy_mode().tracer.module_stack
+        depth = len(running)
+        for _ in range(MOST_PATHS):
+            while True:
+                while len(running) > depth:  # An exception leaves them there.
+                    running.popitem()
+                try:
+                    with Branches(answers) as branches:
+                        results = self.once(tensors)
+                    break
+                except Exception as error:
+                    # The module's own refusal of some inputs needs no path.
+                    raiser = traceback.extract_tb(error.__traceback__)[-1].filename
+                    if raiser.startswith(os.path.dirname(torch.__file__) + os.sep):
+                        raise
+                    if not next_path(answers):
+                        if merged:
+                            return merged
+                        raise
+            if merged and [each.shape for each in merged.values()] != [each.shape for each in results.values()]:
+                break
+            if merged and versions != [(id(each), each._version) for each in self.root_.buffers()]:
+                break
+            taken = torch.stack(branches.conditions).all() if merged else None
+            merged = {name: each.where(taken, merged[name]) if merged else each for name, each in results.items()}
+            if not next_path(answers):
+                return merged
+        raise NotImplementedError("its branches are too many, or differ in their shapes or their state")
+
+
+def next_path(answers: list[bool]) -> bool:
+    while answers and answers[-1]:
+        answers.pop()
+    if answers:
+        answers[-1] = True
+    return bool(answers)
+
+
+@contextlib.contextmanager
+def plain_layers() -> Any:
+    """No fused attention, which treats padding in its own way, and no moving of weights, which export cannot follow."""
+    was_fused, apply = torch.backends.mha.get_fastpath_enabled(), torch.nn.Module._apply
+    torch.backends.mha.set_fastpath_enabled(False)
+    torch.nn.Module._apply = lambda module, *_, **__: module
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fused)
+        torch.nn.Module._apply = apply
+
+
+def flattened(module: Any, example: Any, inputs: Sequence[Any], shares_weights: bool) -> tuple[Any, tuple[Any, ...]]:
+    module = copy_of(module, shares_weights)
+    arguments = arguments_of(module, example, [each.name for each in inputs])
+    return Flat(module, arguments), tuple(example_tensors(module, arguments, inputs))
+
+
+def exported(module: Any, example: Any, inputs: Sequence[Any]) -> Any:
+    """With no writes in place. An `ExportedProgram` keeps the shapes that it has."""
+    if isinstance(module, torch.export.ExportedProgram):
+        return module.run_decompositions({})
+    flat, tensors = flattened(module, example, inputs, shares_weights=True)
+    axes = [flexible_axes(each) for each in inputs]
+    places: dict[Any, list[tuple[int, int]]] = {}
+    for position, each in enumerate(axes):
+        for axis, size in each.items():
+            places.setdefault(size, []).append((position, axis))
+    flat.same_sizes = list(places.values())
+    shapes = (tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes),) if places else None
+    with plain_layers():
+        try:
+            program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
+        except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
+            flat.follows_branches = True
+            try:
+                program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
+            except NotImplementedError:
+                raise error from None
+        return program.run_decompositions({})
+
+
+def output_names(program: Any) -> list[str]:
+    """In the order of the graph's outputs."""
+    spec = program.call_spec.out_spec
+    named = named_outputs(torch.utils._pytree.tree_unflatten(range(spec.num_leaves), spec))
+    return sorted(named, key=named.__getitem__)
+
+
+def traced(module: Any, example: Any, inputs: Sequence[Any]) -> tuple[Any, list[str]]:
+    """The trace, and the names of its outputs."""
+    flat, tensors = flattened(module, example, inputs, shares_weights=False)
+    names: list[str] = []
+
+    class Traced(torch.nn.Module):
+        def forward(self, *tensors: Any) -> tuple[Any, ...]:
+            results = call_flat(flat.root_, flat.arguments, tensors)
+            names[:] = results
+            return tuple(results.values())
+
+    # The buffers keep their names, by which states are declared.
+    root = Traced()
+    root._modules, root._parameters, root._buffers = flat.root_._modules, flat.root_._parameters, flat.root_._buffers
+    with plain_layers():
+        return torch.jit.trace(root, tensors, strict=False, check_trace=False), names
+
+
+def named_as(names: Sequence[str], outputs: Sequence[Any] | None, inputs: Sequence[Any]) -> Any:
+    """`outputs` for the converter, which goes by position. One that has a name of the module's goes to that place."""
+    if outputs is not None and len(outputs) != len(names):
+        return outputs
+    given = [ct.TensorType(each) if isinstance(each, str) else each for each in copy.deepcopy(outputs or [])]
+    by_name = {each.name: each for each in given if each.name in names}
+    others = (each for each in given if each.name not in by_name)
+    ordered = [by_name.get(name) or next(others, ct.TensorType()) for name in names]
+    for name, each in zip(names, ordered, strict=True):
+        each.name = each.name or (f"{name}_output" if any(name == other.name for other in inputs) else name)
+    return ordered
+
+
+def without_passes(pipeline: Any, passes: Sequence[str]) -> Any:
+    """A copy, since the converter edits the pipeline that it gets."""
+    pipeline = copy.deepcopy(pipeline or ct.PassPipeline.DEFAULT)
+    pipeline.remove_passes(list(passes))
+    return pipeline

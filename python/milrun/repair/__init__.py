@@ -1,1 +1,0 @@
-"""`milrun.convert` and `milrun.compress`, which drive coremltools. They measure nothing themselves."""
