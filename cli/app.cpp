@@ -37,7 +37,9 @@ int report_error(std::string_view message) {
 
 int run(int argc, const char* const* argv, golden::TorchModule& torch) {
   CLI::App app("Runs Core ML programs on any CPU, and checks them against their PyTorch source.", "milrun");
-  app.footer("The Python package adds `milrun sweep`, which hunts for bugs in coremltools.");
+  app.footer(
+      "The Python package adds `milrun convert`, which converts a model, and `milrun sweep`, which hunts for bugs in "
+      "coremltools.");
   app.set_version_flag("--version", MILRUN_VERSION);
   app.require_subcommand(0, 1);
   std::vector<std::pair<CLI::App*, Action>> actions;
@@ -45,9 +47,11 @@ int run(int argc, const char* const* argv, golden::TorchModule& torch) {
     CLI::App* flags = app.add_subcommand(command.name, command.help);
     actions.emplace_back(flags, command.add(*flags, torch));
   }
-  if (argc > 1 && std::string_view(argv[1]) == "sweep")
+  if (const std::string_view name = argc > 1 ? argv[1] : ""; name == "convert" || name == "sweep") {
     return report_error(
-        "sweep is part of the Python package. In a checkout: PYTHONPATH=build/python .env/bin/python -m milrun sweep");
+        str(name, " is part of the Python package. In a checkout: PYTHONPATH=build/python .env/bin/python -m milrun ",
+            name));
+  }
   try {
     app.parse(argc, argv);
     for (const auto& [flags, action] : actions) {

@@ -10,7 +10,9 @@ namespace milrun::golden {
 
 std::string why_no_torchscript(const std::filesystem::path& file, const std::string& cause) {
   constexpr std::string_view kWanted = "a TorchScript module";
-  constexpr std::string_view kHowToSave = "save the source with torch.jit.trace(model.eval(), inputs).save(path)";
+  constexpr std::string_view kHowToSave =
+      "save the source with torch.jit.trace(model.eval(), inputs).save(path) or, for the Python package, as a .pt2 "
+      "file with torch.export.save";
   const bool is_python = caller().front_end == FrontEnd::kPython;
   const auto mentions = [&](std::string_view words) { return cause.find(words) != std::string::npos; };
   if (mentions("Unknown builtin op: torchvision::")) {

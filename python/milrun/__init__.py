@@ -1,8 +1,9 @@
 """Runs Core ML programs on any CPU, and checks them against the model that they were converted from."""
 
-from milrun._entrances import compress, convert
 from milrun._native import version as __version__
 from milrun.base.errors import Error, LimitError, ParityError, ParityWarning
+from milrun.compression.entrance import compress
+from milrun.conversion.entrance import convert
 from milrun.judging.check import Check, check
 from milrun.judging.language import text_parity, text_samples
 from milrun.judging.parity import assert_parity, parity

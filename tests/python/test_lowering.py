@@ -8,7 +8,6 @@ from conversions import FP32, Formula, conversions  # noqa: F401
 from torch import nn
 
 import milrun
-from milrun.lowering.rewrites import REWRITES
 
 F = nn.functional
 SHAPE = (2, 4, 6, 8)
@@ -53,7 +52,16 @@ def six_axes(x):
     moved = y.permute(6, 1, 3, 5, 0, 2, 4)
     crossed = y[:, :1, :, :, :1, :, :1] * y[:1, :, :1, :, :, :1]
     joined = torch.cat([y.softmax(2), y.flip([1, 4]).cumsum(5)], 4)
-    parts = (moved, crossed, joined, y.sum((1, 5), keepdim=True), y @ y.mT, y[:, :1].expand(y.shape), y.max(4)[1], *y.unbind(1))
+    parts = (
+        moved,
+        crossed,
+        joined,
+        y.sum((1, 5), keepdim=True),
+        y @ y.mT,
+        y[:, :1].expand(y.shape),
+        y.max(4)[1],
+        *y.unbind(1),
+    )
     return [each.flatten(1) for each in (*parts, F.linear(y, WEIGHT[:, :, 0, 0]), F.pad(y, (1, 0)))]
 
 
@@ -72,45 +80,185 @@ def short_time(x):
 def attention(x):
     hidden_row = (x[:, :1, :, :1] > 0) & (x[:, :1, None, :, 1] > -1)
     attend = F.scaled_dot_product_attention
-    return attend(x, x[:, :2], x[:, 2:], hidden_row, scale=0.2, enable_gqa=True), attend(x[0, 0], x[0, 1], x[0, 2], is_causal=True)
+    return attend(x, x[:, :2], x[:, 2:], hidden_row, scale=0.2, enable_gqa=True), attend(
+        x[0, 0], x[0, 1], x[0, 2], is_causal=True
+    )
 
 
 # Each holds with any size of its third axis.
 FLEXIBLE = {
     "alpha": lambda x: (torch.add(x, x.cos(), alpha=2), torch.sub(ints(x), 3, alpha=2), torch.rsub(x, 1, alpha=3)),
-    "divisions": lambda x: (x % 1, x // 1, ints(x) / 3, (ints(x) * 9001) // 7, ints(x).fmod(3), x.div(-2, rounding_mode="trunc")),
+    "divisions": lambda x: (
+        x % 1,
+        x // 1,
+        ints(x) / 3,
+        (ints(x) * 9001) // 7,
+        ints(x).fmod(3),
+        x.div(-2, rounding_mode="trunc"),
+    ),
     "casts": lambda x: (x.int().float().bool(), (x * 90).char().float(), x.double().half().float() * 0 + x, x.trunc()),
-    "mixed dtypes": lambda x: (ints(x).exp2(), (x > 0) * x, (x > 0) + (x > 1), torch.cat([ints(x), x]), (x > 0) > (x > 1)),
-    "bits": lambda x: ((x > 0) | (x < -1), (x > 0) ^ (x > 1), ints(x) & 3, ints(x) ^ ints(x.flip(0)), ints(x) << 2, ints(x) >> 1),
-    "functions": lambda x: (x.reciprocal(), F.gelu(x, approximate="tanh"), F.softplus(x, threshold=0.5), F.logsigmoid(x), x.pow(2).sqrt()),
-    "decompositions": lambda x: (x.lerp(x.cos(), x.sin()).xlogy(x.exp()), x.expm1(), x.diff(dim=1), F.cosine_similarity(x, x.cos() * 1e-5, eps=1e-3)),
-    "bounds": lambda x: (x.clamp(x.cos(), x.sin()), ints(x).clamp(max=2), torch.atan2(x.relu(), x.flip(0)), (1 / x.relu()).isinf()),
-    "reductions": lambda x: (x.all(1), (x / 4).any(), x.argmax(), x.var(), x.std(2, correction=0), x.sum(1, dtype=torch.int64), (x * 99).log_softmax(1)),
-    "scans": lambda x: (*x.cummax(1), x.cumprod(3), (x * 99).logcumsumexp(1), x.prod(1), (x > 0).cumsum(2), *ints(x).cummin(2)),
-    "fills": lambda x: (torch.full_like(ints(x), 2.5), x.new_ones(x.shape[2], dtype=torch.bool), torch.zeros_like(x > 0, dtype=torch.float32), torch.eye(x.shape[2])),
-    "sizes": lambda x: (x / x.shape[2] ** 0.5, torch.arange(0.5, x.shape[2], 2), x[:, :, : (x.shape[2] + 1) // 2], torch.linspace(0, x.shape[2], 10)),
-    "indices": lambda x: (x[:, PLACES], x[PLACES[:, None] % 2, :, 0, PLACES], (x > 0)[0, PLACES, :, PLACES], x.gather(3, ints(x[:1, :2]) % 8)),
+    "mixed dtypes": lambda x: (
+        ints(x).exp2(),
+        (x > 0) * x,
+        (x > 0) + (x > 1),
+        torch.cat([ints(x), x]),
+        (x > 0) > (x > 1),
+    ),
+    "bits": lambda x: (
+        (x > 0) | (x < -1),
+        (x > 0) ^ (x > 1),
+        ints(x) & 3,
+        ints(x) ^ ints(x.flip(0)),
+        ints(x) << 2,
+        ints(x) >> 1,
+    ),
+    "functions": lambda x: (
+        x.reciprocal(),
+        F.gelu(x, approximate="tanh"),
+        F.softplus(x, threshold=0.5),
+        F.logsigmoid(x),
+        x.pow(2).sqrt(),
+    ),
+    "decompositions": lambda x: (
+        x.lerp(x.cos(), x.sin()).xlogy(x.exp()),
+        x.expm1(),
+        x.diff(dim=1),
+        F.cosine_similarity(x, x.cos() * 1e-5, eps=1e-3),
+    ),
+    "bounds": lambda x: (
+        x.clamp(x.cos(), x.sin()),
+        ints(x).clamp(max=2),
+        torch.atan2(x.relu(), x.flip(0)),
+        (1 / x.relu()).isinf(),
+    ),
+    "reductions": lambda x: (
+        x.all(1),
+        (x / 4).any(),
+        x.argmax(),
+        x.var(),
+        x.std(2, correction=0),
+        x.sum(1, dtype=torch.int64),
+        (x * 99).log_softmax(1),
+    ),
+    "scans": lambda x: (
+        *x.cummax(1),
+        x.cumprod(3),
+        (x * 99).logcumsumexp(1),
+        x.prod(1),
+        (x > 0).cumsum(2),
+        *ints(x).cummin(2),
+    ),
+    "fills": lambda x: (
+        torch.full_like(ints(x), 2.5),
+        x.new_ones(x.shape[2], dtype=torch.bool),
+        torch.zeros_like(x > 0, dtype=torch.float32),
+        torch.eye(x.shape[2]),
+    ),
+    "sizes": lambda x: (
+        x / x.shape[2] ** 0.5,
+        torch.arange(0.5, x.shape[2], 2),
+        x[:, :, : (x.shape[2] + 1) // 2],
+        torch.linspace(0, x.shape[2], 10),
+    ),
+    "indices": lambda x: (
+        x[:, PLACES],
+        x[PLACES[:, None] % 2, :, 0, PLACES],
+        (x > 0)[0, PLACES, :, PLACES],
+        x.gather(3, ints(x[:1, :2]) % 8),
+    ),
     "large integers": lambda x: (ints(x) * 30001).gather(3, ints(x) % 8),
-    "writes": lambda x: (written(x, (slice(None), PLACES[1:]), 7), written(x > 0, x.abs() > 1, False), written(ints(x), (..., slice(1, None, 3)), x[..., :3]), through_view(x)),
-    "scatters": lambda x: (x.scatter(3, ints(x[:1, :, :, :1]) % 8, 2), ints(x).scatter_add(3, ints(x) % 8, ints(x)), x.scatter_reduce(3, ints(x) % 8, -x, "amax", include_self=False), x.index_add(1, PLACES % 3, x[:, :3])),
-    "moves": lambda x: (x.roll((1, -2), (2, 3)), x.tril(-1), (x > 0).triu(2), x.narrow(3, -2, 2), *x.tensor_split(3, 3), x.unfold(3, 3, 2), torch.stack([x > 0, x > 1])),
-    "order": lambda x: (x.sort(dim=1, stable=True)[0], torch.bucketize(x, torch.tensor([-1.0, 0.5])), torch.searchsorted(x.sort()[0], x + 0.01)),
-    "products": lambda x: (x @ x[0, 0, 0], torch.einsum("abcd,abed->ace", x, x), WEIGHT.reshape(-1, 4)[:8] @ x[0, :, 0] + WEIGHT.flatten()[:8, None], torch.baddbmm(x[0], x[0], x[1].mT @ x[1], alpha=2, beta=3)),
+    "writes": lambda x: (
+        written(x, (slice(None), PLACES[1:]), 7),
+        written(x > 0, x.abs() > 1, False),
+        written(ints(x), (..., slice(1, None, 3)), x[..., :3]),
+        through_view(x),
+    ),
+    "scatters": lambda x: (
+        x.scatter(3, ints(x[:1, :, :, :1]) % 8, 2),
+        ints(x).scatter_add(3, ints(x) % 8, ints(x)),
+        x.scatter_reduce(3, ints(x) % 8, -x, "amax", include_self=False),
+        x.index_add(1, PLACES % 3, x[:, :3]),
+    ),
+    "moves": lambda x: (
+        x.roll((1, -2), (2, 3)),
+        x.tril(-1),
+        (x > 0).triu(2),
+        x.narrow(3, -2, 2),
+        *x.tensor_split(3, 3),
+        x.unfold(3, 3, 2),
+        torch.stack([x > 0, x > 1]),
+    ),
+    "order": lambda x: (
+        x.sort(dim=1, stable=True)[0],
+        torch.bucketize(x, torch.tensor([-1.0, 0.5])),
+        torch.searchsorted(x.sort()[0], x + 0.01),
+    ),
+    "products": lambda x: (
+        x @ x[0, 0, 0],
+        torch.einsum("abcd,abed->ace", x, x),
+        WEIGHT.reshape(-1, 4)[:8] @ x[0, :, 0] + WEIGHT.flatten()[:8, None],
+        torch.baddbmm(x[0], x[0], x[1].mT @ x[1], alpha=2, beta=3),
+    ),
     "experts": experts,
     "attention": attention,
-    "padding": lambda x: (F.pad(ints(x), (1, -1), value=2.5), F.pad(x, (0, 0, 0, -x.shape[2] % 4)), F.pad(x, (2, 1, 0, 0), "circular")),
-    "norms": lambda x: (F.group_norm(x, 2, WEIGHT[:, 0, 0, 0]), F.layer_norm(x, [8], x[0, 0, 0]), F.rms_norm(x * 1e-2, [8], eps=1e-3), F.instance_norm(x, torch.ones(4), torch.ones(4) * 2, use_input_stats=False)),
-    "convolutions": lambda x: (F.conv_transpose2d(x, WEIGHT, None, 2, (0, 2), (2, 1), 2, 3), F.conv2d(x[0], WEIGHT, x[0, :, 0, 0], padding=1, groups=2), F.batch_norm(F.conv_transpose2d(x, WEIGHT, groups=2), WEIGHT[:, 0, 0, 0], torch.arange(1.0, 5))),
+    "padding": lambda x: (
+        F.pad(ints(x), (1, -1), value=2.5),
+        F.pad(x, (0, 0, 0, -x.shape[2] % 4)),
+        F.pad(x, (2, 1, 0, 0), "circular"),
+    ),
+    "norms": lambda x: (
+        F.group_norm(x, 2, WEIGHT[:, 0, 0, 0]),
+        F.layer_norm(x, [8], x[0, 0, 0]),
+        F.rms_norm(x * 1e-2, [8], eps=1e-3),
+        F.instance_norm(x, torch.ones(4), torch.ones(4) * 2, use_input_stats=False),
+    ),
+    "convolutions": lambda x: (
+        F.conv_transpose2d(x, WEIGHT, None, 2, (0, 2), (2, 1), 2, 3),
+        F.conv2d(x[0], WEIGHT, x[0, :, 0, 0], padding=1, groups=2),
+        F.batch_norm(F.conv_transpose2d(x, WEIGHT, groups=2), WEIGHT[:, 0, 0, 0], torch.arange(1.0, 5)),
+    ),
     "six axes": six_axes,
     "branches": lambda x: x * 2 if x.sum() > 0 else x.cos() if not (x > 99).any() else 1 / 0,
-    "cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) if torch.compiler.is_compiling() else x.sin() if x.sum() > 0 else x.cos(),
+    "cond": lambda x: (
+        torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        if torch.compiler.is_compiling()
+        else x.sin()
+        if x.sum() > 0
+        else x.cos()
+    ),
 }
 FIXED = {
-    "averages": lambda x: (*(F.avg_pool2d(x, (4, 3), 2, 1, True, each) for each in (True, False)), F.avg_pool2d(ints(x).abs(), 3), F.adaptive_avg_pool2d(x, (4, 3)), F.avg_pool1d(x[0, 0], 3)),
-    "maxima": lambda x: (F.max_pool2d(x, (4, 2), 3, 1, ceil_mode=True), *F.max_pool2d(x, 3, 2, 1, 2, return_indices=True), *F.max_pool1d(x[0], 5, return_indices=True), *F.adaptive_max_pool2d(x, (4, 3), True)),
-    "resizing": lambda x: (F.interpolate(x, (3, 5), mode="bilinear", antialias=True), F.interpolate(x, scale_factor=1.3, mode="bicubic"), F.interpolate(x, (7, 5)), F.interpolate(x, (7, 5), mode="bilinear"), F.interpolate(x, scale_factor=2.0)),
-    "views": lambda x: (x.diagonal(1, 3, 1), x.diagonal(-2, 2, 3), x.transpose(0, 1).as_strided((3, 4), (5, 2), 1), x.diagonal_scatter(x[..., 0], 0, 2, 3), F.unfold(x, 2)),
-    "shapes from values": lambda x: (x[x > 0].sum(), written(x, x > 0, x[x > 0] * 2), x[0, 0, 0].repeat_interleave(ints(x[0, 0, 1]).abs() + 1).sum()),
+    "averages": lambda x: (
+        *(F.avg_pool2d(x, (4, 3), 2, 1, True, each) for each in (True, False)),
+        F.avg_pool2d(ints(x).abs(), 3),
+        F.adaptive_avg_pool2d(x, (4, 3)),
+        F.avg_pool1d(x[0, 0], 3),
+    ),
+    "maxima": lambda x: (
+        F.max_pool2d(x, (4, 2), 3, 1, ceil_mode=True),
+        *F.max_pool2d(x, 3, 2, 1, 2, return_indices=True),
+        *F.max_pool1d(x[0], 5, return_indices=True),
+        *F.adaptive_max_pool2d(x, (4, 3), True),
+    ),
+    "resizing": lambda x: (
+        F.interpolate(x, (3, 5), mode="bilinear", antialias=True),
+        F.interpolate(x, scale_factor=1.3, mode="bicubic"),
+        F.interpolate(x, (7, 5)),
+        F.interpolate(x, (7, 5), mode="bilinear"),
+        F.interpolate(x, scale_factor=2.0),
+    ),
+    "views": lambda x: (
+        x.diagonal(1, 3, 1),
+        x.diagonal(-2, 2, 3),
+        x.transpose(0, 1).as_strided((3, 4), (5, 2), 1),
+        x.diagonal_scatter(x[..., 0], 0, 2, 3),
+        F.unfold(x, 2),
+    ),
+    "shapes from values": lambda x: (
+        x[x > 0].sum(),
+        written(x, x > 0, x[x > 0] * 2),
+        x[0, 0, 0].repeat_interleave(ints(x[0, 0, 1]).abs() + 1).sum(),
+    ),
     "spectra": spectra,
     "short time": short_time,
 }

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
@@ -42,3 +43,11 @@ class ParityError(Error, AssertionError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.report,)
+
+
+@contextmanager
+def importing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise Error(f"{what} needs torch and coremltools: {error}") from error

@@ -87,7 +87,7 @@ class Attempt:
             ),
             "decomposed_ops": (
                 "Replaced {} by PyTorch's own decomposition.",
-                ops_of(lambda how, op: how is decomposed and op not in self.recipe.distrusted and op not in _PLAIN),
+                ops_of(lambda how, op: how is decomposed and op not in self.recipe.distrusted),
             ),
             "small_masks": ("Clamped the masks that fp16 cannot hold to 2e4.", small_masks in used),
             "unsafe_passes": ("Left out the pass {}.", ", ".join(dict.fromkeys(self.lowering.unsafe_passes))),
@@ -97,10 +97,6 @@ class Attempt:
             name_of_op(node.target).startswith(("lstm", "gru", "rnn_")) for node in graph.nodes if callable(node.target)
         )
         return replace(self.recipe, rewrites=used, has_recurrence=recurs, repairs=(*made, *self.recipe.repairs))
-
-
-_PLAIN = ("to", "chunk", "movedim", "mT", "view_as", "broadcast_to", "max", "min", "__and__", "atleast_1d", "rsub")
-"""Other spellings of ops that the converter has."""
 
 
 class _ValueReads(torch.overrides.TorchFunctionMode):
@@ -178,7 +174,7 @@ class Attempts:
 
     @staticmethod
     def _key(inputs: list[Any]) -> Any:
-        return tuple(tuple(capture.flexible_axes(each).items()) for each in inputs)
+        return repr(capture.same_sizes(inputs))
 
     def _exported(self, inputs: list[Any]) -> tuple[Any, list[Assumption]]:
         if self._key(inputs) not in self._exports:
@@ -238,7 +234,7 @@ class Attempts:
                 refused = _native.error_report("source_refuses_inputs", {"message": str(refusal(error))})
                 return self._finished(recipe, None, refused)
         judged = _native.error_report("not_converted", obstacle.facts())
-        if obstacle.source_op or obstacle.file:
+        if obstacle.source_op:
             judged.set_source_op(obstacle.source_op, obstacle.module, obstacle.file, obstacle.line)
         return self._finished(recipe, None, judged, obstacle)
 

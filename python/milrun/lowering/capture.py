@@ -5,16 +5,20 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
+import sys
 import traceback
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import coremltools as ct
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from milrun.base.nests import map_leaves
 from milrun.lowering.calling import arguments_of, call_flat, is_value, named_outputs, values_in
+from milrun.lowering.sizes import are_equal
 
 MOST_PATHS = 8
 
@@ -54,6 +58,15 @@ def flexible_axes(described: Any) -> dict[int, Any]:
     return axes
 
 
+def same_sizes(inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
+    """For each flexible size, the inputs and axes that have it."""
+    places: dict[Any, list[tuple[int, int]]] = {}
+    for position, each in enumerate(inputs):
+        for axis, size in flexible_axes(each).items():
+            places.setdefault(size, []).append((position, axis))
+    return list(places.values())
+
+
 def resized(tensor: Any, axis: int, size: int) -> Any:
     return tensor.index_select(axis, torch.arange(size) % tensor.shape[axis])
 
@@ -90,11 +103,34 @@ class Branches(torch.overrides.TorchFunctionMode):
             condition = arguments[0].reshape(()).bool()
         else:
             return function(*arguments, **(options or {}))
+        return self.answer(condition)
+
+    def answer(self, condition: Any) -> bool:
         if len(self.answers) == len(self.conditions):
             self.answers.append(False)
         answer = self.answers[len(self.conditions)]
         self.conditions.append(condition if answer else ~condition)
         return answer
+
+    @contextlib.contextmanager
+    def also_of_numbers(self) -> Any:
+        """Such as `x.max().item() > 0`."""
+        decide = torch.SymBool.__bool__
+
+        def decide_or_answer(question: Any) -> bool:
+            try:
+                return decide(question)
+            except GuardOnDataDependentSymNode:
+                if is_in_torch(sys._getframe(1).f_code.co_filename):
+                    raise
+                return self.answer(torch.scalar_tensor(question, dtype=torch.bool))
+
+        with self, mock.patch.object(torch.SymBool, "__bool__", decide_or_answer):
+            yield self
+
+
+def is_in_torch(file: str) -> bool:
+    return file.startswith(os.path.dirname(torch.__file__) + os.sep)
 
 
 class Flat(torch.nn.Module):
@@ -115,9 +151,22 @@ class Flat(torch.nn.Module):
 
     def once(self, tensors: Any) -> dict[str, Any]:
         """What the module keeps in plain attributes is forgotten, since no graph can hold that."""
-        members = [(vars(part), dict(vars(part))) for part in self.root_.modules()]
+        members = [(table, dict(table)) for part in self.root_.modules() for table in (vars(part), part._buffers)]
+        buffers = dict(self.root_.named_buffers())
         try:
             results = call_flat(self.root_, self.arguments, [each.clone() for each in tensors])
+            # Export sees a buffer change only if it is written in place.
+            assigned = [(buffers.get(name), new) for name, new in self.root_.named_buffers()]
+            writes = [
+                (old, new.clone())
+                for old, new in assigned
+                if old is not None and old is not new and are_equal(old.shape, new.shape)
+            ]
+            results = {
+                name: each.clone() if writes and torch.is_tensor(each) else each for name, each in results.items()
+            }
+            for old, new in writes:
+                old.copy_(new)
         finally:
             for table, saved in members:
                 table.clear()
@@ -136,13 +185,12 @@ class Flat(torch.nn.Module):
                 while len(running) > depth:  # An exception leaves them there.
                     running.popitem()
                 try:
-                    with Branches(answers) as branches:
+                    with Branches(answers).also_of_numbers() as branches:
                         results = self.once(tensors)
                     break
                 except Exception as error:
                     # The module's own refusal of some inputs needs no path.
-                    raiser = traceback.extract_tb(error.__traceback__)[-1].filename
-                    if raiser.startswith(os.path.dirname(torch.__file__) + os.sep):
+                    if is_in_torch(traceback.extract_tb(error.__traceback__)[-1].filename):
                         raise
                     if not next_path(answers):
                         if merged:
@@ -192,17 +240,13 @@ def exported(module: Any, example: Any, inputs: Sequence[Any]) -> Any:
     if isinstance(module, torch.export.ExportedProgram):
         return module.run_decompositions({})
     flat, tensors = flattened(module, example, inputs, shares_weights=True)
-    axes = [flexible_axes(each) for each in inputs]
-    places: dict[Any, list[tuple[int, int]]] = {}
-    for position, each in enumerate(axes):
-        for axis, size in each.items():
-            places.setdefault(size, []).append((position, axis))
-    flat.same_sizes = list(places.values())
-    shapes = (tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes),) if places else None
+    flat.same_sizes = same_sizes(inputs)
+    axes = tuple(dict.fromkeys(flexible_axes(each), torch.export.Dim.AUTO) for each in inputs)
+    shapes = (axes,) if flat.same_sizes else None
     with plain_layers():
         try:
             program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
-        except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
+        except GuardOnDataDependentSymNode as error:
             flat.follows_branches = True
             try:
                 program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)

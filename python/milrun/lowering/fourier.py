@@ -42,10 +42,8 @@ def complex_result(call: Call, z: Any, w: Any = None) -> Any:
         )
     if name in PART_BY_PART:
         operands = [key for key in ("self", "other", "tensors", "src", "value") if call.named.get(key) is not None]
-        return [
-            call.again(**{key: tree_map(lambda each: parts_of(each)[i], call.named[key]) for key in operands})
-            for i in (0, 1)
-        ]
+        halves = (lambda each: parts_of(each)[0], lambda each: parts_of(each)[1])
+        return [call.again(**{key: tree_map(half, call.named[key]) for key in operands}) for half in halves]
     a, b = parts_of(z)
     if name in ("mul", "div", "matmul", "mm", "bmm"):
         c, d = parts_of(w)

@@ -78,7 +78,9 @@ class Call:
     def shortest_args(self) -> list[Any]:
         """Without the defaults at their end, as export and the dispatcher give them."""
         formals, args = self.op._schema.arguments, list(self.args)
-        while args and formals[len(args) - 1].has_default_value() and not tensors_in(args[-1]) and is_constant(args[-1]):
+        while (
+            args and formals[len(args) - 1].has_default_value() and not tensors_in(args[-1]) and is_constant(args[-1])
+        ):
             if args[-1] != formals[len(args) - 1].default_value:
                 break
             args.pop()
@@ -225,7 +227,8 @@ class Lowering(TorchDispatchMode):
                 f"the converter lacks {which.name()}{f' at rank {max(ranks)}' if ranks else ''}, "
                 "and no way is known to write it in other ops"
             )
-        self.changes.append((decomposed, call.name, self.origin))
+        if not call.op._can_decompose():  # Else it is only another spelling of other ops.
+            self.changes.append((decomposed, call.name, self.origin))
         return result
 
     def decompose(self, call: Call) -> Any:

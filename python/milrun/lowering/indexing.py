@@ -76,6 +76,14 @@ def put_by_index(call: Call, x: Any, indices: Any, values: Any, accumulate: bool
     return rows.reshape(moved.shape).permute([[*axes, *others].index(axis) for axis in range(x.dim())])
 
 
+@rewrite("masked_scatter", "masked_select")
+def in_turn_by_mask(call: Call, x: Any, mask: Any, source: Any = None) -> Any:
+    if source is None:
+        x, mask = torch.broadcast_tensors(x, mask)
+        return x.reshape(-1)[mask.reshape(-1)]
+    return x.reshape(-1).index_put([mask.expand(x.shape).reshape(-1)], source.reshape(-1)).reshape(x.shape)
+
+
 def cut_to(x: Any, shape: Any, but: int | None = None) -> Any:
     for axis, size in enumerate(shape):
         x = x if axis == but or are_equal(size, x.shape[axis]) else aten.slice(x, axis, 0, size)

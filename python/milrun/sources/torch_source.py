@@ -394,17 +394,31 @@ def torch_source(source: Any, slots: Sequence[Any] | None, wants_tensors: bool) 
     return None
 
 
-def load_source(path: str, slots: Sequence[Any] | None, for_python: bool) -> Source:
+def load_graph(path: str, for_python: bool = True) -> Any:
+    """TorchScript or an exported program."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.partition("/")[2] for name in archive.namelist()]
-        if "constants.pkl" in names:
-            return ScriptSource(torch.jit.load(path, "cpu", _restore_shapes="traced_inputs.pkl" in names), slots)
-        if "data.pkl" in names or not any("/" in name for name in names):
-            raise Error("it holds no graph")
-        return ExportedSource(torch.export.load(path))
+        if "constants.pkl" in names and hasattr(torch.jit, "load"):
+            return torch.jit.load(path, "cpu", _restore_shapes="traced_inputs.pkl" in names)
+        if "constants.pkl" not in names:
+            if "data.pkl" in names or not any("/" in name for name in names):
+                raise Error("it holds no graph")
+            return torch.export.load(path)
     except Exception as error:
         cause = str(refusal(error))
         if path.endswith(".pt2"):
             raise Error(f"{path} is no program from torch.export.save that this torch can load: {cause}") from error
         raise Error(f"{path}: {_native.why_no_torchscript(path, cause, for_python)}") from error
+    raise Error(
+        f"{path} is TorchScript, which torch {torch.__version__} cannot load. Save the module with "
+        'torch.export.save(torch.export.export(module, example), "model.pt2") instead'
+    )
+
+
+def load_source(path: str, slots: Sequence[Any] | None, for_python: bool) -> Source:
+    graph = load_graph(path, for_python)
+    try:
+        return ScriptSource(graph, slots) if isinstance(graph, torch.jit.ScriptModule) else ExportedSource(graph)
+    except Exception as error:
+        raise Error(f"{path} cannot be used: {refusal(error)}") from error

@@ -5,20 +5,10 @@ from __future__ import annotations
 import argparse
 import math
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from milrun import _native
-
-
-def _at_least(lowest: int, kind: type) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
-        if not lowest <= kind(text):
-            raise argparse.ArgumentTypeError(f"it must be {lowest} or more")
-        return kind(text)
-
-    return number
+from milrun.base.commands import at_least
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -43,12 +33,10 @@ def parse(words: list[str]) -> argparse.Namespace:
     flag("--output", type=Path, required=True, metavar="DIR", help="for the findings, sweep.json and sweep.html")
     flag("--only", type=lambda text: text.split(","), action="extend", default=[], metavar="OP,...",
          help="names of OpInfo or ModuleInfo, such as div, nn.functional.gelu or nn.LSTM; or graphs")  # fmt: skip
-    flag("--seed", type=_at_least(0, int), default=0)
-    flag("--calls", type=_at_least(1, int), default=48, metavar="N", help="the most for one operator (default: 48)")
-    flag("--seconds", type=_at_least(0, float), default=math.inf, help="start no call after this long")
-    flag(
-        "--jobs", type=_at_least(1, int), default=len(os.sched_getaffinity(0)), metavar="N", help="default: every core"
-    )
+    flag("--seed", type=at_least(0, int), default=0)
+    flag("--calls", type=at_least(1, int), default=48, metavar="N", help="the most for one operator (default: 48)")
+    flag("--seconds", type=at_least(0, float), default=math.inf, help="start no call after this long")
+    flag("--jobs", type=at_least(1, int), default=len(os.sched_getaffinity(0)), metavar="N", help="default: every core")
     flag("--shard", type=_shard, default=(0, 1), metavar="I/N", help="take one of N shares of the operators")
     flag("--baseline", type=Path, metavar="FILE", help="fail only on findings that are not in it")
     flag("--write-baseline", type=Path, metavar="FILE", help="record this sweep's findings as known")
@@ -56,5 +44,5 @@ def parse(words: list[str]) -> argparse.Namespace:
          help="a build/milrun, to check findings' kernels against libtorch (default: a checkout's own)")  # fmt: skip
     flag("--precision", choices=["declared", "fp32", "fp64"], default="declared", help="the one on trial")
     flag("--kernels", choices=["tuned", "reference"], default="tuned")
-    flag("--threads", type=_at_least(1, int), default=1, metavar="N", help="for one verdict (default: 1)")
+    flag("--threads", type=at_least(1, int), default=1, metavar="N", help="for one verdict (default: 1)")
     return parser.parse_args(words)

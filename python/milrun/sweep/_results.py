@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from milrun.base.commands import write_text
 
 PASS = "pass"
 UNSUPPORTED = "unsupported"
@@ -37,16 +38,6 @@ class Unit:
     name: str
     results: list[Result] = field(default_factory=list)
     is_finished: bool = False
-
-
-def write_text(path: Path, text: str) -> None:
-    """Whole or not at all."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class Store:

@@ -15,11 +15,12 @@ import coremltools as ct
 import torch
 
 from milrun import _native
+from milrun.base.commands import write_text
 from milrun.base.errors import Error
 from milrun.sweep import _findings, _summary
 from milrun.sweep._baseline import Baseline
 from milrun.sweep._plan import choose_units
-from milrun.sweep._results import PASS, WRONG, Store, write_text
+from milrun.sweep._results import PASS, WRONG, Store
 from milrun.sweep._workers import run_units
 
 
