@@ -12,9 +12,9 @@ std::string misnamed_sentence(const Words& f) {
 std::string frozen_sentence(const Words& f) {
   const auto& unread = f.finding.get<Names>("unread");
   return str("tracing froze a loop, a branch or a size", f.place(),
-             ", so the model is right only for inputs like those that it was traced with",
+             ", so the model is right only for inputs like those that it was captured with",
              unread.empty() ? "" : str(", and never reads ", in_quotes(unread)),
-             ".\nScript that part with torch.jit.script, or write it in tensor ops such as torch.where");
+             ".\nWrite that part in tensor ops such as torch.where, or let milrun.convert capture it");
 }
 
 constexpr RuleText kMistakeTexts[] = {
@@ -27,8 +27,9 @@ constexpr RuleText kMistakeTexts[] = {
      }},
     {Rule::kMisnamedInputs, "misnamed_inputs", "Inputs are named in another order than `forward` takes them",
      "List them in the order of `forward`", misnamed_sentence},
-    {Rule::kFrozenByTracing, "frozen_by_tracing", "Tracing made a constant of a loop's length, a branch or a size",
-     "Script that part, or write it in tensor ops", frozen_sentence},
+    {Rule::kFrozenByTracing, "frozen_by_tracing",
+     "Tracing or export made a constant of a loop's length, a branch or a size",
+     "Write that part in tensor ops, or use `convert`", frozen_sentence},
     {Rule::kAssumedByExport, "assumed_by_export",
      "Export froze a branch or a size, so it assumed something that the declared shapes do not grant",
      "Declare only such shapes, or write that line in tensor ops",

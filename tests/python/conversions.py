@@ -10,6 +10,10 @@ import torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import types
 
+from milrun.lowering.capture import flexible_axes
+
+CAN_TRACE = hasattr(torch.jit, "trace")
+needs_tracing = pytest.mark.skipif(not CAN_TRACE, reason="this torch has no TorchScript")
 FP32 = {"compute_precision": ct.precision.FLOAT32}
 
 
@@ -36,9 +40,21 @@ def from_mil(build: Callable[..., Any], *specs: Any, **options: Any) -> ct.model
     return ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options)
 
 
+def captured(module: torch.nn.Module, examples: Any, inputs: Any = None) -> Any:
+    """By tracing where torch still can, and otherwise by export."""
+    examples = examples if isinstance(examples, tuple) else (examples,)
+    if CAN_TRACE:
+        return torch.jit.trace(module, examples, strict=False, check_trace=False)
+    shapes = torch.export.ShapesCollection()
+    for tensor, described in zip(examples, inputs or (), strict=False):
+        if axes := flexible_axes(described):
+            shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    return torch.export.export(module, examples, dynamic_shapes=shapes).run_decompositions({})
+
+
 def from_torch(module: torch.nn.Module, example: dict[str, torch.Tensor], **options: Any) -> tuple[Any, Any]:
-    """The converted model and the TorchScript that it came from."""
-    traced = torch.jit.trace(module.eval(), tuple(example.values()), strict=False, check_trace=False)
+    """The converted model and the graph that it came from."""
+    traced = captured(module.eval(), tuple(example.values()), options.get("inputs"))
     dtypes = {torch.int64: np.int32}
     inputs = [ct.TensorType(name, x.shape, dtypes.get(x.dtype, np.float32)) for name, x in example.items()]
     return ct.convert(traced, **{"inputs": inputs, **options}), traced
@@ -87,11 +103,3 @@ def image_inverter(layout: Any = ct.colorlayout.BGR) -> ct.models.MLModel:
         "outputs": [ct.ImageType("y", color_layout=layout)],
     }
     return from_torch(Invert(), {"x": torch.zeros(shape)}, **images)[0]
-
-
-@pytest.fixture
-def conversions(monkeypatch: Any) -> list[Any]:
-    """The calls of `ct.convert` so far."""
-    calls, convert = [], ct.convert
-    monkeypatch.setattr(ct, "convert", lambda *given, **options: calls.append(options) or convert(*given, **options))
-    return calls

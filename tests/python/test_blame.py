@@ -4,7 +4,7 @@ import pickle
 import coremltools as ct
 import pytest
 import torch
-from conversions import FP32, from_torch
+from conversions import FP32, captured, from_torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil.passes.graph_pass import AbstractGraphPass
 from coremltools.converters.mil.mil.passes.pass_registry import register_pass
@@ -80,7 +80,7 @@ def test_a_wrong_translation_is_the_frontends():
     assert (report.kind, report.stage, report.pass_pipeline) == ("logic", "frontend", None)
 
 
-@pytest.mark.parametrize("capture", [lambda module, _: module, torch.jit.trace, torch.export.export])
+@pytest.mark.parametrize("capture", [lambda module, _: module, captured, torch.export.export])
 def test_a_plain_conversion_is_repeated_from_the_saved_model(capture, tmp_path):
     module = Formula(lambda x: x % 1)
     from_torch(module, {"x": X})[0].save(str(tmp_path / "model.mlpackage"))

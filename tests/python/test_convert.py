@@ -4,21 +4,23 @@ import copy
 import logging
 import subprocess
 import sys
+from collections import OrderedDict
 
 import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, Formula, from_torch
+from conversions import CAN_TRACE, FP32, Formula, from_torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
+from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
 from PIL import Image
 from torch import nn
+from torch.utils.data import DataLoader, IterableDataset
 from torchvision import transforms
 
 import milrun
-from milrun.lowering.arithmetic import REWRITES
-from milrun.lowering.capture import Rewriting
+from milrun.conversion.repairs import LAST_RESORT, REPAIRS
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 
@@ -26,16 +28,6 @@ IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-@pytest.fixture
-def conversions(monkeypatch):
-    """The calls of `ct.convert` so far."""
-    calls, convert = [], ct.convert
-    monkeypatch.setattr(
-        ct, "convert", lambda *arguments, **options: calls.append(options) or convert(*arguments, **options)
-    )
-    return calls
 
 
 def names_of(model):
@@ -86,7 +78,8 @@ def test_a_cure_holds_on_all_the_samples():
 def beside_an_overflow(raised, **options):
     """`raised` adds 1000, where fp16's step is 0.5. So 0.5005 happens to come back as it was, and 0.3 does not."""
     net = Formula(lambda x: ((x[:1] * x[:1]).sqrt(), raised(x[1:]).abs() - 1000))
-    result = milrun.convert(net, torch.tensor([[400.0], [0.5005]]), **IOS18, **options)
+    example = torch.tensor([[400.0], [0.5005]])
+    result = milrun.convert(net, example, data=[example], **IOS18, **options)
     assert result.report
     return result.repairs[-1], milrun.parity(result.model, net, torch.tensor([[400.0], [0.3]]))
 
@@ -167,127 +160,149 @@ def test_a_mask_that_is_infinite_in_the_source_is_not_said_to_be_clamped():
     assert "Clamped" not in repairs_of_mask_and_overflow(-torch.inf)
 
 
-def test_a_large_bound_is_not_taken_for_a_mask():
-    net = Formula(lambda x: ((x + (x < 0) * torch.finfo().min).softmax(-1), x.clamp(-1e9, 1e9)))
-    result = milrun.convert(net, torch.randn(4, 8), **IOS18)
-    assert "Clamped" in result.repairs[0]
-    assert milrun.parity(result.model, net, torch.eye(4, 8) * 30000)
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda x, mask: (x.clamp(-1e9, 1e9), torch.where(x > 1e5, 0.0, x), 1 + x / 1e6),
+        lambda x, mask: (x, mask < -1e30),
+        lambda x, mask: (x / 1e5 * 1e5).softmax(-1),
+    ],
+    ids=["bounds and divisors", "the mask itself", "a temperature"],
+)
+def test_only_what_a_softmax_reads_as_a_mask_is_clamped(other):
+    def both(x):
+        mask = (x < 0) * torch.finfo().min
+        return (x + mask).softmax(-1), other(x, mask)
+
+    result = milrun.convert(Formula(both), torch.randn(4, 8), **IOS18)
+    assert result and "small_masks" in [each.rule for each in result.repairs], result
+    assert milrun.parity(result.model, Formula(both), torch.eye(4, 8) * 30000 - 1, ignore=["cannot_tell"])
 
 
-def write_through_view(x):
-    y = x.clone()
-    y.view(-1).relu_()
-    return y
+@pytest.fixture
+def planted(monkeypatch):
+    """A translation and a pass that are wrong."""
+
+    def wrong_silu(context, node):
+        context.add(mb.relu(x=context[node.inputs[0]], name=node.name))
+
+    def wrong_pass(_, program):
+        for op in program.find_ops(op_type="leaky_relu"):
+            with op.enclosing_block, mb.set_before_op(op):
+                op.set_inputs(alpha=mb.const(val=np.float32(0.5)))
+
+    monkeypatch.setitem(_TORCH_OPS_REGISTRY.name_to_func_mapping, "silu", wrong_silu)
+    monkeypatch.setattr(type(PASS_REGISTRY["common::fuse_leaky_relu"]), "apply", wrong_pass)
 
 
-def masked_write(x):
-    flags = x > 0
-    flags[x.abs() > 1] = False
-    return flags
+def case(formula, example=None, **arguments):
+    return lambda: (Formula(formula), torch.randn(4, 5) if example is None else example, arguments)
 
 
-def masked_values(x):
-    y, mask = x.clone(), torch.tensor([True, False, True, False])
-    y[mask] = x[:2] * 2
-    return y
+def with_shape(formula, shape):
+    return case(formula, inputs=[ct.TensorType("x", shape)])
 
 
-BUGS = {
-    "a pass": (lambda x: x.int().float().bool(), "pass common::cast_optimization"),
-    "the frontend": (write_through_view, "torch.export"),
-    "a decomposition": (lambda x: nn.functional.softplus(x, threshold=0.5), "decomposition"),
-    "an op that raises": (lambda x: torch.lerp(x, x.cos(), x.sin()).xlogy(x.exp()), "decomposition"),
-    "a decomposition into primitives": (lambda x: x.var(), "decomposition"),
-    "a rewrite": (lambda x: x.argmax(), "Wrote aten::argmax"),
-    "an op that was folded": (lambda x: x + torch.full_like(x.int(), 2.5), "aten::full_like"),
-    "a folded op with no rewrite": (lambda x: x + torch.arange(0.5, 5, dtype=torch.int64), "aten::arange"),
-    "an op on constants": (lambda x: x + nn.functional.softplus(torch.ones(5), threshold=0.5), "aten::softplus"),
-    "a rewrite of an op that raises": (lambda x: x.diagonal() + x.diagonal(1), "Wrote aten::diagonal"),
-    "linspace": (lambda x: torch.linspace(0, x.abs().sum(), steps=10), ""),
-    "tensor_split": (lambda x: x.flatten()[:10].tensor_split(4), ""),
-    "index_put of bools": (masked_write, ""),
-    "index_put of rows": (masked_values, ""),
-}
+def needs_script(x):
+    while x.abs().sum() > 1:
+        x = x / 2
+    return x
 
 
-@pytest.mark.parametrize(("formula", "words"), BUGS.values(), ids=BUGS)
-def test_a_converter_bug_is_repaired_for_other_inputs_too(formula, words):
-    registered = dict(_TORCH_OPS_REGISTRY.name_to_func_mapping)
-    net = Formula(formula)
-    result = milrun.convert(net, torch.randn(4, 5), **FP32, **IOS18)
-    assert result.report and words in " ".join(result.repairs), result
-    assert all(milrun.parity(result.model, net, torch.randn(4, 5) * 30**i) for i in range(2))
-    assert registered == _TORCH_OPS_REGISTRY.name_to_func_mapping
+class Halving(nn.Module):
+    def forward(self, x):
+        return needs_script(x)
+
+
+def with_picture():
+    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.2)])
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8))
+    return nn.Conv2d(3, 4, 3), picture, {"preprocess": transform}
+
+
+def with_cancelling_weights():
+    linear = nn.Linear(8, 1, bias=False)
+    linear.weight.data = torch.tensor([[1000.1, -1000.2] * 4])
+    return linear, 1 + torch.randn(3, 8) * 1e-5, {}
 
 
 F = nn.functional
-IMAGE = torch.arange(2 * 7 * 9.0).reshape(1, 2, 7, 9).sin() * 9
-GRID = torch.arange(-2, 3)
-CALLS = {
-    "linspace": lambda: (torch.linspace(-1, torch.tensor(998), 10), torch.linspace(0.5, -2, 7, dtype=torch.int64)),
-    "sum": lambda: IMAGE.sum(2, keepdim=True, dtype=torch.int64),
-    "cumprod": lambda: IMAGE.cumprod(1, dtype=torch.int32),
-    "full_like": lambda: (torch.full_like(GRID, 2.5), torch.full_like(GRID > 0, -1)),
-    "argmin": lambda: (IMAGE.argmin(), IMAGE.argmin(keepdim=True)),
-    "atan2": lambda: torch.atan2(GRID, GRID[:, None]),
-    "clamp": lambda: GRID.clamp(GRID.flip(0), GRID * 0),
-    "reciprocal": lambda: GRID.reciprocal(),
-    "logcumsumexp": lambda: (IMAGE * 1000).logcumsumexp(2),
-    "narrow": lambda: (IMAGE.narrow(3, -2, 2), IMAGE.narrow(-2, 1, 3)),
-    "diagonal": lambda: [IMAGE.diagonal(offset, *axes) for offset in (-3, 0, 1) for axes in ((2, 3), (-1, 1))],
-    "pad": lambda: (F.pad(GRID, (0, 1), value=2.5), F.pad(GRID > 0, (1, 1), "constant", 0.5), F.pad(GRID, (1, 0))),
-    "instance_norm": lambda: F.instance_norm(IMAGE, GRID[:2] * 1.0, GRID[3:] * 1.0, use_input_stats=False),
-    "avg_pool2d": lambda: [
-        *(
-            F.avg_pool2d(IMAGE, (4, 3), step, pad, True, counts)
-            for step in (2, 3)
-            for pad in (0, 1)
-            for counts in (True, False)
-        ),
-        F.avg_pool2d(IMAGE.long(), 3),
-    ],
-    "max_pool2d": lambda: [F.max_pool2d(IMAGE, (4, 2), step, pad, ceil_mode=True) for step in (2, 3) for pad in (0, 1)],
-    "conv_transpose2d": lambda: F.conv_transpose2d(IMAGE, IMAGE[0, :, None], GRID[:2] * 1.0, 2, (0, 2), (2, 1), 2, 3),
-    "_upsample_bilinear2d_aa": lambda: [
-        torch._C._nn._upsample_bilinear2d_aa(IMAGE, size, corners, None)
-        for size in ([3, 4], [9, 5])
-        for corners in (False, True)
-    ],
-    "tensor_split": lambda: (*IMAGE.tensor_split(4, 3), *IMAGE.tensor_split([1, 5], 2)),
-    "index_put": lambda: (GRID.index_put((GRID > 0,), GRID[:2]), GRID.index_put((GRID != 1,), GRID[0], True)),
+EXAMPLES = {
+    "padding_by_axis": case(lambda x: F.pad(x[None], (9, 0), "replicate")),
+    "matrices_for_vectors": case(lambda x: F.linear(x[0], x)),
+    "integer_matmul": case(lambda x: F.linear(x.int(), torch.ones(2, 5, dtype=torch.int32))),
+    "no_epsilon": case(lambda x: x.relu().log().isinf(), **FP32),
+    "ranges_for_listed_shapes": with_shape(torch.sin, ct.EnumeratedShapes([(size, 5) for size in range(1, 200)])),
+    "ranges_from_one": with_shape(lambda x: x[:, 1:3], (ct.RangeDim(0, 9, 4), 5)),
+    "image_type": with_picture,
+    "ops_at_fp32": case(lambda x: RmsNorm()(x * 3000)),
+    "constant_at_fp32": case(lambda x: F.layer_norm(x * 1e-4, [5], eps=1e-12) + x),
+    "masks_as_they_are": case(lambda x: (x + x.abs() * 1e-9 * -1e9).softmax(-1)),
+    "pass_left_out": case(F.leaky_relu),
+    "op_decomposed": case(F.silu),
+    "other_frontend": lambda: (Halving(), torch.randn(4, 5), FP32),
+    "all_at_fp32": with_cancelling_weights,
 }
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_rewrite_computes_what_its_op_does(name):
-    results = []
-    with Rewriting(**{name: lambda *given, **more: results.append(REWRITES[name](*given, **more)) or results[-1]}):
-        rewritten = CALLS[name]()
-    assert results and not any(result is NotImplemented for result in results)
-    torch.testing.assert_close(rewritten, CALLS[name](), atol=1e-4, rtol=1e-5)
+@pytest.mark.parametrize("rule", [each.rule for each in (*REPAIRS, LAST_RESORT)])
+def test_each_repair_mends_its_example(rule, planted):
+    module, example, arguments = EXAMPLES[rule]()
+    registered = dict(_TORCH_OPS_REGISTRY.name_to_func_mapping), dict(PASS_REGISTRY.passes)
+    result = milrun.convert(module, example, **arguments, **IOS18)
+    if rule == "other_frontend" and not CAN_TRACE:
+        assert result.report.findings[0]["facts"]["line"] == needs_script.__code__.co_firstlineno + 1
+        return
+    assert result and rule in [each.rule for each in result.repairs], result
+    assert registered == (_TORCH_OPS_REGISTRY.name_to_func_mapping, PASS_REGISTRY.passes)
 
 
-def test_every_rewrite_is_tested():
-    assert {REWRITES[name] for name in CALLS} == set(REWRITES.values())
+def test_three_faults_in_one_model_are_all_mended(planted):
+    net = Formula(lambda x: RmsNorm()(F.silu(F.leaky_relu(x)) * 3000))
+    result = milrun.convert(net, torch.randn(4, 5), data=DataLoader(Stream(), batch_size=None), **IOS18)
+    assert {each.rule for each in result.repairs} == {"pass_left_out", "op_decomposed", "ops_at_fp32"}, result
+    assert milrun.parity(result.model, net, torch.randn(4, 5))
 
 
-@pytest.mark.parametrize("size", [900, 998])  # The first comes out right by luck.
-def test_linspace_with_a_run_time_end_gets_a_static_shape(monkeypatch, size):
-    def as_a_range(context, node):
-        """The lowering that once gave 11 elements."""
-        end = mb.cast(x=context[node.inputs[1]], dtype="fp32")
-        ticks = mb.range_1d(start=0.0, end=end, step=mb.real_div(x=end, y=9.0))
-        context.add(mb.concat(values=[ticks, mb.expand_dims(x=end, axes=[0])], axis=0, name=node.name))
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(torch.randn(3, 4, 5))
 
-    monkeypatch.setitem(_TORCH_OPS_REGISTRY.name_to_func_mapping, "linspace", as_a_range)
 
+def test_nothing_of_the_callers_is_changed(tmp_path):
+    pipeline, folder = ct.PassPipeline.DEFAULT, tmp_path / "model.mlpackage"
+    inputs, outputs = [ct.TensorType(shape=(2, 16))], [ct.TensorType()]
+    before = copy.deepcopy([vars(pipeline), inputs[0].name, outputs[0].name])
+    net, x = RmsNorm(), torch.randn(2, 16) * 500
+    result = milrun.convert(net, x, pass_pipeline=pipeline, package_dir=folder, inputs=inputs, outputs=outputs, **IOS18)
+    assert result.repairs and before == [vars(pipeline), inputs[0].name, outputs[0].name] and inputs[0].dtype is None
+    assert milrun.parity(folder, net, x)
+    with pytest.raises(milrun.Error, match="package_dir"):
+        milrun.convert(net, x, package_dir=folder)
+    assert not milrun.convert(net, x, package_dir=tmp_path / "wrong.mlpackage", require={"psnr": 999})
+    assert not (tmp_path / "wrong.mlpackage").exists()
+
+
+@pytest.mark.parametrize("name", ["coding:utf-7 +AAoAMQAvADAAIw-", "a\n1/0 #", "'''"])
+def test_names_stay_text_in_the_script(name):
+    net = nn.Sequential(OrderedDict({name: Formula(lambda x: {name: RmsNorm()(x * 3000)})}))
+    result = milrun.convert(net, torch.randn(1, 8), inputs=[ct.TensorType(name, (1, 8))])
+    exec(
+        compile(result.script.encode(), "conversion.py", "exec"), scope := {"module": net, "example": torch.randn(1, 8)}
+    )
+    assert result and milrun.parity(scope["mlmodel"], net, torch.randn(1, 8))
+    with pytest.raises(milrun.Error, match="argument"):
+        milrun.convert(net, torch.randn(1, 8), **{"debug=1/0,skip_model_load": True})
+
+
+def test_a_length_that_rests_on_rounding_is_not_made():
     class Ticks(nn.Module):
         def forward(self, x):
             return torch.linspace(0, x.shape[0], steps=10) + x.sum()
 
     inputs = [ct.TensorType("x", (ct.RangeDim(2, 2000, 998),), np.float32)]
-    result = milrun.convert(Ticks(), torch.zeros(size), inputs=inputs, **IOS18)
-    assert result.repairs and milrun.load(result.model).outputs[0].shape == (10,)
+    result = milrun.convert(Ticks(), torch.zeros(900), inputs=inputs, **IOS18)
+    assert milrun.load(result.model).outputs[0].shape == (10,)
     assert milrun.parity(result.model, Ticks(), data=[torch.zeros(size) for size in range(2, 2000, 37)])
 
 
@@ -300,9 +315,10 @@ class Net(torch.nn.Module):
 module, example = Net(), torch.linspace(-2, 2, 8)
 """
     exec(definition, scope := {})
-    plain = ct.convert(torch.jit.trace(scope["module"], scope["example"]), inputs=[ct.TensorType(shape=(8,))], **IOS18)
     result = milrun.convert(scope["module"], scope["example"], inputs=[ct.TensorType(shape=(8,))], **IOS18)
-    assert len(result.repairs) == 2 and names_of(result.model) == names_of(plain) and "milrun" not in result.script
+    assert len(result.repairs) == 2 and names_of(result.model) == ["x", "output_0", "output_1"]
+    assert "milrun" not in result.script and "def softplus_to_threshold" in result.script
+    assert "def within_five_axes" not in result.script and "def recurrent_layers" not in result.script
     (tmp_path / "again.py").write_text(f"{definition}{result.script}\nmlmodel.save('again.mlpackage')\n")
     subprocess.run([sys.executable, "-E", "again.py"], cwd=tmp_path, check=True, capture_output=True)
     assert milrun.parity(tmp_path / "again.mlpackage", scope["module"], torch.randn(8))
@@ -320,13 +336,6 @@ def test_preprocess_gives_the_right_image_type():
     assert result.report.outputs[0]["error"] < 2e-3, "each colour has its own scale"
 
 
-def test_fp32_everywhere_says_what_it_costs():
-    linear = nn.Linear(8, 1, bias=False)
-    linear.weight.data = torch.tensor([[1000.1, -1000.2] * 4])
-    result = milrun.convert(linear, 1 + torch.randn(3, 8) * 1e-5, **IOS18)
-    assert result.report and "Neural Engine" in result.repairs[-1]
-
-
 def test_no_op_is_rewritten_where_the_rounded_weights_are_at_fault(conversions):
     linear = nn.Linear(64, 4, bias=False)
     linear.weight.data += torch.tensor([20.0, -20.0] * 32)
@@ -334,22 +343,36 @@ def test_no_op_is_rewritten_where_the_rounded_weights_are_at_fault(conversions):
     assert result.report and "all of it at fp32" in result.repairs[-1] and len(conversions) == 2
 
 
-def test_a_remedy_that_raises_logs_nothing(caplog):
+def test_a_conversion_that_raises_logs_nothing(caplog):
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     logger.addHandler(caplog.handler)
-    assert not milrun.convert(Formula(lambda x: x.std(1, correction=-2)), torch.randn(4, 5), **FP32, **IOS18)
+    assert not milrun.convert(nn.Linear(8, 4), torch.randn(1, 7))
     logger.error("afterwards")
     logger.removeHandler(caplog.handler)
     assert set(caplog.messages) == {"afterwards"}
 
 
-def test_what_cannot_be_repaired_comes_back_as_a_failure():
-    result = milrun.convert(Formula(lambda x: torch.linalg.eigvalsh(x @ x.T)), torch.randn(3, 3), **IOS18)
-    assert (result.model, result.report.verdict) == (None, "error") and "No remedy" in repr(result)
-    result = milrun.convert(
-        Formula(lambda x: x + x.numpy().sum() if not x.requires_grad else x),
-        torch.randn(3),
-        data=[torch.randn(3)],
-        **IOS18,
-    )
-    assert result.model is not None and result.report.verdict == "fail"
+def obstacle_of(formula, example):
+    result = milrun.convert(nn.Sequential(nn.Identity(), Own(formula)), example, **IOS18)
+    assert (result.model, result.report.verdict) == (None, "error") and "No repair" in repr(result), result
+    finding = result.report.findings[0]
+    assert finding["rule"] == "not_converted"
+    assert [finding["facts"][name] for name in ("module", "file")] == ["1", __file__]
+    return finding["facts"]["stage"], finding["facts"]["source_op"], finding["facts"]["line"]
+
+
+class Own(Formula):
+    """Export keeps only the lines of functions that are named `forward`."""
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def test_an_obstacle_is_named_by_its_stage_op_module_and_line(monkeypatch):
+    line, x = Own.forward.__code__.co_firstlineno + 1, torch.randn(3, 3)
+    assert obstacle_of(torch.linalg.eigvalsh, x) == ("Lowering", "aten::linalg_eigvalsh", line)
+    assert obstacle_of(lambda x: x + x.numpy().sum(), x) == ("Capture", "", sys._getframe().f_lineno)
+    monkeypatch.setitem(_TORCH_OPS_REGISTRY.name_to_func_mapping, "cos", lambda *_: 1 / 0)
+    assert obstacle_of(torch.cos, x) == ("The converter", "aten::cos", line)
+    refused = milrun.convert(nn.Linear(8, 4), torch.randn(1, 7)).report
+    assert refused.findings[0]["rule"] == "source_refuses_inputs" and "1x7" in refused.summary

@@ -1,10 +1,12 @@
 """Each kind of op that the converter lacks or gets wrong comes out right from the first conversion."""
 
+from types import SimpleNamespace
+
 import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, Formula, conversions  # noqa: F401
+from conversions import FP32, Formula
 from torch import nn
 
 import milrun
@@ -262,10 +264,9 @@ FIXED = {
     "spectra": spectra,
     "short time": short_time,
 }
-USED = set()
 
 
-def check(formula, shape, others, conversions):  # noqa: F811
+def check(formula, shape, others, conversions):
     torch.manual_seed(0)
     net, inputs = Formula(formula), [ct.TensorType("x", shape, np.float32)]
     result = milrun.convert(net, torch.randn(SHAPE), inputs=inputs, minimum_deployment_target=ct.target.iOS17, **FP32)
@@ -275,10 +276,38 @@ def check(formula, shape, others, conversions):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", [*FLEXIBLE, *FIXED])
-def test_at_fixed_shapes(name, conversions):  # noqa: F811
-    check({**FLEXIBLE, **FIXED}[name], SHAPE, [SHAPE], conversions)
+def test_at_fixed_shapes_and_from_the_script(name, conversions):
+    formula, x = {**FLEXIBLE, **FIXED}[name], torch.randn(SHAPE)
+    script = check(formula, SHAPE, [SHAPE], conversions).script
+    # A script is whole if its lowering gives what the converter was given. Converting that again would add nothing.
+    exec(script, scope := {})
+    scope["ct"] = SimpleNamespace(**vars(ct) | {"convert": lambda program, **_: program})
+    again = scope["convert"](Formula(formula), x)
+    assert [node.name for node in again.graph.nodes] == [node.name for node in conversions[0].graph.nodes]
 
 
 @pytest.mark.parametrize("name", FLEXIBLE)
-def test_at_flexible_shapes(name, conversions):  # noqa: F811
+def test_at_flexible_shapes(name, conversions):
     check(FLEXIBLE[name], (2, 4, ct.RangeDim(2, 21, 6), 8), [(2, 4, 9, 8)], conversions)
+
+
+def ops_in(result):
+    return [op.type for op in milrun.check(result.model).ops]
+
+
+def test_what_core_ml_fuses_stays_one_op():
+    def block(x, convolution, norm, lstm, gru):
+        x = F.gelu(norm(convolution(x)), approximate="tanh")
+        x = F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], scale=0.3, is_causal=True, enable_gqa=True)
+        return lstm(x[0]), gru(x[1])
+
+    layers = nn.Conv2d(4, 4, 1), nn.LayerNorm(8), nn.LSTM(8, 4, 2, bidirectional=True), nn.GRU(8, 4, batch_first=True)
+    result = milrun.convert(Formula(block, *layers), torch.randn(SHAPE), minimum_deployment_target=ct.target.iOS18)
+    assert result and {"conv", "layer_norm", "gelu", "scaled_dot_product_attention", "lstm"} <= set(ops_in(result))
+
+
+def test_sizes_and_integers_stay_exact_at_fp16():
+    net = Formula(lambda x: (x[:, ::3].sin() * (torch.arange((x.shape[1] + 2) // 3) // 7 % 2), (x.long() + 70001) // 3))
+    inputs = [ct.TensorType("x", (1, ct.RangeDim(1, 200000, 9)))]
+    result = milrun.convert(net, torch.randn(1, 9), inputs=inputs, minimum_deployment_target=ct.target.iOS18)
+    assert result and milrun.parity(result.model, net, torch.randint(0, 9, (1, 100001)).float())

@@ -4,7 +4,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, Formula, from_torch, rules_of
+from conversions import FP32, Formula, captured, from_torch, needs_tracing, rules_of
 from torch import nn
 
 import milrun
@@ -17,7 +17,7 @@ def seeded():
 
 def conversion(module, examples, inputs):
     def convert():
-        return ct.convert(torch.jit.trace(module, examples, check_trace=False), inputs=inputs, **FP32)
+        return ct.convert(captured(module, examples, inputs), inputs=inputs, **FP32)
 
     return convert
 
@@ -35,6 +35,7 @@ def assert_fails_unless_accepted(mistake, *arguments):
     assert accepted and rules_of(accepted.warnings) == [mistake]
 
 
+@needs_tracing
 def test_training_mode():
     net, x = nn.Sequential(nn.Conv1d(4, 8, 3), nn.BatchNorm1d(8), nn.ReLU()), torch.randn(2, 4, 20)
     convert = conversion(net, x, [ct.TensorType("x", x.shape)])
@@ -64,7 +65,7 @@ def test_inputs_named_in_another_order():
     net, examples = Masking(), (torch.randn(2, 4), torch.rand(2, 4))
     convert = conversion(net, examples, [ct.TensorType(name, (2, 4)) for name in ("mask", "values")])
     assert_named("misnamed_inputs", convert, net, {"values": examples[0], "mask": examples[1]})
-    assert_fails_unless_accepted("misnamed_inputs", convert(), torch.jit.trace(net, examples))
+    assert_fails_unless_accepted("misnamed_inputs", convert(), captured(net, examples))
 
     examples = (torch.randn(2, 4), torch.rand(4))
     model = conversion(net, examples, [ct.TensorType("mask", (2, 4)), ct.TensorType("values", (4,))])()
@@ -79,6 +80,7 @@ class Refiner(nn.Module):
         return x
 
 
+@needs_tracing
 def test_a_loop_frozen_by_tracing():
     net, examples = Refiner(), (torch.randn(4), torch.tensor([30], dtype=torch.int32))
     convert = conversion(net, examples, [ct.TensorType("x", (4,)), ct.TensorType("rounds", (1,), np.int32)])
@@ -87,11 +89,21 @@ def test_a_loop_frozen_by_tracing():
     assert rules_of(milrun.parity(convert(), torch.jit.trace(net, examples)).warnings) == ["unread_input"]
 
 
+@needs_tracing
 def test_a_branch_frozen_by_tracing():
     net, x = Formula(lambda x: x.exp() if x.sum() > 0 else x.cos()), torch.rand(8)
     assert_named("frozen_by_tracing", conversion(net, x, [ct.TensorType("x", (8,))]), net, -x)
 
 
+def test_a_branch_on_a_size_frozen_by_either_capture():
+    net, inputs = (
+        Formula(lambda x: x.cos() if x.shape[0] > 4 else x.sin()),
+        [ct.TensorType("x", (ct.RangeDim(1, 8, 3), 4))],
+    )
+    assert_named("frozen_by_tracing", conversion(net, torch.randn(3, 4), inputs), net, torch.randn(5, 4))
+
+
+@needs_tracing
 @pytest.mark.parametrize(
     "formula", [lambda x: x / len(x), lambda x: x.reshape(int(x.shape[0]), 2, 2)], ids=["wrong", "stuck"]
 )
@@ -100,6 +112,7 @@ def test_a_size_frozen_by_tracing(formula):
     assert_named("frozen_by_tracing", conversion(net, torch.randn(3, 4), inputs), net, torch.randn(5, 4))
 
 
+@needs_tracing
 def test_a_model_must_run_at_a_shape_that_it_allows_whatever_the_source_does():
     net, inputs = Formula(lambda x: x.reshape(3, 2, 2)), [ct.TensorType("x", (ct.RangeDim(1, 8, 3), 4))]
     model, traced = from_torch(net, {"x": torch.randn(3, 4)}, inputs=inputs)

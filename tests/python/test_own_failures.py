@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conversions import from_torch
+from conversions import from_torch, needs_tracing
 from torch import nn
 
 import milrun
@@ -34,6 +34,7 @@ def model(example):
     return from_torch(network(nn.Tanh()), example)[0]
 
 
+@needs_tracing
 @pytest.mark.parametrize("form", ["libtorch", "script", "module"])
 @pytest.mark.parametrize(("activation", "truth"), [(nn.Tanh(), "pass"), (nn.Hardtanh(), "logic")])
 def test_each_large_allocation_fails_in_turn(tmp_path, model, example, form, activation, truth):

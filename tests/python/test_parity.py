@@ -9,7 +9,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, accumulator, from_mil, from_torch
+from conversions import CAN_TRACE, FP32, accumulator, captured, from_mil, from_torch
 from coremltools.converters.mil import Builder as mb
 from numpy.testing import assert_array_equal
 from torch import nn
@@ -34,19 +34,13 @@ def network(middle):
 
 
 def forms_of(module, folder):
-    traced = torch.jit.trace(module, X)
     exported = torch.export.export(module, (X,))
-    traced.save(folder / "model.pt")
     torch.export.save(exported, folder / "model.pt2")
-    return {
-        "module": module,
-        "traced": traced,
-        "scripted": torch.jit.script(module),
-        "exported": exported,
-        "pt": folder / "model.pt",
-        "pt2": folder / "model.pt2",
-        "function": lambda x: module(x),
-    }
+    forms = {"module": module, "exported": exported, "pt2": folder / "model.pt2", "function": lambda x: module(x)}
+    if CAN_TRACE:
+        forms |= {"traced": torch.jit.trace(module, X), "scripted": torch.jit.script(module), "pt": folder / "model.pt"}
+        forms["traced"].save(forms["pt"])
+    return forms
 
 
 def saved(module, folder):
@@ -92,7 +86,7 @@ def test_modules_are_found_as_torch_2_5_spells_them(wrong):
     assert milrun.parity(wrong[0], exported, {"x": X}).module == "body.1"
 
 
-@pytest.mark.parametrize("capture", [torch.jit.trace, torch.export.export])
+@pytest.mark.parametrize("capture", [captured, torch.export.export])
 def test_a_source_that_refuses_all_drawn_inputs_gets_its_own_examples(capture):
     class Choosy(nn.Module):
         def forward(self, x):

@@ -14,6 +14,9 @@ _SECONDS_BETWEEN = 0.1
 class Progress:
     """It shows only on a terminal or in a notebook, and only once the work has taken a moment."""
 
+    logs = False
+    """Elsewhere, each long step then gets a line of its own."""
+
     def __init__(self) -> None:
         in_notebook = type(sys.stderr).__module__.startswith(("ipykernel", "marimo"))
         self.is_visible = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
@@ -29,6 +32,8 @@ class Progress:
 
     def tell(self, text: str) -> None:
         """For a step that takes long and says nothing on the way."""
+        if self.logs and not self.is_visible:
+            print(f"[{time.monotonic() - self._start:.0f} s] {text}", file=self._stream, flush=True)
         self._due = 0
         self.show(text)
 

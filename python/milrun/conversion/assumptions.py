@@ -19,7 +19,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from milrun.conversion.subject import inputs_of
 from milrun.lowering.capture import flexible_axes, sizes_allowed
 from milrun.lowering.sizes import is_fixed
-from milrun.sources.torch_places import is_plumbing
+from milrun.sources.torch_places import is_plumbing, place_of_guard
 
 Shapes = tuple[tuple[int, ...], ...]
 _EVERY_SIZE_UP_TO = 1024
@@ -48,12 +48,6 @@ def branches_heard(heard: list[Assumption]) -> Iterator[None]:
 
     with mock.patch.object(torch.SymBool, "__bool__", hear):
         yield
-
-
-def _of_guard(guard: Any) -> Assumption:
-    frame = guard.sloc.framework_loc
-    file, line = getattr(frame, "filename", ""), getattr(frame, "lineno", 0)
-    return Assumption(guard.expr, file, line) if file and not is_plumbing(file) else Assumption(guard.expr)
 
 
 def _sizes_in(size: Any) -> list[int]:
@@ -111,7 +105,8 @@ class Assumptions:
                 bounds = program.range_constraints.get(size.node.expr)
                 stated += [Assumption(own >= bounds.lower)] if bounds else []
                 stated += [Assumption(own <= bounds.upper)] if bounds and bounds.upper < 2**31 else []
-        guards = sorted(map(_of_guard, shape_env.guards if shape_env else ()), key=lambda each: not each.file)
+        guards = [Assumption(each.expr, *place_of_guard(each)) for each in (shape_env.guards if shape_env else ())]
+        guards.sort(key=lambda each: not each.file)
         self._tests: dict[Any, tuple[Assumption, Any]] = {}
         for each in [*branches, *guards, *stated, *self._frozen]:
             symbols = each.condition.free_symbols

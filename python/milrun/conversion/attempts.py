@@ -135,6 +135,7 @@ class Attempts:
             model = self._convert(recipe)
         except Exception as error:
             return self._stopped(recipe, obstacle_in(error, self._stage, self._lowering))
+        self.progress.tell("judging it")
         self.progress.clear()
         steps = self._subject.steps
         variations = list(varied(steps, inputs, self._options["data"] is not None))
@@ -174,7 +175,7 @@ class Attempts:
 
     @staticmethod
     def _key(inputs: list[Any]) -> Any:
-        return repr(capture.same_sizes(inputs))
+        return repr(capture.flexible_sizes(inputs))
 
     def _exported(self, inputs: list[Any]) -> tuple[Any, list[Assumption]]:
         if self._key(inputs) not in self._exports:

@@ -11,6 +11,7 @@ from typing import Any
 from milrun.base.commands import at_least, run_command, write_text
 from milrun.base.errors import Error
 from milrun.base.failures import refusal
+from milrun.base.progress import Progress
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}
 
@@ -67,7 +68,7 @@ def _convert(flags: argparse.Namespace) -> int:
         raise Error(f"{flags.model} needs a package that is not installed: {error}") from error
     except Exception as error:
         raise Error(f"{flags.model} cannot be opened: {refusal(error)}") from error
-    print("Converting it, and judging the result", file=sys.stderr)
+    Progress.logs = True
     example, *others = found.samples or [None]
     result = convert(
         found.module,

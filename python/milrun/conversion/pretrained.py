@@ -112,6 +112,9 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
     import transformers
 
     options = {"trust_remote_code": trusts_code}
+    stated = transformers.PretrainedConfig.get_config_dict(name)[0]
+    if not trusts_code and "auto_map" in stated and stated.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise Error("it comes with Python code of its own. Read that, and then add --trust-remote-code")
     config = transformers.AutoConfig.from_pretrained(name, **options)
     config.use_cache = False
     own = getattr(transformers, (config.architectures or [""])[0], None)

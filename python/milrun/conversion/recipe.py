@@ -13,7 +13,7 @@ import torch
 
 from milrun.conversion.excerpts import text_of
 from milrun.conversion.spelling import NoSpellingError, Speller
-from milrun.lowering import capture, layers, mends, program
+from milrun.lowering import capture, converter, mends, program
 from milrun.lowering.attention import small_masks
 from milrun.lowering.rewrites import REWRITES
 
@@ -23,7 +23,8 @@ _STEPS = (
     capture.copy_of,
     capture.named_as,
     capture.without_passes,
-    layers.recurrent_layers,
+    converter.recurrent_layers,
+    converter.quick_reshapes,
     program.lower,
     mends.convert_mending,
 )
@@ -127,7 +128,9 @@ class Recipe:
             spelled["mends"] = f"[{', '.join(mend.__name__ for mend in self.mends)}]"
         arguments = "".join(f"    {name}={text},\n" for name, text in spelled.items())
         steps.append(f"return {'convert_mending' if self.mends else 'ct.convert'}(\n    program,\n{arguments})")
-        if self.frontend == "export" and self.has_recurrence:
-            steps = ["with recurrent_layers():", textwrap.indent("\n".join(steps), "    ")]
+        meanwhile = ["recurrent_layers()"] * (self.frontend == "export" and self.has_recurrence)
+        meanwhile += ["quick_reshapes()"] * bool(capture.flexible_sizes(self.arguments["inputs"]))
+        if meanwhile:
+            steps = [f"with {', '.join(meanwhile)}:", textwrap.indent("\n".join(steps), "    ")]
         body = textwrap.indent("\n".join([*lines, *steps]), "    ")
         return f"def convert({', '.join(['module', 'example', *unspelled])}):\n{body}\n", unspelled

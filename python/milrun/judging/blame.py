@@ -16,7 +16,7 @@ import numpy as np
 from coremltools.converters import _converters_entry
 from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipelineManager
 
-from milrun.base.arrays import is_instance, is_torch_tensor
+from milrun.base.arrays import is_instance
 from milrun.base.errors import Error, LimitError
 from milrun.base.failures import refusal
 from milrun.base.turns import quietly
@@ -192,10 +192,13 @@ def plain_conversion(model: Any, source: Any, step: Any) -> Callable[[], Any]:
         fp16 = ct.proto.MIL_pb2.FLOAT16
         is_fp16 = any(each.type.tensorType.dataType == fp16 for op in block.operations for each in op.outputs)
         names = [each.name for each in spec.description.input]
-        program = _captured(source, [step[name] for name in names] if isinstance(step, Mapping) else step)
+        types = _input_types(model, spec)
+        program, has_own_shapes = _captured(
+            source, [step[name] for name in names] if isinstance(step, Mapping) else step, types
+        )
         return ct.convert(
             program,
-            inputs=None if is_instance(program, "torch.export", "ExportedProgram") else _input_types(model, spec),
+            inputs=None if has_own_shapes else types,
             minimum_deployment_target=ct.target(spec.specificationVersion),
             compute_precision=ct.precision.FLOAT16 if is_fp16 else ct.precision.FLOAT32,
             skip_model_load=True,
@@ -218,20 +221,20 @@ def _input_types(model: Any, spec: Any) -> list[Any]:
     return types
 
 
-def _captured(source: Any, arguments: Any) -> Any:
-    """A fresh form of the source for the converter, which edits what it is given."""
+def _captured(source: Any, arguments: Any, types: list[Any]) -> tuple[Any, bool]:
+    """A fresh form of the source for the converter, which edits what it is given, and whether it came exported."""
     import torch
 
-    if isinstance(source, str | os.PathLike):
-        source = (torch.export.load if os.fspath(source).endswith(".pt2") else torch.jit.load)(source)
-    if is_instance(source, "torch.export", "ExportedProgram"):
-        return source.run_decompositions({})
+    from milrun.lowering import capture
+    from milrun.sources.torch_source import load_graph
+
+    source = load_graph(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, torch.export.ExportedProgram):
+        return source.run_decompositions({}), True
     if not isinstance(source, torch.nn.Module):
         raise Error("the source is no torch model")
-    source = copy.deepcopy(source).eval()
     if isinstance(source, torch.jit.ScriptModule):
-        return source
-    given = arguments if isinstance(arguments, list | tuple) else [arguments]
-    tensors = [each.clone() if is_torch_tensor(each) else torch.tensor(np.asarray(each)) for each in given]
-    example = tuple(each.float() if each.is_floating_point() else each for each in tensors)
-    return torch.jit.trace(source, example, strict=False, check_trace=False)
+        return copy.deepcopy(source).eval(), False
+    if hasattr(torch.jit, "trace"):
+        return capture.traced(source, arguments, types)[0], False
+    return capture.exported(capture.copy_of(source, shares_weights=False), arguments, types), False

@@ -10,7 +10,7 @@ import torch
 
 from milrun.lowering.forms import aten, places, whole_numbers_of
 from milrun.lowering.graph import Call, is_constant, maker_of, rewrite
-from milrun.lowering.sizes import is_fixed
+from milrun.lowering.sizes import at_most
 
 
 @rewrite("add", "sub", "rsub")
@@ -161,9 +161,9 @@ def spread(call: Call, x: Any, *_: Any) -> Any:
 
 
 def scan(combine: Any, dim: int, *values: Any) -> Any:
-    """Combines each element with all before it, in steps that double. A flexible axis may have a million elements."""
+    """Combines each element with all before it, in steps that double."""
     size, distance = values[0].shape[dim], 1
-    while distance < (size if is_fixed(size) else 2**20):
+    while distance < at_most(size):
         earlier = [each.index_select(dim, (torch.arange(size) - distance).clamp(min=0)) for each in values]
         is_far = places(size, dim, values[0].dim()) >= distance
         values = tuple(map(torch.where, [is_far] * len(values), combine(*earlier, *values), values))

@@ -47,28 +47,24 @@ def sizes_allowed(described: Any) -> list[Any]:
     return [sizes if len(set(sizes)) > 1 else sizes[0] for sizes in by_axis]
 
 
-def flexible_axes(described: Any) -> dict[int, Any]:
-    """Equal values stand for axes that always have the same size."""
+def flexible_axes(described: Any) -> dict[int, tuple[Any, int]]:
+    """For each, what it shares with the axes that always have the same size, and its largest size."""
     axes: dict[int, Any] = {}
     for axis, size in enumerate(sizes_allowed(described)):
         if isinstance(size, tuple):
-            axes[axis] = size
+            axes[axis] = size, max(size)
         elif isinstance(size, ct.RangeDim) and size.lower_bound != size.upper_bound:
-            axes[axis] = size.symbol
+            axes[axis] = size.symbol, size.upper_bound if size.upper_bound > 0 else 2**31 - 1
     return axes
 
 
-def same_sizes(inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
-    """For each flexible size, the inputs and axes that have it."""
+def flexible_sizes(inputs: Sequence[Any]) -> list[tuple[int, list[tuple[int, int]]]]:
+    """For each, its largest value, and the inputs and axes that have it."""
     places: dict[Any, list[tuple[int, int]]] = {}
     for position, each in enumerate(inputs):
         for axis, size in flexible_axes(each).items():
             places.setdefault(size, []).append((position, axis))
-    return list(places.values())
-
-
-def resized(tensor: Any, axis: int, size: int) -> Any:
-    return tensor.index_select(axis, torch.arange(size) % tensor.shape[axis])
+    return [(largest, each) for (_, largest), each in places.items()]
 
 
 def example_tensors(module: Any, arguments: Any, inputs: Sequence[Any]) -> list[Any]:
@@ -81,8 +77,10 @@ def example_tensors(module: Any, arguments: Any, inputs: Sequence[Any]) -> list[
         tensor = value.detach().clone() if torch.is_tensor(value) else torch.from_numpy(np.array(value))
         tensor = tensor.to(floats) if tensor.is_floating_point() else tensor
         # Export takes a size of 1 for a constant.
-        for axis in flexible_axes(described):
-            tensor = resized(tensor, axis, 2) if tensor.shape[axis] == 1 else tensor
+        for axis, (_, largest) in flexible_axes(described).items():
+            tensor = tensor.index_select(
+                axis, torch.arange(min(max(tensor.shape[axis], 2), largest)) % tensor.shape[axis]
+            )
         tensors.append(tensor.contiguous())
     return tensors
 
@@ -140,11 +138,12 @@ class Flat(torch.nn.Module):
         super().__init__()
         self.root_ = module
         self.arguments = map_leaves(lambda leaf: 0 if is_value(leaf) else leaf, arguments)
-        self.same_sizes: list[list[tuple[int, int]]] = []
+        self.flexible_sizes: list[Any] = []
         self.follows_branches = False
 
     def forward(self, tensors: Any) -> dict[str, Any]:
-        for (first, first_axis), *others in self.same_sizes:
+        for largest, ((first, first_axis), *others) in self.flexible_sizes:
+            torch._check(tensors[first].shape[first_axis] <= largest)
             for other, axis in others:
                 torch._check(tensors[first].shape[first_axis] == tensors[other].shape[axis])
         return self.every_path(tensors) if self.follows_branches else self.once(tensors)
@@ -240,9 +239,9 @@ def exported(module: Any, example: Any, inputs: Sequence[Any]) -> Any:
     if isinstance(module, torch.export.ExportedProgram):
         return module.run_decompositions({})
     flat, tensors = flattened(module, example, inputs, shares_weights=True)
-    flat.same_sizes = same_sizes(inputs)
+    flat.flexible_sizes = flexible_sizes(inputs)
     axes = tuple(dict.fromkeys(flexible_axes(each), torch.export.Dim.AUTO) for each in inputs)
-    shapes = (axes,) if flat.same_sizes else None
+    shapes = (axes,) if flat.flexible_sizes else None
     with plain_layers():
         try:
             program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)

@@ -19,9 +19,10 @@ from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from milrun.lowering.sizes import SYMBOLIC, are_equal, computed, is_fixed
+from milrun.lowering.sizes import SYMBOLIC, are_equal, at_most, computed, is_fixed
 
 HIGHEST_RANK = 5
+INT16_PASS = "common::add_int16_cast"
 NO_PART_OF_THE_VALUE = ("device", "layout", "memory_format", "pin_memory", "non_blocking")
 
 
@@ -300,6 +301,7 @@ class Lowering(TorchDispatchMode):
                     value = torch.empty((), dtype=torch.int64)
                 value.node = self._add(torch.ops.aten.sym_size.int, (tensor.node, axis), {}, size)
                 self.sizes[str(size)] = size, value
+                self.unsafe_passes += [INT16_PASS] * (at_most(size) >= 2**15)  # It casts shapes too.
 
     @contextlib.contextmanager
     def running(self) -> Any:

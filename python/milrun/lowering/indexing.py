@@ -8,16 +8,16 @@ from typing import Any
 import torch
 
 from milrun.lowering.forms import aten, places
-from milrun.lowering.graph import Call, is_constant, rewrite
-from milrun.lowering.sizes import are_equal, is_fixed
+from milrun.lowering.graph import INT16_PASS, Call, is_constant, rewrite
+from milrun.lowering.sizes import are_equal, at_most, is_fixed
 
 
 @rewrite("gather", "index_select", "embedding", "topk", "sort", "unbind", is_told=False)
 def kept_from_16_bits(call: Call, x: Any, *_: Any) -> Any:
     """A pass casts the integers that these read to int16, unless it knows that they are too large."""
-    is_flexible = call.name in ("gather", "index_select") and x.dim() and not is_fixed(x.shape[call.named["dim"]])
-    if is_flexible or not (x.is_floating_point() or is_constant(x)):
-        call.leave_out("common::add_int16_cast")
+    is_long = call.name in ("gather", "index_select") and x.dim() and at_most(x.shape[call.named["dim"]]) >= 2**15
+    if (is_long and not is_fixed(*x.shape)) or not (x.is_floating_point() or is_constant(x)):
+        call.leave_out(INT16_PASS)
     return NotImplemented
 
 

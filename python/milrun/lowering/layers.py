@@ -1,14 +1,12 @@
-"""Convolutions, pools, padding, resizing, norms and recurrent layers, in the forms that the converter gets right."""
+"""Convolutions, pools, padding, resizing and norms, in the forms that the converter gets right."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from typing import Any
 
 import torch
-from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
 
 from milrun.lowering.forms import aten, places
 from milrun.lowering.graph import Call, is_constant, rewrite
@@ -251,23 +249,3 @@ def fused_norm(call: Call, x: Any, *_: Any) -> Any:
         y = F.instance_norm(grouped, eps=named["eps"]).reshape(x.shape)
     y = y if weight is None else y * weight.reshape(by_channel or weight.shape)
     return y if bias is None else y + bias.reshape(by_channel or bias.shape)
-
-
-@contextlib.contextmanager
-def recurrent_layers() -> Any:
-    """Meanwhile the converter takes an exported LSTM, GRU or RNN as it does a traced one, and keeps it as one op."""
-    known = _TORCH_OPS_REGISTRY.name_to_func_mapping
-
-    def translate(context: Any, node: Any) -> None:
-        kind = node.kind.partition(".")[0]
-        node.outputs = [f"{node.name}_{part}" for part in ("sequence", "hidden", "cell")[: 2 + (kind == "lstm")]]
-        known[kind](context, node)
-        context.add([context[name] for name in node.outputs], node.name)
-
-    added = [name for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") if (name := f"{kind}.input") not in known]
-    known.update(dict.fromkeys(added, translate))
-    try:
-        yield
-    finally:
-        for name in added:
-            del known[name]

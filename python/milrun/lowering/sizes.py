@@ -45,6 +45,12 @@ def is_fixed(*sizes: Any) -> bool:
     return not any(isinstance(size, SYMBOLIC) and size.node.expr.free_symbols for size in sizes)
 
 
+def at_most(size: Any) -> int:
+    """The largest that a size can be."""
+    bound = size if is_fixed(size) else size.node.shape_env.bound_sympy(size.node.expr).upper
+    return 2**31 - 1 if bound >= 2**31 else int(bound)
+
+
 def are_equal(first: Any, second: Any) -> bool:
     """Whether two sizes, or two shapes, are known to be equal. Asking this assumes nothing."""
     if isinstance(first, list | tuple):

@@ -59,6 +59,13 @@ def place_of(node: torch.fx.Node) -> Place:
     )
 
 
+def place_of_guard(guard: Any) -> tuple[str, int]:
+    """Where export came to assume something of a size, unless that is inside torch."""
+    frame = guard.sloc.framework_loc
+    file, line = getattr(frame, "filename", ""), getattr(frame, "lineno", 0)
+    return (file, line) if file and not is_plumbing(file) else ("", 0)
+
+
 class GraphRunner(torch.fx.Interpreter):
     """Runs an exported program's graph node by node. It does not check the inputs' shapes."""
 

@@ -25,7 +25,7 @@ from milrun.base.nests import leaves, map_leaves
 from milrun.base.turns import ONE_AT_A_TIME
 from milrun.sources.source import Clues, Inputs, Outputs, Retrace, Slot, Source, call_with, copy_outputs, parameters_of
 from milrun.sources.torch_mode import Place, Sandbox, Tracer, view_key
-from milrun.sources.torch_places import GraphRunner, MarkedScript, eager_place
+from milrun.sources.torch_places import GraphRunner, MarkedScript, eager_place, place_of_guard
 
 
 def _slot_for(dtype: torch.dtype | None, rank: int | None) -> Slot:
@@ -99,6 +99,23 @@ def _trace_copy(module: torch.nn.Module, names: list[str], arguments: Any) -> tu
             buffer.copy_(original)
     frozen = [each for each in heard if each.category is torch.jit.TracerWarning and "Python" in str(each.message)]
     return (traced, frozen[0].filename, frozen[0].lineno) if frozen else (traced, "", 0)
+
+
+def _export_copy(
+    module: Any, names: list[str], arguments: Any, others: dict[str, np.ndarray]
+) -> tuple[Source, str, int]:
+    """As `_trace_copy`. It is flexible where `others` have other sizes, and runs on whatever it gets."""
+    shapes = torch.export.ShapesCollection()
+    for (_, tensor), other in zip(leaves(arguments), others.values(), strict=True):
+        sizes = enumerate(zip(np.shape(tensor), other.shape, strict=False))
+        if axes := {axis: torch.export.Dim.AUTO for axis, (own, theirs) in sizes if own != theirs}:
+            shapes[tensor] = axes
+    program = torch.export.export(_Flattened(module, names), tuple(arguments), dynamic_shapes=shapes, strict=False)
+    source = ExportedSource(program)
+    source.checks_shapes = False
+    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    places = (place_of_guard(each) for each in torch._guards.detect_fake_mode(list(values)).shape_env.guards)
+    return source, *next((place for place in places if place[0]), ("", 0))
 
 
 class TorchSource(Source):
@@ -281,13 +298,18 @@ class EagerSource(TorchSource):
         if not isinstance(self._function, torch.nn.Module):
             return None
         with ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
+            arguments = self.deal(example, self._tensor_for)
             try:
-                traced, file, line = _trace_copy(self._function, list(example), self.deal(example, self._tensor_for))
+                if hasattr(torch.jit, "trace"):
+                    traced, file, line = _trace_copy(self._function, list(example), arguments)
+                    source: Source = ScriptSource(traced, None)
+                else:
+                    source, file, line = _export_copy(self._function, list(example), arguments, inputs[0])
             except Exception as error:
                 refusal(error)
                 return None
             try:
-                return ScriptSource(traced, None).run(inputs), file, line
+                return source.run(inputs), file, line
             except Error as error:
                 refusal(error)
                 return None, file, line
@@ -356,6 +378,8 @@ class ScriptSource(TorchSource):
 
 
 class ExportedSource(TorchSource):
+    checks_shapes = True
+
     def __init__(self, program: Any) -> None:
         self._module = program.module()
         self._runner = GraphRunner(self._module)
@@ -374,7 +398,7 @@ class ExportedSource(TorchSource):
         return _slot_for(example.dtype, example.dim()) if isinstance(example, torch.Tensor) else example
 
     def _call(self, names: list[str], arguments: Sequence[Any], is_traced: bool) -> Any:
-        if is_traced:
+        if is_traced or not self.checks_shapes:
             return self._runner.run_flat(*arguments)
         positional, keywords = _pytree.tree_unflatten(arguments, self._signature.in_spec)
         return self._module(*positional, **keywords)

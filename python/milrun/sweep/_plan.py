@@ -19,6 +19,7 @@ from milrun.sweep._samples import call_pools, database, plainest, varied_calls
 
 GRAPH_UNITS = 80
 MOST_DRAWN = 400
+FRONTENDS = ("trace", "export") if hasattr(torch.jit, "trace") else ("export",)
 TARGETS = [name for name in ("iOS15", "iOS16", "iOS17", "iOS18", "iOS26") if hasattr(ct.target, name)]
 
 
@@ -72,11 +73,13 @@ def calls_of(unit: str, seed: int) -> Iterator[TorchCall]:
     torch.manual_seed(key)
     if operator_of(unit) == _graphs.NAME:
         while True:  # Exporting takes several times as long, and both frontends lead to the same passes.
-            yield _with_settings(_graphs.random_graph(chance), "export" if chance.random() < 0.15 else "trace", chance)
+            yield _with_settings(
+                _graphs.random_graph(chance), "export" if chance.random() < 0.15 else FRONTENDS[0], chance
+            )
     pools = call_pools(unit, chance)
     # An operator is given up after a few refusals, which must not come before the call that is likeliest to convert.
-    for pool, frontend in itertools.product(filter(None, pools), ("trace", "export")):
+    for pool, frontend in itertools.product(filter(None, pools), FRONTENDS):
         yield replace(plainest(pool), frontend=frontend)
     samples = list(itertools.islice(varied_calls(pools), MOST_DRAWN))
     for lap, (position, sample) in itertools.product(range(4), enumerate(samples)):
-        yield _with_settings(sample, "export" if (lap + position) % 2 else "trace", chance)
+        yield _with_settings(sample, FRONTENDS[(lap + position) % len(FRONTENDS)], chance)
