@@ -188,8 +188,8 @@ def planted(monkeypatch):
 
     def wrong_pass(_, program):
         for op in program.find_ops(op_type="leaky_relu"):
-            with op.enclosing_block, mb.set_before_op(op):
-                op.set_inputs(alpha=mb.const(val=np.float32(0.5)))
+            with op.enclosing_block as block, mb.set_before_op(op):
+                block.replace_uses_of_var_after_op(op, op.outputs[0], mb.relu(x=op.x))
 
     monkeypatch.setitem(_TORCH_OPS_REGISTRY.name_to_func_mapping, "silu", wrong_silu)
     monkeypatch.setattr(type(PASS_REGISTRY["common::fuse_leaky_relu"]), "apply", wrong_pass)
@@ -236,9 +236,9 @@ EXAMPLES = {
     "ranges_from_one": with_shape(lambda x: x[:, 1:3], (ct.RangeDim(0, 9, 4), 5)),
     "image_type": with_picture,
     "ops_at_fp32": case(lambda x: RmsNorm()(x * 3000)),
-    "constant_at_fp32": case(lambda x: F.layer_norm(x * 1e-4, [5], eps=1e-12) + x),
-    "masks_as_they_are": case(lambda x: (x + x.abs() * 1e-9 * -1e9).softmax(-1)),
-    "pass_left_out": case(F.leaky_relu),
+    "tiny_constants_at_fp32": case(lambda x: F.layer_norm(x * 1e-3, [5], eps=1e-12)),
+    "masks_as_they_are": case(lambda x: (x + (x[:, :1] < 0) * -1e5).softmax(-1)),
+    "pass_left_out": case(lambda x: F.leaky_relu(x, 0.5)),
     "op_decomposed": case(F.silu),
     "other_frontend": lambda: (Halving(), torch.randn(4, 5), FP32),
     "all_at_fp32": with_cancelling_weights,
@@ -258,7 +258,7 @@ def test_each_repair_mends_its_example(rule, planted):
 
 
 def test_three_faults_in_one_model_are_all_mended(planted):
-    net = Formula(lambda x: RmsNorm()(F.silu(F.leaky_relu(x)) * 3000))
+    net = Formula(lambda x: RmsNorm()(F.silu(F.leaky_relu(x, 0.5)) * 3000))
     result = milrun.convert(net, torch.randn(4, 5), data=DataLoader(Stream(), batch_size=None), **IOS18)
     assert {each.rule for each in result.repairs} == {"pass_left_out", "op_decomposed", "ops_at_fp32"}, result
     assert milrun.parity(result.model, net, torch.randn(4, 5))
@@ -279,7 +279,7 @@ def test_nothing_of_the_callers_is_changed(tmp_path):
     assert milrun.parity(folder, net, x)
     with pytest.raises(milrun.Error, match="package_dir"):
         milrun.convert(net, x, package_dir=folder)
-    assert not milrun.convert(net, x, package_dir=tmp_path / "wrong.mlpackage", require={"psnr": 999})
+    assert not milrun.convert(net, x, package_dir=tmp_path / "wrong.mlpackage", require={"psnr": (None, 0)})
     assert not (tmp_path / "wrong.mlpackage").exists()
 
 

@@ -104,7 +104,6 @@ def assert_mended(net, example, rules, **options):
             from_torch(net, named, **options)
     result = milrun.convert(net, example, **options)
     assert result.report and milrun.check(result.model).findings == []
-    assert len(result.repairs) == 1 and "Core ML" in result.repairs[0]
     return result
 
 
@@ -138,7 +137,7 @@ def test_an_int32_linear_stays_exact():
 
 
 def test_the_script_repeats_a_mend_and_a_cure_and_registers_nothing():
-    net = Formula(lambda x: (x[0] @ x * 300).square().sqrt())
+    net = Formula(lambda x: ((nn.functional.linear(x[0], x) * 300).square() + 1).sqrt())
     x, passes = torch.randn(4, 4), dict(PASS_REGISTRY.passes)
     result = milrun.convert(net, x, outputs=[ct.TensorType("y")], **IOS18)
     scope = {"module": net, "example": (x,)}

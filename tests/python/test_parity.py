@@ -59,6 +59,7 @@ def wrong(tmp_path_factory):
 
 
 FORMS = ["module", "traced", "scripted", "exported", "pt", "pt2", "function"]
+FORMS = [each for each in FORMS if CAN_TRACE or each not in ("traced", "scripted", "pt")]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -249,7 +250,7 @@ def test_the_command_runs_sources_on_the_users_torch(wrong, tmp_path):
         command = [sys.executable, "-m", "milrun", "parity", wrong[0], *words]
         return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
 
-    assert run("--torch", wrong[1]["pt"], "--json", "report.json").returncode == 1
+    assert run("--torch", wrong[1]["pt" if CAN_TRACE else "pt2"], "--json", "report.json").returncode == 1
     assert json.loads((tmp_path / "report.json").read_text())["module"] == "body.1"
     refused = run("--ops")
     assert refused.returncode == 2

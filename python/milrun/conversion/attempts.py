@@ -121,6 +121,7 @@ class Attempts:
         self.may_be_traced = not subject.is_exported
         self._stage: Stage = "Capture"
         self._lowering: Any = None
+        self._stages: dict[str, str | None] = {}
         self._exports: dict[Any, tuple[Any, list[Assumption]]] = {}
 
     def make(self, recipe: Recipe) -> Attempt:
@@ -152,16 +153,18 @@ class Attempts:
             return self._finished(recipe, model, judged)
         return attempt
 
-    def blamed_pass(self, attempt: Attempt) -> str | None:
-        self.progress.tell("looking for the converter's pass at fault")
-        inputs = attempt.report.inputs or self._subject.steps
-        found = blame.bisect(
-            lambda: self._convert(attempt.recipe),
-            lambda model: self._judge(model, self._subject.source, inputs),
-            attempt.report,
-        )
-        # Without the pass that casts, all would be at fp32.
-        return found.stage if found.stage not in (blame.FRONTEND, "common::add_fp16_cast") else None
+    def stage_at_fault(self, attempt: Attempt) -> str | None:
+        """One of the converter's passes, or its frontend. Finding it takes several conversions."""
+        report, text = attempt.report, attempt.recipe.text()
+        if attempt.obstacle or report.kind not in ("logic", "shape") or report.mistake or attempt.model is None:
+            return attempt.obstacle and attempt.obstacle.converter_pass
+        if text not in self._stages:
+            self.progress.tell("looking for the converter's pass at fault")
+            judge_it = functools.partial(
+                self._judge, source=self._subject.source, inputs=report.inputs or self._subject.steps
+            )
+            self._stages[text] = blame.bisect(lambda: self._convert(attempt.recipe), judge_it, report).stage
+        return self._stages[text]
 
     def reads_values(self) -> bool:
         """Whether the module takes its inputs' values into Python, where a trace would freeze them."""

@@ -82,12 +82,6 @@ REMEDIES = (
         "Wrote the int32 linear, which Core ML refuses, as a matmul.",
         mends.integer_matmul,
     ),
-    Remedy(
-        "no_epsilon",
-        ("wrong_scalar",),
-        "Took out the epsilon that the converter gives log and rsqrt.",
-        mends.without_epsilon,
-    ),
     RANGES,
     Remedy(
         "ranges_from_one",

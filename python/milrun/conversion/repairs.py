@@ -14,10 +14,14 @@ import torch
 from milrun.conversion import refusals
 from milrun.conversion.attempts import Attempt, Attempts
 from milrun.conversion.recipe import Recipe
+from milrun.lowering import mends
 from milrun.lowering.attention import small_masks
 
 Change = Iterator[tuple[str, dict[str, Any]]]
 """Each is a sentence, and the recipe's new fields."""
+_CAST = "common::add_fp16_cast"
+_PASSES = ct.PassPipeline.DEFAULT.passes
+"""Those that can be left out."""
 _WRONG = ("wrong_function", "output_shape", "cannot_run_at_shape")
 _ROUNDED = ("overflow", "lost_precision", "rounded_input", "requirement_missed", "cannot_tell")
 
@@ -94,11 +98,30 @@ def _ops_at_fp32(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change
     )
 
 
-def _constant_at_fp32(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change:
-    if facts.get("is_unstorable") and attempt.recipe.is_fp16:
-        kind = attempt.report.culprit_type
-        selectors = (*attempt.recipe.selectors, f"op.op_type != {kind!r}")
-        yield f"Kept every {kind} at fp32, since fp16 cannot hold its constant.", {"selectors": selectors}
+def _tiny_constants_at_fp32(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
+    """Such as an epsilon of 1e-12. The converter's own, in `log` and `rsqrt`, do not count."""
+    test = (
+        'op.op_type in ("log", "rsqrt") or not any(0 < abs(each.val) < 2**-20 for each in op.inputs.values() '
+        'if isinstance(getattr(each, "val", None), np.floating))'
+    )
+    is_fp16 = eval(f"lambda op: {test}", {"np": np})
+    is_rounding = attempt.report.kind != "logic" or attempts.stage_at_fault(attempt) == _CAST
+    if (
+        attempt.recipe.is_fp16
+        and is_rounding
+        and _is_the_converters_fault(attempt)
+        and f"({test})" not in attempt.recipe.selectors
+    ):
+        kinds = {op.op_type for op in attempt.model._mil_program.functions["main"].operations if not is_fp16(op)}
+        if kinds := kinds - {"const"}:
+            sentence = f"Kept each {', '.join(sorted(kinds))} at fp32 that has a constant too small for fp16."
+            yield sentence, {"selectors": (*attempt.recipe.selectors, f"({test})")}
+
+
+def _no_epsilon(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change:
+    if facts["argument"] == "epsilon" and attempt.report.culprit_type in ("log", "rsqrt"):
+        changes = {"mends": tuple(dict.fromkeys((*attempt.recipe.mends, mends.without_epsilon)))}
+        yield "Took out the epsilon that the converter gives log and rsqrt.", changes
 
 
 def _is_the_converters_fault(attempt: Attempt) -> bool:
@@ -112,20 +135,13 @@ def _masks_as_they_are(attempt: Attempt, *_: Any) -> Change:
 
 
 def _pass_left_out(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
-    if attempt.obstacle is not None:
-        name = (
-            attempt.obstacle.converter_pass
-            if attempt.obstacle.converter_pass in ct.PassPipeline.DEFAULT.passes
-            else None
-        )
-    else:
-        name = attempts.blamed_pass(attempt) if _is_the_converters_fault(attempt) else None
-    if name and name != "common::add_fp16_cast":
+    name = attempts.stage_at_fault(attempt)
+    if name in _PASSES and name != _CAST:
         yield f"Left out the pass {name}.", {"left_out": (*attempt.recipe.left_out, name)}
 
 
-def _op_decomposed(attempt: Attempt, *_: Any) -> Change:
-    if attempt.lowering is None or not _is_the_converters_fault(attempt):
+def _op_decomposed(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
+    if attempt.lowering is None or not _is_the_converters_fault(attempt) or attempts.stage_at_fault(attempt) == _CAST:
         return
     for name in attempt.ops_at_fault():
         packet = getattr(torch.ops.aten, name, None)
@@ -142,7 +158,7 @@ def _op_decomposed(attempt: Attempt, *_: Any) -> Change:
 def _other_frontend(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
     """A trace freezes in silence whatever Python reads of a tensor."""
     if attempt.recipe.frontend == "export" and hasattr(torch.jit, "trace") and attempts.may_be_traced:
-        if not attempts.reads_values() and not attempt.report.mistake:
+        if not attempt.report.mistake and attempts.stage_at_fault(attempt) != _CAST and not attempts.reads_values():
             yield "Captured it with torch.jit.trace.", {"frontend": "trace"}
         if attempt.model is None or attempt.report.mistake == "assumed_by_export":
             yield "Captured it with torch.jit.script, which keeps its loops and branches.", {"frontend": "script"}
@@ -157,7 +173,7 @@ def _all_at_fp32(attempt: Attempt, *_: Any) -> Change:
             {
                 "selectors": (),
                 "repairs": tuple(
-                    each for each in recipe.repairs if each.rule not in ("ops_at_fp32", "constant_at_fp32")
+                    each for each in recipe.repairs if each.rule not in ("ops_at_fp32", "tiny_constants_at_fp32")
                 ),
                 **_arguments(attempt, compute_precision=ct.precision.FLOAT32, **arguments),
             },
@@ -172,8 +188,9 @@ REPAIRS = (
     *map(_of_refusal, refusals.REMEDIES),
     Repair("image_type", ("wrong_preprocessing", "coarse_preprocessing"), _image_type),
     Repair("ops_at_fp32", ("keep_at_fp32",), _ops_at_fp32),
-    Repair("constant_at_fp32", ("wrong_scalar",), _constant_at_fp32),
+    Repair("no_epsilon", ("wrong_scalar",), _no_epsilon),
     Repair("masks_as_they_are", ("wrong_function",), _masks_as_they_are),
+    Repair("tiny_constants_at_fp32", ("constants_need_fp32", "cannot_tell", "wrong_function"), _tiny_constants_at_fp32),
     Repair("pass_left_out", (*_WRONG, "not_converted"), _pass_left_out),
     Repair("op_decomposed", (*_WRONG, "not_converted"), _op_decomposed),
     Repair("other_frontend", (*_WRONG, "not_converted", "refused", "assumed_by_export"), _other_frontend),

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import coremltools as ct
 import torch
+from coremltools.converters import _converters_entry
 
 from milrun.base.errors import Error
 from milrun.base.progress import Progress
@@ -23,7 +23,7 @@ from milrun.judging.data import items_in, size_of
 from milrun.judging.report import Report
 
 MOST_ATTEMPTS = 24
-_PARAMETERS = tuple(inspect.signature(ct.convert).parameters)[1:]
+_PARAMETERS = tuple(inspect.signature(_converters_entry.convert).parameters)[1:]
 
 
 @dataclass(frozen=True)
