@@ -76,7 +76,7 @@ def test_so_is_one_in_the_pipelines_that_a_user_cannot_set(pipeline, monkeypatch
 
 
 def test_a_wrong_translation_is_the_frontends():
-    report = blamed(Formula(lambda x: x.std(1, correction=3)))
+    report = blamed(Formula(lambda x: torch.nn.functional.softplus(x, threshold=0.5)))
     assert (report.kind, report.stage, report.pass_pipeline) == ("logic", "frontend", None)
 
 

@@ -79,5 +79,6 @@ def test_a_mixture_of_experts_may_return_its_cache(transformers):
     example = {"input_ids": [[1, 5, 9, 2]], "position_ids": [[3, 4, 5, 6]]}
     result = milrun.convert(net, example, minimum_deployment_target=ct.target.iOS18)
     names = [each.name for each in milrun.load(result.model).outputs]
-    assert result and names == ["logits", "past_key_values_0_0", "past_key_values_0_1"], result
+    _, cache = net(torch.tensor(example["input_ids"]))
+    assert result and names == ["logits", f"{cache}_0_0", f"{cache}_0_1"], result
     assert milrun.parity(result.model, net, {name: torch.tensor(each) + 1 for name, each in example.items()})

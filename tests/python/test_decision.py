@@ -9,7 +9,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, Formula, from_mil, from_torch, rules_of
+from conversions import FP32, Formula, from_mil, from_torch, needs_tracing, rules_of
 from coremltools.converters.mil import Builder as mb
 from PIL import Image, ImageFilter, ImageOps
 from torch import nn
@@ -106,6 +106,7 @@ def test_a_state_is_taken_a_further_step_and_a_filled_buffer_is_named():
     assert milrun.parity(model, Total(), x, strict=True)
     later = milrun.parity(model, Total(0.5), x)
     assert later.kind == "logic" and later.findings[0]["facts"]["step"] == 1
+    traced.total += x  # As tracing leaves it.
     filled = milrun.parity(model, traced, x)
     assert (filled.mistake, filled.culprit) == ("state_starts_otherwise", None) and "'total'" in filled.hints[0]
 
@@ -117,8 +118,8 @@ def flexible(source, sizes, traced_at=16):
 @pytest.mark.parametrize(
     ("function", "sizes"),
     [
-        (lambda x: x.topk(min(4, x.shape[1].__int__())).values, ct.RangeDim(2, 32)),
-        (lambda x: x.topk(min(4, x.shape[1].__int__())).values, ct.RangeDim(2, 32, 16)),
+        (lambda x: x.topk(4).values, ct.RangeDim(2, 32)),
+        (lambda x: x.topk(4).values, ct.RangeDim(2, 32, 16)),
         (lambda x: x + torch.arange(2000.0)[: x.shape[1]], ct.RangeDim(2, 3000, 16)),
         (lambda x: x + torch.arange(20.0)[torch.ones_like(x[0]).cumsum(0).long() - 1], ct.RangeDim(2, 32, 16)),
     ],
@@ -137,12 +138,14 @@ def test_a_shape_at_which_the_model_cannot_run_fails_whatever_the_inputs(functio
     assert milrun.parity(model, traced, x, ignore=["cannot_run_at_shape"])
 
 
+@needs_tracing
 def test_a_sample_that_the_model_cannot_run_is_not_accepted():
     source = Formula(lambda x: x.topk(min(4, int(x.shape[1]))).values)
     model = flexible(source, ct.RangeDim(2, 32, 16))[0]
     assert milrun.parity(model, source, torch.randn(1, 3), ignore=["cannot_run_at_shape"]).kind == "shape"
 
 
+@needs_tracing
 def test_a_size_that_was_frozen_fails_though_the_example_is_right():
     source, x = Formula(lambda x: x / int(x.shape[1])), torch.randn(1, 16)
     report = milrun.parity(flexible(source, ct.RangeDim(2, 32, 16))[0], source, x)
@@ -160,7 +163,7 @@ def test_ranges_that_go_together_in_a_way_the_model_cannot_say_are_no_fault():
         def forward(self, past, new, mask):
             return torch.cat([past, new], 1) * mask
 
-    example = {"past": torch.randn(1, 3), "new": torch.randn(1, 1), "mask": torch.ones(1, 4)}
+    example = {"past": torch.randn(1, 3), "new": torch.randn(1, 2), "mask": torch.ones(1, 5)}
     inputs = [ct.TensorType(name, (1, ct.RangeDim(1, 8, x.shape[1]))) for name, x in example.items()]
     assert milrun.parity(from_torch(Extended(), example, inputs=inputs)[0], Extended(), example)
 

@@ -4,7 +4,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import Formula, from_torch, rules_of
+from conversions import Formula, from_torch, needs_tracing, rules_of
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import types
 from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
@@ -22,6 +22,7 @@ def seeded():
     torch.manual_seed(0)
 
 
+@needs_tracing
 def test_check_names_the_module_and_places_each_op():
     net = nn.Sequential(nn.Conv3d(1, 2, 1), nn.ReflectionPad3d(1), Formula(lambda x: x.tan().relu()))
     check = milrun.check(from_torch(net, {"x": torch.randn(1, 1, 3, 3, 3)}, **IOS18)[0])

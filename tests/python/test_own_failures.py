@@ -104,6 +104,6 @@ def test_verdicts_in_several_threads_leave_the_module_and_torch_as_they_were(mod
 
 @pytest.mark.parametrize("runtime", ["libomp.so", "libgomp.so.1.0.0"])
 def test_a_forked_child_predicts_on_either_openmp(runtime):
-    library = Path(sys.prefix, "lib", runtime)
+    library = HERE.parents[1] / ".env/lib" / runtime
     assert library.exists()
     subprocess.run([sys.executable, HERE / "forks.py"], env={**os.environ, "LD_PRELOAD": str(library)}, check=True)

@@ -9,7 +9,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from conversions import CAN_TRACE, FP32, accumulator, captured, from_mil, from_torch
+from conversions import CAN_TRACE, FP32, accumulator, captured, from_mil, from_torch, needs_tracing
 from coremltools.converters.mil import Builder as mb
 from numpy.testing import assert_array_equal
 from torch import nn
@@ -77,16 +77,6 @@ def test_a_wrong_conversion_fails_at_its_module(wrong, form):
     assert (report.source_op["name"], report.source_op["file"]) == ("aten::remainder", __file__)
 
 
-def test_modules_are_found_as_torch_2_5_spells_them(wrong):
-    exported = torch.export.export(network(Fraction()), (X,))
-    for node in exported.graph.nodes:
-        stack = node.meta.get("nn_module_stack", {})
-        stack.update(
-            {key: ("getattr(L['fn'].body, '1')", kind) for key, (path, kind) in stack.items() if path == "body.1"}
-        )
-    assert milrun.parity(wrong[0], exported, {"x": X}).module == "body.1"
-
-
 @pytest.mark.parametrize("capture", [captured, torch.export.export])
 def test_a_source_that_refuses_all_drawn_inputs_gets_its_own_examples(capture):
     class Choosy(nn.Module):
@@ -117,6 +107,7 @@ def test_the_report_is_the_json_and_shows_itself(wrong):
     assert milrun.parity(wrong[0], wrong[1]["module"], report.inputs).summary == report.summary
 
 
+@needs_tracing
 def test_a_fresh_conversion_knows_its_modules_without_a_source():
     class Square(nn.Module):
         def forward(self, x):

@@ -13,7 +13,7 @@ from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_O
 
 import milrun
 from milrun.sweep import _flags, _judge, _plan, _run, _workers
-from milrun.sweep._call import Operand, TorchCall
+from milrun.sweep._call import FRONTENDS, Operand, TorchCall
 
 
 class Sweep:
@@ -115,6 +115,7 @@ def test_the_baseline_of_an_earlier_release_still_works(sweep, translate, releas
 def test_what_core_ml_refuses_is_set_aside_and_ends_no_operator(sweep, translate):
     def with_refused_op(function):
         def translation(x):
+            x = mb.cast(x=x, dtype="fp32")
             padded = mb.pad(x=mb.reshape(x=x, shape=[-1, 1, 1]), pad=[1, 0, 0, 0, 0, 0], mode="replicate")
             return mb.add(x=function(x=x), y=mb.relu(x=mb.sub(x=mb.reduce_max(x=padded), y=100.0)))
 
@@ -152,7 +153,7 @@ def test_a_crash_costs_one_call(sweep, translate, tmp_path):
 
 def test_the_plainest_call_is_tried_before_an_operator_is_given_up():
     first = next(_plan.calls_of("nn.functional.avg_pool2d", 0))
-    assert (first.frontend, first.precision, first.flexible_axes) == ("trace", "fp32", {})
+    assert (first.frontend, first.precision, first.flexible_axes) == (FRONTENDS[0], "fp32", {})
     assert "=" not in "".join(first.lines)
 
 

@@ -14,18 +14,27 @@ ONE_AT_A_TIME = threading.RLock()
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """A turn at coremltools, which draws several progress bars in each call and logs the errors that it raises."""
-    from coremltools.converters.mil import converter
-
+def silenced() -> Iterator[None]:
+    """A turn at export or coremltools, which draw progress bars, and print and log the errors that they raise."""
     with (
         ONE_AT_A_TIME,
         contextlib.ExitStack() as undo,
         contextlib.redirect_stderr(io.StringIO()),
         warnings.catch_warnings(),
     ):
-        undo.callback(converter._reset_conversion_state)  # It does so itself only after a conversion that succeeds.
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
         warnings.simplefilter("ignore")
         yield
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """A turn at coremltools."""
+    from coremltools.converters.mil import converter
+
+    with silenced():
+        try:
+            yield
+        finally:
+            converter._reset_conversion_state()  # It does so itself only after a conversion that succeeds.

@@ -22,7 +22,7 @@ from milrun.base.arrays import is_instance, to_array
 from milrun.base.errors import Error
 from milrun.base.failures import refusal
 from milrun.base.nests import leaves, map_leaves
-from milrun.base.turns import ONE_AT_A_TIME
+from milrun.base.turns import ONE_AT_A_TIME, silenced
 from milrun.sources.source import Clues, Inputs, Outputs, Retrace, Slot, Source, call_with, copy_outputs, parameters_of
 from milrun.sources.torch_mode import Place, Sandbox, Tracer, view_key
 from milrun.sources.torch_places import GraphRunner, MarkedScript, eager_place, place_of_guard
@@ -297,7 +297,7 @@ class EagerSource(TorchSource):
     def run_as_traced_with(self, example: dict[str, np.ndarray], inputs: Inputs) -> Retrace | None:
         if not isinstance(self._function, torch.nn.Module):
             return None
-        with ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
+        with silenced(), ExitStack() as undo, super()._as_converted(undo):
             arguments = self.deal(example, self._tensor_for)
             try:
                 if hasattr(torch.jit, "trace"):
@@ -385,9 +385,11 @@ class ExportedSource(TorchSource):
         self._runner = GraphRunner(self._module)
         self._signature = program.call_spec
         self._examples = program.example_inputs
-        examples = [node.meta.get("val") for node in self._module.graph.find_nodes(op="placeholder")]
+        placeholders = self._module.graph.find_nodes(op="placeholder")
+        examples = [node.meta.get("val") for node in placeholders]
         super().__init__(self._module, map_leaves(self._slot_for_example, examples))
         self._dtypes_are_sure = True
+        self._clues.parameters = [node.name for node in placeholders if torch.is_tensor(node.meta.get("val"))]
 
     def example_inputs(self) -> list[np.ndarray]:
         return _tensors_as_arrays(self._examples)

@@ -12,6 +12,7 @@ import torch
 
 IMPORTS = "import coremltools as ct\nimport numpy as np\nimport torch\n"
 LARGEST_FLEXIBLE_SIZE = 256
+FRONTENDS = ("trace", "export") if hasattr(torch.jit, "trace") else ("export",)
 
 
 class NoLiteralError(Exception):
@@ -70,7 +71,7 @@ class TorchCall:
     traits: tuple[str, ...] = ()
     """Facts about the arguments, by which a finding's condition is told."""
 
-    frontend: str = "trace"
+    frontend: str = FRONTENDS[0]
     precision: str = "fp32"
     target: str = "iOS17"
     is_folded: bool = False

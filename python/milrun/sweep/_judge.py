@@ -20,7 +20,7 @@ from milrun.judging.check import check
 from milrun.judging.parity import parity
 from milrun.judging.report import Report
 from milrun.sweep import _graphs
-from milrun.sweep._call import IMPORTS, TorchCall
+from milrun.sweep._call import FRONTENDS, IMPORTS, TorchCall
 from milrun.sweep._results import PASS, RAISED, SET_ASIDE, UNSUPPORTED, WRONG, Result
 from milrun.sweep._samples import canonical_name, database
 
@@ -33,7 +33,7 @@ _SIMPLER: dict[str, dict[str, Any]] = {
     "convert at fp32": {"precision": "fp32"},  # First, since fp16's noise may hide the fault from the others.
     "use fixed shapes": {"flexible_axes": {}},
     "make an operand an input": {"is_folded": False},
-    "convert by tracing": {"frontend": "trace"},
+    "convert by tracing": {"frontend": FRONTENDS[0]},
 }
 
 

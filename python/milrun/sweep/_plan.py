@@ -14,12 +14,11 @@ import torch
 
 from milrun.base.errors import Error
 from milrun.sweep import _graphs
-from milrun.sweep._call import LARGEST_FLEXIBLE_SIZE, TorchCall
+from milrun.sweep._call import FRONTENDS, LARGEST_FLEXIBLE_SIZE, TorchCall
 from milrun.sweep._samples import call_pools, database, plainest, varied_calls
 
 GRAPH_UNITS = 80
 MOST_DRAWN = 400
-FRONTENDS = ("trace", "export") if hasattr(torch.jit, "trace") else ("export",)
 TARGETS = [name for name in ("iOS15", "iOS16", "iOS17", "iOS18", "iOS26") if hasattr(ct.target, name)]
 
 
