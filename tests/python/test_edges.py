@@ -87,7 +87,10 @@ def test_a_source_that_wants_bgr_gets_it_printed(net):
 
 def test_the_model_may_normalize_with_its_own_ops(net):
     normalizing = Formula(
-        lambda x, net: net((x - torch.tensor(MEAN).float()[:, None, None]) / torch.tensor(DEVIATION).float()[:, None, None]), net
+        lambda x, net: net(
+            (x - torch.tensor(MEAN).float()[:, None, None]) / torch.tensor(DEVIATION).float()[:, None, None]
+        ),
+        net,
     )
     assert milrun.parity(with_image(normalizing, scale=1 / 255), net, PICTURE, preprocess=IMAGENET)
 

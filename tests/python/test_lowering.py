@@ -124,8 +124,28 @@ FLEXIBLE = {
     "decompositions": lambda x: (
         x.lerp(x.cos(), x.sin()).xlogy(x.exp()),
         x.expm1(),
+        x.abs().xlogy(2),
+        x.amax().item(),
         x.diff(dim=1),
         F.cosine_similarity(x, x.cos() * 1e-5, eps=1e-3),
+    ),
+    "activations": lambda x: (
+        F.elu(x),
+        F.selu(x),
+        F.celu(x, 2),
+        F.hardtanh(x),
+        ints(x).relu().ceil(),
+        F.prelu(x[0], WEIGHT.flatten()[:1]),
+    ),
+    "formulas": lambda x: (
+        x.asinh(),
+        (x.abs() + 1).acosh(),
+        x.erfc(),
+        x.hypot(x.cos()),
+        x.fmax(x.log()),
+        x.signbit(),
+        torch.cdist(x, x.cos()),
+        F.bilinear(x[..., :2], x[..., :3], WEIGHT[..., 0]),
     ),
     "bounds": lambda x: (
         x.clamp(x.cos(), x.sin()),
@@ -138,6 +158,7 @@ FLEXIBLE = {
         (x / 4).any(),
         x.argmax(),
         x.var(),
+        *torch.var_mean(x, unbiased=False),
         x.std(2, correction=0),
         x.sum(1, dtype=torch.int64),
         (x * 99).log_softmax(1),
@@ -192,11 +213,14 @@ FLEXIBLE = {
     ),
     "order": lambda x: (
         x.sort(dim=1, stable=True)[0],
+        *x.median(1),
+        x.kthvalue(2)[0],
         torch.bucketize(x, torch.tensor([-1.0, 0.5])),
         torch.searchsorted(x.sort()[0], x + 0.01),
     ),
     "products": lambda x: (
         x @ x[0, 0, 0],
+        x[0, 0, 0] @ x[1, 0, 0],
         torch.einsum("abcd,abed->ace", x, x),
         WEIGHT.reshape(-1, 4)[:8] @ x[0, :, 0] + WEIGHT.flatten()[:8, None],
         torch.baddbmm(x[0], x[0], x[1].mT @ x[1], alpha=2, beta=3),
@@ -206,7 +230,8 @@ FLEXIBLE = {
     "padding": lambda x: (
         F.pad(ints(x), (1, -1), value=2.5),
         F.pad(x, (0, 0, 0, -x.shape[2] % 4)),
-        F.pad(x, (2, 1, 0, 0), "circular"),
+        F.pad(x, (2, -1, 0, 0), "circular"),
+        F.pad(x, (-2, 3, 1, 0), "reflect"),
     ),
     "norms": lambda x: (
         F.group_norm(x, 2, WEIGHT[:, 0, 0, 0]),
@@ -233,7 +258,7 @@ FIXED = {
     "averages": lambda x: (
         *(F.avg_pool2d(x, (4, 3), 2, 1, True, each) for each in (True, False)),
         F.avg_pool2d(ints(x).abs(), 3),
-        F.adaptive_avg_pool2d(x, (4, 3)),
+        F.adaptive_avg_pool2d(x, (4, 4)),
         F.avg_pool1d(x[0, 0], 3),
     ),
     "maxima": lambda x: (
@@ -258,6 +283,8 @@ FIXED = {
     ),
     "shapes from values": lambda x: (
         x[x > 0].sum(),
+        (ints(x).flatten() % 3).bincount(minlength=5).sum(),
+        x.masked_scatter(x > 0, x.cos()),
         written(x, x > 0, x[x > 0] * 2),
         x[0, 0, 0].repeat_interleave(ints(x[0, 0, 1]).abs() + 1).sum(),
     ),
@@ -296,13 +323,15 @@ def ops_in(result):
 
 
 def test_what_core_ml_fuses_stays_one_op():
-    def block(x, convolution, norm, lstm, gru):
+    def block(x, convolution, norm, lstm, gru, cell):
         x = F.gelu(norm(convolution(x)), approximate="tanh")
         x = F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], scale=0.3, is_causal=True, enable_gqa=True)
-        return lstm(x[0]), gru(x[1])
+        return lstm(x[0]), gru(x[1]), cell(x[0, 0])
 
     layers = nn.Conv2d(4, 4, 1), nn.LayerNorm(8), nn.LSTM(8, 4, 2, bidirectional=True), nn.GRU(8, 4, batch_first=True)
-    result = milrun.convert(Formula(block, *layers), torch.randn(SHAPE), minimum_deployment_target=ct.target.iOS18)
+    result = milrun.convert(
+        Formula(block, *layers, nn.GRUCell(8, 2)), torch.randn(SHAPE), minimum_deployment_target=ct.target.iOS18
+    )
     assert result and {"conv", "layer_norm", "gelu", "scaled_dot_product_attention", "lstm"} <= set(ops_in(result))
 
 

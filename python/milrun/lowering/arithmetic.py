@@ -116,6 +116,37 @@ def softplus_to_threshold(call: Call, x: Any, beta: float, threshold: float) -> 
     return torch.where(x * beta > threshold, x, torch.nn.functional.softplus(x, beta))
 
 
+@rewrite("elu")
+def scaled_elu(call: Call, x: Any, alpha: float, scale: float, input_scale: float) -> Any:
+    """The converter drops both scales, which `selu` and `celu` have."""
+    if scale == input_scale == 1:
+        return NotImplemented
+    return torch.where(x > 0, x, torch.nn.functional.elu(x * input_scale, alpha)) * scale
+
+
+FORMULAS: dict[str, Any] = {
+    "asinh": lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
+    "acosh": lambda x: (x + (x * x - 1).sqrt()).log(),
+    "erfc": lambda x: 1 - x.erf(),
+    "hypot": lambda x, y: (x * x + y * y).sqrt(),
+    "fmax": lambda x, y: torch.where((x > y) | y.isnan(), x, y),
+    "fmin": lambda x, y: torch.where((x < y) | y.isnan(), x, y),
+    "signbit": lambda x: (x < 0) | (1 / x < 0),
+    "angle": lambda x: (x < 0) * math.pi,
+    "_cdist_forward": lambda x, y, power, _: torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), power, -1),
+    "bilinear": lambda x, y, weight, bias: (
+        (torch.nn.functional.linear(y, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2]) * x.unsqueeze(-2)).sum(-1)
+        + (0 if bias is None else bias)
+    ),
+}
+
+
+@rewrite(*FORMULAS)
+def by_formula(call: Call, *args: Any) -> Any:
+    """Neither the converter nor PyTorch's decompositions have these."""
+    return FORMULAS[call.name](*args).to(call.result.dtype)
+
+
 @rewrite("log_sigmoid", "log_sigmoid_forward")
 def log_of_sigmoid(call: Call, x: Any) -> Any:
     y = -torch.nn.functional.softplus(-x)
@@ -154,7 +185,7 @@ def spread(call: Call, x: Any, *_: Any) -> Any:
     count, mean = math.prod(x.shape[axis] for axis in axes), x.mean(axes, True)
     count = call.as_tensor(count).float()
     value = (x - mean).square().mean(axes, keepdim) * (
-        count / (count - (1 if correction is None else correction)).relu()
+        count / (count - (1 if correction is None else float(correction))).relu()
     )
     value = value.sqrt() if call.name.startswith("std") else value
     return (value, mean.reshape(value.shape)) if call.name.endswith("mean") else value
@@ -248,6 +279,7 @@ def product_by_group(call: Call, x: Any, weights: Any, ends: Any = None, *_: Any
     *("cosine_similarity", "cross", "linalg_cross", "einsum", "im2col", "col2im", "narrow", "one_hot", "outer"),
     *("meshgrid", "pixel_unshuffle", "repeat_interleave", "affine_grid_generator", "rms_norm", "tile", "frac", "glu"),
     *("broadcast_tensors", "expand_as", "reshape_as", "type_as", "hstack", "trace", "mse_loss", "_weight_norm"),
+    *("t", "t_copy", "norm", "linalg_norm", "linalg_matrix_norm", "nll_loss", "nll_loss_nd", "fft_irfft", "fft_irfftn"),
     is_told=False,
 )
 def better_decomposed(call: Call, *_: Any) -> Any:

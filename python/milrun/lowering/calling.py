@@ -14,7 +14,9 @@ from milrun.base.nests import map_leaves, paths
 
 def is_value(leaf: Any) -> bool:
     """Whether it becomes an input or an output. A flag or a string is fixed by the conversion."""
-    is_number = isinstance(leaf, numbers.Real | torch.SymInt) and not isinstance(leaf, bool)
+    is_number = isinstance(leaf, numbers.Real | torch.SymInt | torch.SymFloat | torch.SymBool) and not isinstance(
+        leaf, bool
+    )
     return is_number or hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
 
 
@@ -53,7 +55,7 @@ def named_outputs(result: Any) -> dict[str, Any]:
         name = "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
         while name in named:
             name += "_"
-        if is_value(leaf):
+        if is_value(leaf) or isinstance(leaf, bool):
             named[name] = leaf
     return named
 

@@ -14,6 +14,7 @@ from unittest import mock
 import coremltools as ct
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from milrun.base.nests import map_leaves
@@ -97,6 +98,8 @@ class Branches(torch.overrides.TorchFunctionMode):
             condition = (arguments[0] == arguments[1]).any()
         elif name == "equal" and arguments[0].shape == arguments[1].shape:
             condition = (arguments[0] == arguments[1]).all()
+        elif name == "allclose":
+            condition = torch.isclose(*arguments, **(options or {})).all()
         elif name in ("__bool__", "is_nonzero") or (name == "item" and arguments[0].dtype == torch.bool):
             condition = arguments[0].reshape(()).bool()
         else:
@@ -170,7 +173,7 @@ class Flat(torch.nn.Module):
             for table, saved in members:
                 table.clear()
                 table.update(saved)
-        return {name: each if torch.is_tensor(each) else torch.full((), each) for name, each in results.items()}
+        return {name: each if torch.is_tensor(each) else torch.tensor(each) for name, each in results.items()}
 
     def every_path(self, tensors: Any) -> dict[str, Any]:
         """Runs each way that the module's branches on values can go, and chooses among the results in the graph."""
@@ -245,7 +248,7 @@ def exported(module: Any, example: Any, inputs: Sequence[Any]) -> Any:
     with plain_layers():
         try:
             program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
-        except GuardOnDataDependentSymNode as error:
+        except (GuardOnDataDependentSymNode, DataDependentOutputException) as error:
             flat.follows_branches = True
             try:
                 program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)

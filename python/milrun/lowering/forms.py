@@ -37,6 +37,29 @@ def same_value(call: Call, x: Any, *_: Any) -> Any:
     return x
 
 
+@rewrite(
+    "ceil",
+    "floor",
+    "round",
+    "nan_to_num",
+    "sign",
+    "isnan",
+    "relu",
+    "relu6",
+    "hardtanh",
+    "threshold",
+    "pixel_shuffle",
+    is_told=False,
+)
+def of_whole_numbers(call: Call, x: Any, *_: Any) -> Any:
+    """MIL has these only for floats."""
+    if x.is_floating_point() or (call.name == "sign" and x.dtype != torch.bool):
+        return NotImplemented
+    if call.name == "isnan":
+        return torch.zeros_like(x, dtype=torch.bool)
+    return x if call.name in ("ceil", "floor", "round", "nan_to_num", "sign") else call.decomposed()
+
+
 @rewrite("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", is_told=False)
 def no_dropout(call: Call, x: Any, share: float, is_training: bool) -> Any:
     return NotImplemented if is_training and share else x
@@ -92,6 +115,8 @@ def reshaped(call: Call, x: Any, *more: Any) -> Any:
         raise NotImplementedError("Core ML cannot read the bits of one dtype as another")
     if are_equal(shape, x.shape):
         return x
+    if not shape:
+        return call.emit(aten.squeeze.default, x)
     if call.name == "unsqueeze":
         return call.emit(call.op, x, *more)
     flexible = [axis for axis, size in enumerate(shape) if not is_fixed(size)]

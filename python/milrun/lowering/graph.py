@@ -69,10 +69,12 @@ class Call:
         named = {each.name: each.default_value for each in formals} | dict(zip([*(f.name for f in formals)], args))  # noqa: B905
         self.named = tree_map(lambda each: settled(lowering.current(each)), named | kwargs)
         self.args = [self.named[each.name] for each in formals if not each.kwarg_only]
+        keywords = (each for each in formals if each.kwarg_only)
         self.kwargs = {
             each.name: self.named[each.name]
-            for each in formals
-            if each.kwarg_only and each.name not in NO_PART_OF_THE_VALUE and self.named[each.name] != each.default_value
+            for each in keywords
+            if not each.has_default_value()
+            or (each.name not in NO_PART_OF_THE_VALUE and self.named[each.name] != each.default_value)
         }
         self.result: Any = None
 
@@ -139,7 +141,7 @@ def converter_takes(call: Call) -> bool:
 
 
 def decomposed(call: Call) -> Any:
-    """By PyTorch itself. Some of its decompositions end in primitives, which know their ATen ops."""
+    """By PyTorch itself."""
     op = call.op
     if op.namespace == "prims":
         return op.impl_aten(*call.args, **call.kwargs)
@@ -177,6 +179,8 @@ class Lowering(TorchDispatchMode):
         if op.namespace == "prim":
             return op(*args, **(kwargs or {}))
         with self:
+            if op.namespace == "prims":  # PyTorch's decompositions may end in these, which know their ATen ops.
+                return op.impl_aten(*args, **(kwargs or {}))
             return self.run(op, args, kwargs or {})
 
     def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -218,14 +222,16 @@ class Lowering(TorchDispatchMode):
                 return result
             self.changes += [(each, "", self.origin)] * (len(self.unsafe_passes) > count)
         if converter_takes(call):
-            return self.emit(call, call.op, call.shortest_args(), call.kwargs)
+            # It knows the defaults of only some ops, and takes a whole number for an integer.
+            is_float = torch.is_tensor(call.result) and call.result.is_floating_point()
+            pairs = zip(call.args, call.op._schema.arguments, strict=False)
+            args = [float(a) if is_float and type(a) is int and str(f.type) == "number" else a for a, f in pairs]
+            return self.emit(call, call.op, args, call.kwargs)
         result = self.decompose(call)
         if result is NotImplemented:
             ranks = {each.dim() for each in tensors_in([call.args, call.result]) if each.dim() > HIGHEST_RANK}
-            outermost = next((op for op in self._begun if op.namespace != "prims"), call.op)
-            which = call.op if call.op.namespace != "prims" else outermost
             raise NotImplementedError(
-                f"the converter lacks {which.name()}{f' at rank {max(ranks)}' if ranks else ''}, "
+                f"the converter lacks {call.op.name()}{f' at rank {max(ranks)}' if ranks else ''}, "
                 "and no way is known to write it in other ops"
             )
         if not call.op._can_decompose():  # Else it is only another spelling of other ops.
@@ -243,7 +249,8 @@ class Lowering(TorchDispatchMode):
 
     def _write_in_place(self, call: Call, x: Any) -> Any:
         """As decompositions do to their own results. From then on `x` stands for the new value."""
-        plain = getattr(torch.ops.aten, call.name.removesuffix("_"), None) if call.name.endswith("_") else None
+        name = call.name.replace("__i", "__") if call.name.startswith("__i") else call.name.removesuffix("_")
+        plain = getattr(torch.ops.aten, name, None) if name != call.name else None
         is_part = is_constant(x) and x.untyped_storage().nbytes() > x.nbytes
         if plain is None or is_part or maker_of(x, "slice", "select", "reshape", "permute", "transpose"):
             raise NotImplementedError(f"{call.op.name()} writes to memory that other tensors share")

@@ -145,11 +145,27 @@ def sorted_along(call: Call, x: Any, *_: Any) -> Any:
     return call.emit(aten.sort.default, x, dim % x.dim(), is_descending)
 
 
+@rewrite("kthvalue", "median")
+def in_sorted_place(call: Call, x: Any, *_: Any) -> Any:
+    dim = call.named.get("dim")
+    x, axis = (x.reshape(-1), 0) if dim is None or not x.dim() else (x, dim)
+    place = call.named["k"] - 1 if "k" in call.named else (x.shape[axis] - 1) // 2
+    both = [each.select(axis, place) for each in x.sort(axis)]
+    return both[0] if dim is None else [each.reshape(call.result[0].shape) for each in both]
+
+
+@rewrite("bincount")
+def counts_of(call: Call, x: Any, weights: Any, least: Any) -> Any:
+    count = (x.amax() + 1).clamp(min=least).item()
+    torch._check(count >= least)
+    return ((x[:, None] == torch.arange(count)) * (1 if weights is None else weights[:, None])).sum(0)
+
+
 @rewrite("searchsorted", "bucketize")
 def place_in_order(call: Call, first: Any, second: Any) -> Any:
     edges, values = (first, second) if call.name == "searchsorted" else (second, first)
     if call.named.get("sorter") is not None:
-        return NotImplemented
+        edges = edges.gather(-1, call.named["sorter"])
     edges, values = edges.unsqueeze(-2) if edges.dim() > 1 else edges, call.as_tensor(values).unsqueeze(-1)
     is_right = call.named["right"] or call.named.get("side") == "right"
     return (edges <= values if is_right else edges < values).sum(-1).to(call.result.dtype)

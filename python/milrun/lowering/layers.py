@@ -52,23 +52,28 @@ def plain_convolution(call: Call, x: Any, weight: Any, bias: Any, *_: Any) -> An
 def padded(call: Call, x: Any, amounts: Any, *_: Any) -> Any:
     """The converter pads only floats, by fixed amounts that are not negative."""
     mode, value = call.named.get("mode", "constant"), call.named["value"] or 0
-    if mode in ("reflect", "replicate"):
-        return call.decomposed()
     if (
-        mode == "constant"
+        mode != "circular"
         and x.is_floating_point()
         and x.dim() <= 5
         and is_constant(amounts, value)
         and min(amounts, default=0) >= 0
     ):
+        if mode != "constant":
+            return call.decomposed()
         return call.emit(aten.constant_pad_nd.default, x, list(amounts), float(value)) if any(amounts) else x
     for axis, before, after in zip(range(x.dim() - 1, -1, -1), amounts[::2], amounts[1::2], strict=False):
-        size = x.shape[axis]
         if are_equal([before, after], [0, 0]):
             continue
         # By a gather, since Core ML cannot join what may be empty.
+        size = x.shape[axis]
         wanted = torch.arange(size + before + after) - before
-        x = x.index_select(axis, wanted % size if mode == "circular" else wanted.clamp(min=0).clamp(max=size - 1))
+        if mode == "circular":
+            first, end = torch.sym_max(-before, 0), size + torch.sym_min(after, 0)
+            wanted = (wanted - first) % (end - first) + first
+        elif mode == "reflect":
+            wanted = size - 1 - (size - 1 - wanted.abs()).abs()
+        x = x.index_select(axis, wanted.clamp(min=0).clamp(max=size - 1))
         if mode == "constant":
             is_inside = ((wanted >= 0) & (wanted < size)).reshape(-1, *[1] * (x.dim() - 1 - axis))
             x = torch.where(is_inside, x, call.as_tensor(value).to(x.dtype))
@@ -175,19 +180,17 @@ def by_matrices(x: Any, sizes: Any, resize: Any) -> Any:
     is_told=False,
 )
 def adaptive_average(call: Call, x: Any, _: Any) -> Any:
-    rank = int(call.name[-2])
-    for axis in range(-rank, 0) if not all(are_equal(size, 1) for size in call.result.shape[-rank:]) else ():
-        old, new = x.shape[axis], call.result.shape[axis]
-        if (
-            rank == 2
-            and is_fixed(*x.shape, *call.result.shape)
-            and not any(x.shape[i] % call.result.shape[i] for i in (-2, -1))
-        ):
-            return NotImplemented if axis == -2 else x
+    axes, shape = list(range(-int(call.name[-2]), 0)), call.result.shape
+    if all(are_equal(shape[axis], 1) for axis in axes):
+        return x.mean(axes, True)
+    if len(axes) == 2 and is_fixed(*x.shape, *shape) and not any(x.shape[axis] % shape[axis] for axis in axes):
+        return NotImplemented
+    for axis in axes:
+        old, new = x.shape[axis], shape[axis]
         numbers, wanted = torch.arange(new)[:, None], torch.arange(old)
         inside = ((wanted >= numbers * old // new) & (wanted * new < (numbers + 1) * old)).float()
         x = F.linear(x.movedim(axis, -1), inside / inside.sum(1, True)).movedim(-1, axis)
-    return x if are_equal(x.shape, call.result.shape) else x.mean(list(range(-rank, 0)), True)
+    return x
 
 
 @rewrite(
@@ -249,3 +252,26 @@ def fused_norm(call: Call, x: Any, *_: Any) -> Any:
         y = F.instance_norm(grouped, eps=named["eps"]).reshape(x.shape)
     y = y if weight is None else y * weight.reshape(by_channel or weight.shape)
     return y if bias is None else y + bias.reshape(by_channel or bias.shape)
+
+
+@rewrite("prelu", "grid_sampler", "lstm", "rnn_tanh", "rnn_relu")
+def beyond_the_fused_op(call: Call, x: Any, *_: Any) -> Any:
+    """Core ML's op covers only the usual forms of these."""
+    if call.name == "prelu":
+        is_usual = x.dim() == 4 and is_constant(call.named["weight"])
+    elif call.name == "grid_sampler":
+        is_usual = x.dim() == 4 and call.named["interpolation_mode"] < 2
+    else:
+        states = call.named["hx"]
+        is_usual = (
+            are_equal(states[0].shape, states[1].shape) if call.name == "lstm" else not call.named["bidirectional"]
+        )
+    return NotImplemented if is_usual else call.decomposed()
+
+
+@rewrite("gru_cell", is_told=False)
+def gated_step(call: Call, x: Any, state: Any, weight: Any, state_weight: Any, bias: Any, state_bias: Any) -> Any:
+    """PyTorch's own writes into views."""
+    given, kept = F.linear(x, weight, bias).chunk(3, -1), F.linear(state, state_weight, state_bias).chunk(3, -1)
+    new = (given[2] + (given[0] + kept[0]).sigmoid() * kept[2]).tanh()
+    return (state - new) * (given[1] + kept[1]).sigmoid() + new
