@@ -1,4 +1,4 @@
-"""Checks that includes and imports run one way: down the folders in C++, and in no circle in Python.
+"""Checks that includes and imports run one way: down the folders, and in Python also in no circle of files.
 
 It also checks that only `decide` sets a verdict.
 """
@@ -38,6 +38,9 @@ golden/suite/
 api/ cli/
 python/
 """
+# Each may import those before it. What a conversion's script can hold must need nothing else of the package.
+PYTHON_LAYERS = ("_native", "base", "lowering", "running", "sources", "judging", "compression", "conversion", "sweep")
+IN_SCRIPTS = ("milrun.lowering", "milrun.base.nests")
 RANKS = {prefix: rank for rank, line in enumerate(LAYERS.splitlines()) for prefix in line.split()}
 ONLY_ON_LINUX = (
     r'<(linux/\w+|malloc|sched|sys/(epoll|inotify|prctl|sysinfo))\.h>|"/(proc|sys)/|\bMADV_\w+|\bst_[acm]tim\b'
@@ -88,10 +91,18 @@ def imports_of(node: ast.AST) -> Iterator[str]:
             yield from imports_of(child)
 
 
-def import_circles() -> Iterator[str]:
+def wrong_imports() -> Iterator[str]:
     files = (file for file in (ROOT / "python/milrun").rglob("*.py") if file.stem != "__init__")
     modules = {".".join(file.relative_to(ROOT / "python").with_suffix("").parts): file for file in files}
     graph = {name: set(imports_of(ast.parse(file.read_text()))) for name, file in modules.items()}
+    for name, imported in graph.items():
+        own = name.split(".")[1]
+        for other in sorted(each for each in imported if each.startswith("milrun.")):
+            folder = other.split(".")[1]
+            if own in PYTHON_LAYERS and folder not in PYTHON_LAYERS[: PYTHON_LAYERS.index(own) + 1]:
+                yield f"{name} imports {other}"
+            elif name.startswith(IN_SCRIPTS) and not other.startswith(IN_SCRIPTS):
+                yield f"{name} imports {other}, which no script can hold"
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
@@ -99,4 +110,4 @@ def import_circles() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join([*upward_includes(), *verdicts_set_elsewhere(), *import_circles()]) or None)
+    sys.exit("\n".join([*upward_includes(), *verdicts_set_elsewhere(), *wrong_imports()]) or None)

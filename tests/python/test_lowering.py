@@ -225,6 +225,7 @@ FLEXIBLE = {
         WEIGHT.reshape(-1, 4)[:8] @ x[0, :, 0] + WEIGHT.flatten()[:8, None],
         torch.baddbmm(x[0], x[0], x[1].mT @ x[1], alpha=2, beta=3),
     ),
+    "bags": lambda x: F.embedding_bag(ints(x[0, 0]) % 4, WEIGHT.flatten(1)),
     "experts": experts,
     "attention": attention,
     "padding": lambda x: (
@@ -293,9 +294,9 @@ FIXED = {
 }
 
 
-def check(formula, shape, others, conversions):
+def check(formula, shape, others, conversions, *layers):
     torch.manual_seed(0)
-    net, inputs = Formula(formula), [ct.TensorType("x", shape, np.float32)]
+    net, inputs = Formula(formula, *layers), [ct.TensorType("x", shape, np.float32)]
     result = milrun.convert(net, torch.randn(SHAPE), inputs=inputs, minimum_deployment_target=ct.target.iOS17, **FP32)
     assert result and len(conversions) == 1, result
     assert milrun.parity(result.model, net, data=[sign * torch.randn(each) for each in others for sign in (1, -1)])
@@ -333,6 +334,13 @@ def test_what_core_ml_fuses_stays_one_op():
         Formula(block, *layers, nn.GRUCell(8, 2)), torch.randn(SHAPE), minimum_deployment_target=ct.target.iOS18
     )
     assert result and {"conv", "layer_norm", "gelu", "scaled_dot_product_attention", "lstm"} <= set(ops_in(result))
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.LSTM(8, 4, 2, batch_first=True, bidirectional=True), nn.GRU(8, 4, batch_first=True)]
+)
+def test_a_recurrent_layer_takes_a_flexible_length(layer, conversions):
+    check(lambda x, layer: layer(x[0]), (2, 4, ct.RangeDim(1, 21, 6), 8), [(2, 4, 9, 8)], conversions, layer)
 
 
 def test_sizes_and_integers_stay_exact_at_fp16():

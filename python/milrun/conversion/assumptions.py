@@ -36,17 +36,22 @@ class Assumption:
 
 @contextlib.contextmanager
 def branches_heard(heard: list[Assumption]) -> Iterator[None]:
-    """Export keeps no record of a branch that it decides by a size being at least 2."""
-    decide = torch.SymBool.__bool__
+    """Hears where the module makes a Python value of a size. Export keeps no record if it follows from size > 1."""
 
-    def hear(question: Any) -> bool:
-        asked, caller = question.node._expr, sys._getframe(1)
-        answer = decide(question)
-        if not is_plumbing(caller.f_code.co_filename):
-            heard.append(Assumption(asked if answer else sympy.Not(asked), caller.f_code.co_filename, caller.f_lineno))
-        return answer
+    def hearing(kind: type, method: str) -> Any:
+        decide = getattr(kind, method)
 
-    with mock.patch.object(torch.SymBool, "__bool__", hear):
+        def hear(question: Any) -> Any:
+            asked, caller = question.node._expr, sys._getframe(1)
+            answer = decide(question)
+            if not is_plumbing(caller.f_code.co_filename):
+                held = sympy.Eq(asked, answer) if kind is torch.SymInt else asked if answer else sympy.Not(asked)
+                heard.append(Assumption(held, caller.f_code.co_filename, caller.f_lineno))
+            return answer
+
+        return mock.patch.object(kind, method, hear)
+
+    with hearing(torch.SymBool, "__bool__"), hearing(torch.SymInt, "__int__"), hearing(torch.SymInt, "__index__"):
         yield
 
 

@@ -26,6 +26,7 @@ from milrun.judging.report import Report
 from milrun.lowering import capture, program
 from milrun.lowering.attention import small_masks
 from milrun.lowering.graph import decomposed, tensors_in
+from milrun.lowering.recurrence import RECURRENT_KINDS
 from milrun.sources.torch_places import GraphRunner
 
 _READS = (
@@ -93,9 +94,7 @@ class Attempt:
             "unsafe_passes": ("Left out the pass {}.", ", ".join(dict.fromkeys(self.lowering.unsafe_passes))),
         }
         made = (Applied.of(rule, sentence.format(what)) for rule, (sentence, what) in told.items() if what)
-        recurs = any(
-            name_of_op(node.target).startswith(("lstm", "gru", "rnn_")) for node in graph.nodes if callable(node.target)
-        )
+        recurs = any(name_of_op(node.target) in RECURRENT_KINDS for node in graph.nodes if callable(node.target))
         return replace(self.recipe, rewrites=used, has_recurrence=recurs, repairs=(*made, *self.recipe.repairs))
 
 

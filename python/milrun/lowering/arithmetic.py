@@ -279,7 +279,20 @@ def product_by_group(call: Call, x: Any, weights: Any, ends: Any = None, *_: Any
     *("cosine_similarity", "cross", "linalg_cross", "einsum", "im2col", "col2im", "narrow", "one_hot", "outer"),
     *("meshgrid", "pixel_unshuffle", "repeat_interleave", "affine_grid_generator", "rms_norm", "tile", "frac", "glu"),
     *("broadcast_tensors", "expand_as", "reshape_as", "type_as", "hstack", "trace", "mse_loss", "_weight_norm"),
-    *("t", "t_copy", "norm", "linalg_norm", "linalg_matrix_norm", "nll_loss", "nll_loss_nd", "fft_irfft", "fft_irfftn"),
+    *(
+        "t",
+        "t_copy",
+        "norm",
+        "linalg_norm",
+        "linalg_matrix_norm",
+        "__and__",
+        "__or__",
+        "__xor__",
+        "nll_loss",
+        "nll_loss_nd",
+        "fft_irfft",
+        "fft_irfftn",
+    ),
     is_told=False,
 )
 def better_decomposed(call: Call, *_: Any) -> Any:

@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from milrun.base.nests import map_leaves
 from milrun.lowering.calling import arguments_of, call_flat, is_value, named_outputs, values_in
+from milrun.lowering.recurrence import WholeRecurrences
 from milrun.lowering.sizes import are_equal
 
 MOST_PATHS = 8
@@ -134,6 +135,11 @@ def is_in_torch(file: str) -> bool:
     return file.startswith(os.path.dirname(torch.__file__) + os.sep)
 
 
+def number_as_tensor(number: Any) -> Any:
+    is_whole = isinstance(number, int | torch.SymInt | torch.SymBool)
+    return torch.scalar_tensor(number, dtype=torch.int64 if is_whole else torch.float32)
+
+
 class Flat(torch.nn.Module):
     """Takes a tuple of tensors, and gives a dictionary of them."""
 
@@ -149,7 +155,9 @@ class Flat(torch.nn.Module):
             torch._check(tensors[first].shape[first_axis] <= largest)
             for other, axis in others:
                 torch._check(tensors[first].shape[first_axis] == tensors[other].shape[axis])
-        return self.every_path(tensors) if self.follows_branches else self.once(tensors)
+        recurs = self.flexible_sizes and any(isinstance(part, torch.nn.RNNBase) for part in self.root_.modules())
+        with WholeRecurrences() if recurs else contextlib.nullcontext():
+            return self.every_path(tensors) if self.follows_branches else self.once(tensors)
 
     def once(self, tensors: Any) -> dict[str, Any]:
         """What the module keeps in plain attributes is forgotten, since no graph can hold that."""
@@ -173,7 +181,7 @@ class Flat(torch.nn.Module):
             for table, saved in members:
                 table.clear()
                 table.update(saved)
-        return {name: each if torch.is_tensor(each) else torch.tensor(each) for name, each in results.items()}
+        return {name: each if torch.is_tensor(each) else number_as_tensor(each) for name, each in results.items()}
 
     def every_path(self, tensors: Any) -> dict[str, Any]:
         """Runs each way that the module's branches on values can go, and chooses among the results in the graph."""

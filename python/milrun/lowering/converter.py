@@ -11,6 +11,8 @@ import sympy
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
 from coremltools.converters.mil.mil.ops.defs.iOS15.tensor_transformation import reshape
 
+from milrun.lowering.recurrence import RECURRENT_KINDS
+
 
 @contextlib.contextmanager
 def recurrent_layers() -> Any:
@@ -23,7 +25,7 @@ def recurrent_layers() -> Any:
         known[kind](context, node)
         context.add([context[name] for name in node.outputs], node.name)
 
-    added = [name for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") if (name := f"{kind}.input") not in known]
+    added = [name for kind in RECURRENT_KINDS if (name := f"{kind}.input") not in known]
     known.update(dict.fromkeys(added, translate))
     try:
         yield

@@ -143,8 +143,6 @@ def converter_takes(call: Call) -> bool:
 def decomposed(call: Call) -> Any:
     """By PyTorch itself."""
     op = call.op
-    if op.namespace == "prims":
-        return op.impl_aten(*call.args, **call.kwargs)
     with enable_python_dispatcher():
         result = op.decompose(*call.shortest_args(), **call.kwargs)
     if result is NotImplemented and op in torch._decomp.decomposition_table:

@@ -84,6 +84,17 @@ def in_turn_by_mask(call: Call, x: Any, mask: Any, source: Any = None) -> Any:
     return x.reshape(-1).index_put([mask.expand(x.shape).reshape(-1)], source.reshape(-1)).reshape(x.shape)
 
 
+@rewrite("embedding_bag")
+def bags_of_rows(call: Call, table: Any, indices: Any, starts: Any, _: bool, mode: int, *more: Any) -> Any:
+    """For sums and means. Its other results serve only training."""
+    if mode > 1 or call.named.get("padding_idx") is not None:
+        return NotImplemented
+    bags = (torch.arange(indices.shape[0])[:, None] >= starts).sum(1) - 1
+    shares = (torch.arange(call.result[0].shape[0])[:, None] == bags).float()
+    shares = shares / shares.sum(1, True).clamp(min=1) if mode else shares * (1 if more[1] is None else more[1])
+    return shares @ table.index_select(0, indices), *call.result[1:]
+
+
 def cut_to(x: Any, shape: Any, but: int | None = None) -> Any:
     for axis, size in enumerate(shape):
         x = x if axis == but or are_equal(size, x.shape[axis]) else aten.slice(x, axis, 0, size)

@@ -10,6 +10,7 @@ import torch
 
 from milrun.lowering.forms import aten, places
 from milrun.lowering.graph import Call, is_constant, rewrite
+from milrun.lowering.recurrence import recurrent_arguments
 from milrun.lowering.sizes import are_equal, is_fixed
 
 F = torch.nn.functional
@@ -267,6 +268,11 @@ def beyond_the_fused_op(call: Call, x: Any, *_: Any) -> Any:
             are_equal(states[0].shape, states[1].shape) if call.name == "lstm" else not call.named["bidirectional"]
         )
     return NotImplemented if is_usual else call.decomposed()
+
+
+@rewrite("recurrence", is_told=False)
+def whole_recurrence(call: Call, kind: str, *args: Any) -> Any:
+    return call.emit(getattr(aten, kind).input, *recurrent_arguments(kind, *args))
 
 
 @rewrite("gru_cell", is_told=False)
