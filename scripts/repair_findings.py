@@ -76,8 +76,6 @@ def outcome(call: TorchCall, repeats: bool) -> tuple[str, str]:
         return "WRONG", next(each.summary for each in judged if not each)
     if len(judged) < 2:
         return "unproven", "No other inputs were found that the source takes."
-    if not conversion.repairs:
-        return "unproven", "It converts rightly from this example."
     return "repaired", " ".join(conversion.repairs)
 
 

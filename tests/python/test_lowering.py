@@ -150,7 +150,7 @@ FLEXIBLE = {
     "bounds": lambda x: (
         x.clamp(x.cos(), x.sin()),
         ints(x).clamp(max=2),
-        torch.atan2(x.relu(), x.flip(0)),
+        torch.atan2(x.relu() * x.cos(), x.flip(0)),
         (1 / x.relu()).isinf(),
     ),
     "reductions": lambda x: (

@@ -182,3 +182,27 @@ def test_one_door_through_compress(fresh_folder, top, samples, require, form):
     result = milrun.compress(dense, FORMS[form](arrays, fresh_folder()), source=squares(), require=options["require"])
     assert outcome(result.report) == outcome(milrun.parity(result.model, squares(), data=arrays, **options))
     assert not (result and any(kind == "odd" for _, kind in samples))
+
+
+SIZE_TESTS = {
+    "above": lambda size, mark: size > mark,
+    "equal": lambda size, mark: size == mark,
+    "multiple": lambda size, mark: size % mark == 0,
+    "squared": lambda size, mark: size * size // 4 < mark,
+}
+
+
+@examples(0.025)
+@given(st.sampled_from(sorted(SIZE_TESTS)), st.integers(1, 14), st.integers(1, 5), st.integers(1, 6), st.data())
+def test_reach(test, mark, lowest, more, data):
+    """`convert` passes a branch on a size just if the model is right at every size that it declares."""
+    sizes = range(lowest, lowest + more + 1)
+    net = Formula(lambda x: x.sin() if SIZE_TESTS[test](x.shape[0], mark) else x.cos())
+    usual = data.draw(st.sampled_from(sizes))
+    inputs = [ct.TensorType("x", (ct.RangeDim(sizes[0], sizes[-1], usual), 3))]
+    result = milrun.convert(net, torch.linspace(-2, 2, 3 * usual).reshape(usual, 3), inputs=inputs)
+    assert bool(result) == (len({SIZE_TESTS[test](size, mark) for size in sizes}) == 1), result
+    if result:
+        assert milrun.parity(result.model, net, data=[torch.linspace(-3, 1, 3 * each).reshape(-1, 3) for each in sizes])
+    else:
+        assert result.report.mistake == "assumed_by_export"

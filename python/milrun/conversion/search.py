@@ -46,10 +46,10 @@ class Conversion:
 
 
 def _rank(attempt: Attempt) -> tuple[int, int, float]:
-    """Lower is better. Of two obstacles the first stands, since it is export's, which says most."""
+    """Lower is better. Of two wrong functions the first stands, since the least was done to it."""
     refused = sum(rule in attempt.findings() for remedy in refusals.REMEDIES for rule in remedy.findings)
     error = max((float(output["error"] or 0) for output in attempt.report.outputs), default=0)
-    return attempt.gravity, refused, error
+    return attempt.gravity, refused, 0 if attempt.report.kind in ("logic", "shape") else error
 
 
 def _symptom(attempt: Attempt) -> tuple[Any, ...]:

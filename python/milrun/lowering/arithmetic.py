@@ -54,7 +54,7 @@ def one_over(call: Call, x: Any) -> Any:
 
 @rewrite("atan2")
 def angle_of(call: Call, y: Any, x: Any) -> Any:
-    sign = 1 - 2 * (y < 0).float()
+    sign = 1 - 2 * y.signbit().float()
     angle = torch.atan(y / (x + (x == 0).float())) + torch.pi * sign * (x < 0).float()
     return angle * (x != 0).float() + torch.pi / 2 * y.sign() * (x == 0).float()
 
@@ -131,7 +131,7 @@ FORMULAS: dict[str, Any] = {
     "hypot": lambda x, y: (x * x + y * y).sqrt(),
     "fmax": lambda x, y: torch.where((x > y) | y.isnan(), x, y),
     "fmin": lambda x, y: torch.where((x < y) | y.isnan(), x, y),
-    "signbit": lambda x: (x < 0) | (1 / x < 0),
+    "signbit": lambda x: (x < 0) | (1 / (x * 0) < 0),
     "angle": lambda x: (x < 0) * math.pi,
     "_cdist_forward": lambda x, y, power, _: torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), power, -1),
     "bilinear": lambda x, y, weight, bias: (

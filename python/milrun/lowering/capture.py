@@ -152,7 +152,7 @@ class Flat(torch.nn.Module):
 
     def forward(self, tensors: Any) -> dict[str, Any]:
         for largest, ((first, first_axis), *others) in self.flexible_sizes:
-            torch._check(tensors[first].shape[first_axis] <= largest)
+            torch._check(tensors[first].shape[first_axis] <= max(largest, 3))  # A bound of 2 would leave one size.
             for other, axis in others:
                 torch._check(tensors[first].shape[first_axis] == tensors[other].shape[axis])
         recurs = self.flexible_sizes and any(isinstance(part, torch.nn.RNNBase) for part in self.root_.modules())
