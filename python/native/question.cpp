@@ -100,6 +100,7 @@ golden::ParityOptions options_from(nb::handle question, const Function& function
   for (const nb::handle variation : field("variations")) {
     trials.variations.push_back(sample_from(function, variation));
     trials.variations.back().provenance = golden::Provenance::kVaried;
+    trials.variations.back().may_not_fit_together = true;
   }
   if (const nb::handle check = field("check_picture"); !check.is_none()) {
     trials.check_picture = [check](const std::string& input, const Tensor& pixels) {

@@ -11,6 +11,7 @@ import torch
 from conversions import CAN_TRACE, FP32, Formula
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
+from coremltools.optimize.torch import quantization
 from torch import nn
 
 import milrun
@@ -177,6 +178,39 @@ def test_a_buffer_that_a_later_step_shows_is_a_state():
     assert result and len(milrun.load(result.model).states) == 1 and not net[0].total.any()
     assert milrun.parity(result.model, net, [(x,), (-x,), (x,)])
     assert milrun.convert(net, x, minimum_deployment_target=ct.target.iOS17).report.mistake == "state_left_out"
+
+
+class Cached(nn.Module):
+    """As in Apple's recipe, the mask's width says where the new keys go."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(2, 1, 2, 16, 4))
+
+    def forward(self, x, causal_mask):
+        end = causal_mask.shape[-1]
+        self.keys[1, :, :, end - x.shape[2] : end] = x.tanh()
+        past = self.keys[1, :, :, :end]
+        return nn.functional.scaled_dot_product_attention(x, past, past, causal_mask)
+
+
+def test_a_cache_is_written_where_the_sizes_say():
+    def step(count, end):
+        return torch.randn(1, 2, count, 4), torch.full((count, end), -torch.inf).triu(end - count + 1)[None, None]
+
+    count, end = ct.RangeDim(1, 16, 1), ct.RangeDim(1, 16, 1)
+    inputs = [ct.TensorType("x", (1, 2, count, 4)), ct.TensorType("causal_mask", (1, 1, count, end))]
+    states = [ct.StateType(ct.TensorType(shape=(2, 1, 2, 16, 4)), "keys")]
+    result = milrun.convert(Cached(), [step(3, 3), step(1, 4)], inputs=inputs, states=states, **IOS18)
+    assert result, result
+    assert milrun.parity(result.model, Cached(), [step(5, 5), step(1, 6), step(10, 16)])
+
+
+def test_weights_that_coremltools_own_optimizer_marked_are_compressed():
+    net = nn.Sequential(nn.Linear(64, 64))
+    config = quantization.PostTrainingQuantizerConfig.from_dict({"global_config": {"weight_dtype": "int8"}})
+    result = milrun.convert(quantization.PostTrainingQuantizer(net, config).compress(), torch.randn(1, 64), **IOS18)
+    assert result and result.model._mil_program.find_ops(op_type="constexpr_blockwise_shift_scale"), result
 
 
 class Masked(nn.Module):

@@ -64,6 +64,10 @@ def test_an_overflow_that_the_outputs_bear_is_cured_too():
     assert result.repairs and milrun.parity(result.model, net, x, strict=True)
 
 
+def test_a_warning_that_strict_forbids_is_cured():
+    assert milrun.convert(Formula(lambda x: x + 1 / (x.abs() + 300).square()), torch.randn(8), strict=True, **IOS18)
+
+
 def test_a_cure_holds_on_all_the_samples():
     def both(x):
         return (x[0] * x[0]).sqrt() + x[1].exp().log()

@@ -1,5 +1,6 @@
 """Each kind of op that the converter lacks or gets wrong comes out right from the first conversion."""
 
+import sys
 from types import SimpleNamespace
 
 import coremltools as ct
@@ -317,6 +318,12 @@ def test_at_fixed_shapes_and_from_the_script(name, conversions):
 @pytest.mark.parametrize("name", FLEXIBLE)
 def test_at_flexible_shapes(name, conversions):
     check(FLEXIBLE[name], (2, 4, ct.RangeDim(2, 21, 6), 8), [(2, 4, 9, 8)], conversions)
+
+
+def test_no_two_parts_of_a_script_have_one_name():
+    modules = [each for name, each in sys.modules.items() if name.startswith("milrun.lowering.")]
+    named = [(name, id(each)) for module in modules for name, each in vars(module).items() if not name.startswith("_")]
+    assert len(modules) > 9 and len(set(named)) == len(dict(named))
 
 
 def ops_in(result):

@@ -94,9 +94,9 @@ class Assumptions:
         tensors = [node.meta["val"] for node in inputs_of(program)]
         shape_env = tensors[0].fake_mode.shape_env if tensors and self._shapes else None
         for symbol, sources in shape_env.var_to_sources.items() if shape_env else ():
-            position = getattr(getattr(sources[0], "base", None), "index", None)
-            if getattr(getattr(getattr(sources[0], "base", None), "base", None), "local_name", "") == "tensors":
-                self._places[symbol] = position, sources[0].idx
+            with contextlib.suppress(AttributeError):  # It also knows the symbols that became constants.
+                if sources[0].base.base.local_name == "tensors":
+                    self._places[symbol] = sources[0].base.index, sources[0].idx
         stated = []
         for position, (tensor, described) in enumerate(zip(tensors, inputs, strict=True)):
             for axis, size in enumerate(tensor.shape):
@@ -128,7 +128,7 @@ class Assumptions:
             return True
 
     def counterexamples(self) -> list[Shapes]:
-        """For each assumption, the smallest shapes that break it and, as a limit may only just bite there, larger ones."""
+        """For each assumption, the smallest shapes that break it, and larger ones: a limit may not bite at first."""
         chosen: list[Shapes] = []
         for condition in self._tests:
             broken = [shapes for shapes in self._shapes if self._breaks(shapes, condition)]
@@ -141,7 +141,7 @@ class Assumptions:
         """The facts of a flexible size of which export made a constant."""
         broken = (shapes for each in self._frozen for shapes in self._shapes if self._breaks(shapes, each.condition))
         shapes = next(broken, None)
-        return shapes and self.broken_at(shapes, sympy.Eq)
+        return self.broken_at(shapes, sympy.Eq) if shapes else None
 
     def broken_at(self, shapes: Shapes, kind: type = object) -> dict[str, str | int] | None:
         """The facts of the first assumption of that `kind` that these shapes break."""

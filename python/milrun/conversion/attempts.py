@@ -156,7 +156,7 @@ class Attempts:
         """One of the converter's passes, or its frontend. Finding it takes several conversions."""
         report, text = attempt.report, attempt.recipe.text()
         if attempt.obstacle or report.kind not in ("logic", "shape") or report.mistake or attempt.model is None:
-            return attempt.obstacle and attempt.obstacle.converter_pass
+            return attempt.obstacle.converter_pass if attempt.obstacle else None
         if text not in self._stages:
             self.progress.tell("looking for the converter's pass at fault")
             judge_it = functools.partial(
@@ -192,19 +192,20 @@ class Attempts:
     def _convert(self, recipe: Recipe) -> Any:
         def lower(*arguments: Any) -> Any:
             self._stage = "Lowering"
-            self._lowering, self._stage = program.lower(*arguments), "The converter"
+            self._lowering = program.lower(*arguments)
             return self._lowering
 
-        def then_convert(step: Any, *arguments: Any, **options: Any) -> Any:
-            result, self._stage = step(*arguments, **options), "The converter"
-            return result
+        def without_passes(*arguments: Any) -> Any:
+            self._stage = "The converter"  # This is the last step before it.
+            return capture.without_passes(*arguments)
 
-        steps = {"exported": lambda *given: self._exported(given[-1])[0], "lower": lower}
+        steps = {
+            "exported": lambda *given: self._exported(given[-1])[0],
+            "lower": lower,
+            "without_passes": without_passes,
+        }
         with quietly():
-            subject = self._subject
-            return recipe.run(
-                subject.module, subject.example, traced=functools.partial(then_convert, capture.traced), **steps
-            )
+            return recipe.run(self._subject.module, self._subject.example, **steps)
 
     def _judge(self, model: Any, source: Any, inputs: Any) -> Report:
         options = {**self._options, **blame.options(self._options["ignore"]), "only_given": True}
@@ -219,7 +220,7 @@ class Attempts:
             raise KeyboardInterrupt
         # A pass that overflows on the way will not hold on other inputs. A model that cannot be judged is of less use
         # than one that is wrong, unless it is only too noisy, and no model is of least.
-        gravity = 2 * judged.gravity() + bool(report and report.op_selector)
+        gravity = 2 * judged.gravity() or int(bool(not report or report.op_selector))
         is_unusable = report.verdict == "error" and report._rule != "cannot_tell"
         return Attempt(
             recipe, model, report, gravity + 1000 * (is_unusable + 2 * (model is None)), self._lowering, obstacle

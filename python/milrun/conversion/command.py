@@ -69,11 +69,10 @@ def _convert(flags: argparse.Namespace) -> int:
     except Exception as error:
         raise Error(f"{flags.model} cannot be opened: {refusal(error)}") from error
     Progress.logs = True
-    example, *others = found.samples or [None]
     result = convert(
         found.module,
-        example,
-        data=flags.data or others or None,
+        found.samples[0] if found.samples else None,
+        data=flags.data or found.samples[1:] or None,
         preprocess=found.preprocess,
         ignore=flags.ignore,
         inputs=found.inputs or None,

@@ -25,6 +25,14 @@ def _statements(module: str) -> tuple[list[str], dict[str, ast.stmt]]:
     return text.splitlines(), bound
 
 
+def _global_names(statement: ast.stmt) -> list[str]:
+    """A name that is bound anywhere in it counts as local throughout."""
+    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    local = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    local |= {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
+    return [node.id for node in names if node.id not in local]
+
+
 def text_of(wanted: Iterable[tuple[str, str]]) -> tuple[list[str], list[str]]:
     """The imports and the definitions for these pairs of module and name. Each comes after those that it uses."""
     imports, definitions, seen = set(), [], set()
@@ -41,7 +49,7 @@ def text_of(wanted: Iterable[tuple[str, str]]) -> tuple[list[str], list[str]]:
             (alias,) = (each for each in statement.names if (each.asname or each.name).partition(".")[0] == name)
             origin = f"from {statement.module} " if isinstance(statement, ast.ImportFrom) else ""
             return imports.add(f"{origin}import {ast.unparse(alias)}")
-        for used in (node.id for node in ast.walk(statement) if isinstance(node, ast.Name)):
+        for used in _global_names(statement):
             add(module, used)
         first = min([statement.lineno, *(each.lineno for each in getattr(statement, "decorator_list", ()))])
         definitions.append("\n".join(lines[first - 1 : statement.end_lineno]) + "\n")

@@ -51,7 +51,7 @@ def _picture(width: int, height: int, seed: int) -> Image.Image:
     for side in (2, 4, 8, 16, 32, 64):
         coarse = Image.fromarray(random.integers(0, 256, (side, side, 3), dtype=np.uint8))
         layers.append((np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC)) - 127.5) / side**0.5)
-    return Image.fromarray((127.5 + sum(layers)).clip(0, 255).astype(np.uint8))
+    return Image.fromarray((127.5 + np.sum(layers, 0)).clip(0, 255).astype(np.uint8))
 
 
 def _sound(rate: int, seed: int) -> np.ndarray:

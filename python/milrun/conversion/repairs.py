@@ -93,7 +93,8 @@ def _ops_at_fp32(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change
     words, arguments = _wider_edges(attempt, "needs_fp32_inputs", "needs_fp32_outputs" in attempt.findings())
     yield (
         f"Kept {len(facts['ops'])} op{'s' * (len(facts['ops']) > 1)} at fp32, which leaves "
-        f"{100 * facts['multiply_adds_at_fp16']:.3g}% of the multiply-adds at fp16: {', '.join(which[:6])}{more}.{words}",
+        f"{100 * facts['multiply_adds_at_fp16']:.3g}% of the multiply-adds at fp16: "
+        f"{', '.join(which[:6])}{more}.{words}",
         {"selectors": (*attempt.recipe.selectors, condition), **_arguments(attempt, **arguments)},
     )
 
@@ -158,7 +159,8 @@ def _op_decomposed(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> C
 def _other_frontend(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
     """A trace freezes in silence whatever Python reads of a tensor."""
     if attempt.recipe.frontend == "export" and hasattr(torch.jit, "trace") and attempts.may_be_traced:
-        if not attempt.report.mistake and attempts.stage_at_fault(attempt) != _CAST and not attempts.reads_values():
+        may_help = attempt.model is None or not attempt.report.mistake
+        if may_help and attempts.stage_at_fault(attempt) != _CAST and not attempts.reads_values():
             yield "Captured it with torch.jit.trace.", {"frontend": "trace"}
         if attempt.model is None or attempt.report.mistake == "assumed_by_export":
             yield "Captured it with torch.jit.script, which keeps its loops and branches.", {"frontend": "script"}
@@ -169,7 +171,8 @@ def _all_at_fp32(attempt: Attempt, *_: Any) -> Change:
     if recipe.is_fp16 and attempt.model is not None and _is_the_converters_fault(attempt):
         words, arguments = _wider_edges(attempt, "rounded_input", False)
         yield (
-            f"Converted all of it at fp32. That doubles the size of its weights, and keeps it off the Neural Engine.{words}",
+            "Converted all of it at fp32. That doubles the size of its weights, and keeps it off the Neural Engine."
+            + words,
             {
                 "selectors": (),
                 "repairs": tuple(

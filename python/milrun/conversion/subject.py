@@ -16,7 +16,7 @@ import torch
 from milrun.base.arrays import is_instance, to_array
 from milrun.base.errors import Error
 from milrun.base.nests import paths
-from milrun.judging.data import Sample, steps_in
+from milrun.judging.data import steps_in
 from milrun.lowering.calling import arguments_of, call_flat, is_value, values_in
 from milrun.lowering.capture import copy_of
 from milrun.lowering.sizes import is_fixed
@@ -54,8 +54,8 @@ def _described(name: str, value: Any, given: Any) -> Any:
     dtype = {"f": np.float32, "b": np.bool_}.get(to_array(value, f"input '{name}'").dtype.kind, np.int32)
     if not isinstance(given, ct.TensorType):
         return ct.TensorType(name, shape, dtype)
-    dtype = given.dtype or (None if dtype == np.float32 else dtype)
-    return ct.TensorType(given.name or name, shape, dtype, given.default_value)
+    stated = given.dtype or (None if dtype == np.float32 else dtype)
+    return ct.TensorType(given.name or name, shape, stated, given.default_value)
 
 
 def _shape_in(program: Any, example: Any, tensor: Any, ranges: dict[Any, Any]) -> Any:
@@ -127,11 +127,13 @@ class Subject:
     @property
     def is_nested(self) -> bool:
         """Whether samples like the example need `flat_sample`."""
-        return isinstance(self.example, Mapping) and not all(map(is_value, self.example.values()))
+        held = self.example.values() if isinstance(self.example, Mapping) else (each for _, each in paths(self.example))
+        return not all(map(is_value, held))
 
     def flat_sample(self, item: Any) -> Any:
-        is_like_example = isinstance(item, Mapping) and set(self.example) <= set(item) and not isinstance(item, Sample)
-        return self.flat(_with_arrays({key: item[key] for key in self.example})) if is_like_example else item
+        if isinstance(item, Mapping) and isinstance(self.example, Mapping) and set(self.example) <= set(item):
+            return self.flat(_with_arrays({key: item[key] for key in self.example}))
+        return tuple(values_in(item)) if isinstance(item, tuple) else item
 
     def _parameters(self) -> list[inspect.Parameter]:
         try:

@@ -25,7 +25,7 @@ def _padded(mask: np.ndarray) -> np.ndarray:
 
 
 def _other_values(values: np.ndarray, is_picture: bool, random: np.random.Generator) -> np.ndarray:
-    """Like the example's, so that they keep whatever promise those keep: a photo stays one, and a token in its table."""
+    """They keep what the example's promise: a photo stays one, and a token stays in its table."""
     if not values.size or values.dtype.kind == "b":
         return values
     moved = np.roll(values, max(values.shape) // 3, np.argmax(values.shape)) if values.ndim else values

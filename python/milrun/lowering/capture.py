@@ -6,6 +6,7 @@ import contextlib
 import copy
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -230,7 +231,8 @@ def plain_layers() -> Any:
     """No fused attention, which treats padding in its own way, and no moving of weights, which export cannot follow."""
     was_fused, apply = torch.backends.mha.get_fastpath_enabled(), torch.nn.Module._apply
     torch.backends.mha.set_fastpath_enabled(False)
-    torch.nn.Module._apply = lambda module, *_, **__: module
+    thread = threading.get_ident()
+    torch.nn.Module._apply = lambda it, *a, **k: it if threading.get_ident() == thread else apply(it, *a, **k)
     try:
         with torch.no_grad():
             yield

@@ -141,7 +141,7 @@ def maximum_pool(call: Call, x: Any, *_: Any) -> Any:
         and x.is_floating_point()
         and set(for_each_axis(call.named["dilation"], rank)) == {1}
     ):
-        _, sizes, steps, pads = pool_arguments(call)
+        sizes, steps, pads = pool_arguments(call)[1:]
         pool = functools.partial(getattr(F, f"max_pool{rank}d"), kernel_size=sizes, stride=steps)
         if x.dim() == rank + 1:
             plain = pool(x[None], padding=pads, ceil_mode=call.named["ceil_mode"])[0]
@@ -152,7 +152,7 @@ def maximum_pool(call: Call, x: Any, *_: Any) -> Any:
             plain = call.emit(call.op, x, sizes, steps, pads) if torch.is_tensor(call.result) else pool(x, padding=pads)
         if torch.is_tensor(call.result):
             return plain
-    values, chosen = x, []
+    values, chosen = x, list[Any]()
     for axis in range(-1, -rank - 1, -1):
         windows = windows_of(call, rank, axis)
         values, choice = values.index_select(axis, windows.reshape(-1)).unflatten(axis, windows.shape).max(axis)
@@ -245,7 +245,7 @@ def fused_norm(call: Call, x: Any, *_: Any) -> Any:
     if call.name == "layer_norm":
         if is_constant(weight, bias, named["normalized_shape"]):
             return NotImplemented
-        y, by_channel = F.layer_norm(x, x.shape[-len(named["normalized_shape"]) :], eps=named["eps"]), None
+        y, by_channel = F.layer_norm(x, x.shape[-len(named["normalized_shape"]) :], eps=named["eps"]), []
     else:
         if call.name == "instance_norm" and x.dim() <= 4 and is_constant(weight, bias):
             return NotImplemented

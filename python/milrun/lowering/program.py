@@ -138,12 +138,12 @@ def lower(
 
 
 def finished(graph: Any, kinds: dict[Any, Any], targets: list[Any], weights: dict[str, Any], fake_mode: Any) -> Any:
-    """`kinds` has the kind and the target of each placeholder that is no constant. `targets` are those of the outputs."""
+    """`kinds` has the kind and target of each placeholder that is no constant. `targets` are the outputs'."""
     for node in reversed(graph.nodes):
         if not node.users and node.op != "output" and node not in kinds:
             graph.erase_node(node)
     taken: set[str] = set()
-    inputs, constants, ranges = [], {}, {}
+    inputs, constants, ranges = [], dict[str, Any](), dict[Any, Any]()
     for node in graph.nodes:
         origin = node.meta.get("origin")
         stem = re.sub(r"\W", "_", node.meta.get("name") or getattr(origin, "name", node.name), flags=re.ASCII)
