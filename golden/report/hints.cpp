@@ -252,7 +252,7 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kBlamedPass, "blamed_pass", "With `blame`: one of the converter's passes makes the fault",
      "Leave that pass out", blamed_pass_sentence},
     {Rule::kCaptureBlamed, "capture_blamed",
-     "With `blame`: the model is true to the graph that the converter was given",
+     "With `blame` or `convert`: the model is true to the graph that the converter was given",
      "Compare what was traced or exported with the source",
      [](const Words&) {
        return str(

@@ -149,6 +149,14 @@ def test_no_value_of_the_example_is_frozen(formula):
     assert result and milrun.parity(result.model, Formula(formula), -3 * example)
 
 
+def test_a_module_that_behaves_otherwise_under_export_is_not_blamed_on_the_converter(conversions):
+    def two_faced(x):
+        return x.cos() if torch.compiler.is_exporting() or torch.jit.is_tracing() else x.sin()
+
+    result = milrun.convert(Formula(two_faced), torch.rand(8))
+    assert result.report.findings[-1]["rule"] == "capture_blamed" and len(conversions) <= 2, result
+
+
 def test_a_value_that_leaves_torch_is_not_traced():
     result = milrun.convert(Formula(lambda x: x + torch.from_numpy(np.sign(x.numpy()))), torch.rand(8))
     assert result.model is None and result.report.findings[0]["facts"]["line"] == sys._getframe().f_lineno - 1

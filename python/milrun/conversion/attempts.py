@@ -59,6 +59,9 @@ class Attempt:
         every = [*self.report.findings, *self.report.warnings]
         return {each["rule"]: each for each in reversed(every) if "ignored" not in each["facts"]}
 
+    def is_the_converters_fault(self) -> bool:
+        return not self.report and not self.report.mistake and "capture_blamed" not in self.findings()
+
     def ops_at_fault(self) -> list[str]:
         """Those that the converter was given, and then the source's."""
         report, fused = self.report, self.findings().get("fused_source_ops", {"facts": {"source_ops": []}})
@@ -147,15 +150,20 @@ class Attempts:
                 variations.append((name, [at_shapes(steps[0], shapes)]))
         judged = judge(model, self._subject.source, steps, {**self._options, "variations": variations})
         attempt = self._finished(recipe, model, judged)
-        if assumptions and (facts := self._assumption_at_fault(attempt, assumptions)):
+        report = attempt.report
+        if not assumptions or report.kind not in ("logic", "shape") or not report.inputs or report.mistake:
+            return attempt
+        facts = assumptions.broken_at(tuple(np.shape(each) for each in report.inputs[0].values()))
+        if facts and (self._subject.is_exported or self._is_as_exported(attempt)):
             judged.set_mistake("assumed_by_export", facts)
-            return self._finished(recipe, model, judged)
-        return attempt
+        elif not facts and not self._subject.is_exported and self._is_as_exported(attempt):
+            judged.add_hint("capture_blamed", {})
+        return self._finished(recipe, model, judged)
 
     def stage_at_fault(self, attempt: Attempt) -> str | None:
         """One of the converter's passes, or its frontend. Finding it takes several conversions."""
         report, text = attempt.report, attempt.recipe.text()
-        if attempt.obstacle or report.kind not in ("logic", "shape") or report.mistake or attempt.model is None:
+        if attempt.model is None or report.kind not in ("logic", "shape") or not attempt.is_the_converters_fault():
             return attempt.obstacle.converter_pass if attempt.obstacle else None
         if text not in self._stages:
             self.progress.tell("looking for the converter's pass at fault")
@@ -242,14 +250,8 @@ class Attempts:
             judged.set_source_op(obstacle.source_op, obstacle.module, obstacle.file, obstacle.line)
         return self._finished(recipe, None, judged, obstacle)
 
-    def _assumption_at_fault(self, attempt: Attempt, assumptions: Assumptions) -> dict[str, str | int] | None:
-        """If the exported graph is itself not the module at the shapes that failed."""
-        if attempt.report.kind not in ("logic", "shape") or not attempt.report.inputs or attempt.report.mistake:
-            return None
-        step = attempt.report.inputs[0]
-        facts = assumptions.broken_at(tuple(np.shape(each) for each in step.values()))
-        if facts is None or self._subject.is_exported:
-            return facts
+    def _is_as_exported(self, attempt: Attempt) -> bool:
+        """Whether the model does what the exported graph does where it failed, so that the graph is not the module."""
         with quietly():
             graph = GraphRunner(self._exported(attempt.recipe.arguments["inputs"])[0].module())
         dtypes = [node.meta["val"].dtype for node in graph.graph.find_nodes(op="placeholder")]
@@ -259,10 +261,7 @@ class Attempts:
                 *(torch.as_tensor(each).to(dtype) for each, dtype in zip(values, dtypes, strict=True))
             )
 
-        as_exported = self._judge(attempt.model, run, tuple(map(torch.tensor, step.values())))
-        return (
-            facts
-            if as_exported.kind not in ("logic", "shape")
-            or not as_exported.findings[0]["facts"].get("source_takes_it", True)
-            else None
+        report = self._judge(
+            attempt.model, run, [tuple(map(torch.tensor, step.values())) for step in attempt.report.inputs]
         )
+        return report.kind not in ("logic", "shape") or not report.findings[0]["facts"].get("source_takes_it", True)

@@ -110,7 +110,7 @@ def _tiny_constants_at_fp32(attempt: Attempt, _: dict[str, Any], attempts: Attem
     if (
         attempt.recipe.is_fp16
         and is_rounding
-        and _is_the_converters_fault(attempt)
+        and attempt.is_the_converters_fault()
         and f"({test})" not in attempt.recipe.selectors
     ):
         kinds = {op.op_type for op in attempt.model._mil_program.functions["main"].operations if not is_fp16(op)}
@@ -125,12 +125,8 @@ def _no_epsilon(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change:
         yield "Took out the epsilon that the converter gives log and rsqrt.", changes
 
 
-def _is_the_converters_fault(attempt: Attempt) -> bool:
-    return not attempt.report and not attempt.report.mistake
-
-
 def _masks_as_they_are(attempt: Attempt, *_: Any) -> Change:
-    if small_masks in attempt.as_made().rewrites and attempt.lowering and _is_the_converters_fault(attempt):
+    if small_masks in attempt.as_made().rewrites and attempt.lowering and attempt.is_the_converters_fault():
         rewrites = tuple(each for each in attempt.recipe.rewrites if each is not small_masks)
         yield "Left the large constants before its softmax as they are.", {"rewrites": rewrites}
 
@@ -142,7 +138,7 @@ def _pass_left_out(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> C
 
 
 def _op_decomposed(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
-    if attempt.lowering is None or not _is_the_converters_fault(attempt) or attempts.stage_at_fault(attempt) == _CAST:
+    if attempt.lowering is None or not attempt.is_the_converters_fault() or attempts.stage_at_fault(attempt) == _CAST:
         return
     for name in attempt.ops_at_fault():
         packet = getattr(torch.ops.aten, name, None)
@@ -168,7 +164,7 @@ def _other_frontend(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> 
 
 def _all_at_fp32(attempt: Attempt, *_: Any) -> Change:
     recipe = attempt.recipe
-    if recipe.is_fp16 and attempt.model is not None and _is_the_converters_fault(attempt):
+    if recipe.is_fp16 and attempt.model is not None and attempt.is_the_converters_fault():
         words, arguments = _wider_edges(attempt, "rounded_input", False)
         yield (
             "Converted all of it at fp32. That doubles the size of its weights, and keeps it off the Neural Engine."
