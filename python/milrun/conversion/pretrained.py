@@ -125,8 +125,7 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
     found, main = Pretrained(model.float().eval()), model.main_input_name
     takes = inspect.signature(model.forward).parameters
     has_both = main == "input_ids" and "pixel_values" in takes and hasattr(config, "vision_config")
-    # Pictures and sounds go one at a time.
-    batch = ct.RangeDim(1, LARGEST_BATCH, 1) if main == "input_ids" and not has_both else 1
+    batch: Any = 1  # Pictures and sounds go one at a time.
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or getattr(
         config, "max_target_positions", None
     )
@@ -134,6 +133,8 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
     if main == "input_ids":
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
         longest = min(longest, tokenizer.model_max_length)
+        # Below the length, so that the verdict tries the longest text, and not also the largest batch of those.
+        batch = 1 if has_both or longest < 8 else ct.RangeDim(1, min(LARGEST_BATCH, longest // 2), 1)
         _add_text(found, tokenizer, takes, longest, batch)
     if main == "pixel_values" or has_both:
         processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
