@@ -1,5 +1,6 @@
 """Files as users bring them, and files meant to do harm."""
 
+import contextlib
 import json
 import os
 import resource
@@ -94,7 +95,11 @@ def test_a_terminal_is_shown_progress_while_a_case_runs_into_its_timeout(tmp_pat
     screen, terminal = os.openpty()
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, text=True, check=False)
     os.close(terminal)
-    assert os.read(screen, 1000).endswith(b" s] 1 of 1 cases\r\x1b[K")
+    shown = b""
+    with contextlib.suppress(OSError):  # That is how a terminal ends. One read may get only a part.
+        while part := os.read(screen, 1000):
+            shown += part
+    assert shown.endswith(b" s] 1 of 1 cases\r\x1b[K")
     os.close(screen)
     assert result.stdout.endswith("0 passed, 1 failed\n")
     assert subprocess.run(command, capture_output=True, check=False).stderr == b""
