@@ -140,6 +140,7 @@ def test_an_assumption_that_changes_nothing_is_no_failure():
         lambda x: x / x.abs().max().item(),
         lambda x: x * 2 if x.sum() > 0 else -x,
         lambda x: x.cos() if x.min().item() < 0 else x,
+        lambda x: x.narrow(1, (x.sum() < 0).long() - 3, 2),
         lambda x: x.cos() if 0 in x.clamp(min=0) else x,
     ],
 )

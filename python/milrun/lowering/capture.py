@@ -96,6 +96,9 @@ class Branches(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         name = getattr(function, "__name__", "")
+        if name == "narrow" and len(arguments) == 4 and torch.is_tensor(arguments[2]):  # It would ask for the sign.
+            x, dim, start, length = arguments
+            return x.index_select(dim, torch.arange(length) + start % x.shape[dim])
         if name == "__contains__":
             condition = (arguments[0] == arguments[1]).any()
         elif name == "equal" and arguments[0].shape == arguments[1].shape:
