@@ -16,7 +16,7 @@ import coremltools as ct
 import numpy as np
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, PendingUnbackedSymbolNotFound
 
 from milrun.base.nests import map_leaves
 from milrun.lowering.calling import arguments_of, call_flat, is_value, named_outputs, values_in
@@ -261,7 +261,7 @@ def exported(module: Any, example: Any, inputs: Sequence[Any]) -> Any:
     with plain_layers():
         try:
             program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
-        except (GuardOnDataDependentSymNode, DataDependentOutputException) as error:
+        except (GuardOnDataDependentSymNode, DataDependentOutputException, PendingUnbackedSymbolNotFound) as error:
             flat.follows_branches = True
             try:
                 program = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
