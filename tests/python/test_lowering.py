@@ -226,6 +226,7 @@ FLEXIBLE = {
         WEIGHT.reshape(-1, 4)[:8] @ x[0, :, 0] + WEIGHT.flatten()[:8, None],
         torch.baddbmm(x[0], x[0], x[1].mT @ x[1], alpha=2, beta=3),
     ),
+    "pools": lambda x: F.max_pool3d(x[:, None], 2, 3, 1, ceil_mode=True),
     "bags": lambda x: F.embedding_bag(ints(x[0, 0]) % 4, WEIGHT.flatten(1)),
     "experts": experts,
     "attention": attention,
