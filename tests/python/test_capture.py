@@ -1,6 +1,7 @@
 """`milrun.convert` takes a module as its user calls it, and a pass covers more than the example."""
 
 import copy
+import json
 import sys
 from dataclasses import dataclass
 
@@ -148,6 +149,30 @@ def test_no_value_of_the_example_is_frozen(formula):
     example = torch.rand(1, 8)
     result = milrun.convert(Formula(formula), example, **FP32)
     assert result and milrun.parity(result.model, Formula(formula), -3 * example)
+
+
+def refusing(x):
+    if (x > 1e3).any():
+        raise ValueError("too large")
+    assert x.min().item() > -1e3
+    return x.sin()
+
+
+def only_eager(x):
+    if torch.compiler.is_exporting():
+        raise RuntimeError("not under export")
+    return x.cos()
+
+
+def test_a_path_on_which_the_module_refuses_its_input_is_left_out():
+    assert milrun.convert(Formula(refusing), torch.rand(8), **FP32)
+
+
+@pytest.mark.parametrize("rare", [only_eager, lambda x: x.reshape(json.loads(json.dumps(x.argmax().item() * 0 + 8)))])
+def test_a_path_that_raises_only_under_export_is_not_left_out(rare):
+    module = Formula(lambda x: rare(x) if (x > 1e3).all() else x.sin())
+    result = milrun.convert(module, torch.rand(8), **FP32)
+    assert not result or milrun.parity(result.model, module, torch.rand(8) + 2e3)
 
 
 def test_a_module_that_behaves_otherwise_under_export_is_not_blamed_on_the_converter(conversions):

@@ -239,9 +239,8 @@ class Attempts:
         if obstacle.stage == "Capture" and not subject.is_exported:
             try:
                 with quietly(), capture.plain_layers():
-                    module = capture.copy_of(subject.module, shares_weights=False)
-                    arguments = capture.arguments_of(module, subject.example, [each.name for each in subject.inputs])
-                    capture.call_flat(module, arguments, capture.example_tensors(module, arguments, subject.inputs))
+                    flat, tensors = capture.flattened(subject.module, subject.example, subject.inputs, False)
+                    flat(tensors)
             except Exception as error:
                 refused = _native.error_report("source_refuses_inputs", {"message": str(refusal(error))})
                 return self._finished(recipe, None, refused)

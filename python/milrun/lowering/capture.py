@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dis
 import os
 import sys
 import threading
@@ -93,6 +94,7 @@ class Branches(torch.overrides.TorchFunctionMode):
 
     def __init__(self, answers: list[bool]) -> None:
         self.answers, self.conditions = answers, list[Any]()
+        self.last_asker: Any = None
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         name = getattr(function, "__name__", "")
@@ -116,7 +118,17 @@ class Branches(torch.overrides.TorchFunctionMode):
             self.answers.append(False)
         answer = self.answers[len(self.conditions)]
         self.conditions.append(condition if answer else ~condition)
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
+        self.last_asker = next(frame for frame in callers if not is_in_torch(frame.f_code.co_filename))
         return answer
+
+    def is_refusal(self, error: Any) -> bool:
+        """Whether the function that asked last then raised this itself. Any other error may be export's alone."""
+        last = error.__traceback__
+        while last.tb_next:
+            last = last.tb_next
+        is_stated = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+        return is_stated and last.tb_frame is self.last_asker and not isinstance(error, NotImplementedError)
 
     @contextlib.contextmanager
     def also_of_numbers(self) -> Any:
@@ -132,7 +144,7 @@ class Branches(torch.overrides.TorchFunctionMode):
                 return self.answer(torch.scalar_tensor(question, dtype=torch.bool))
 
         with self, mock.patch.object(torch.SymBool, "__bool__", decide_or_answer):
-            yield self
+            yield
 
 
 def is_in_torch(file: str) -> bool:
@@ -196,16 +208,17 @@ class Flat(torch.nn.Module):
         depth = len(running)
         for _ in range(MOST_PATHS):
             while True:
-                while len(running) > depth:  # An exception leaves them there.
-                    running.popitem()
+                branches = Branches(answers)
                 try:
-                    with Branches(answers).also_of_numbers() as branches:
+                    with branches.also_of_numbers():
                         results = self.once(tensors)
                     break
                 except Exception as error:
                     # The module's own refusal of some inputs needs no path.
-                    if is_in_torch(traceback.extract_tb(error.__traceback__)[-1].filename):
+                    if not branches.is_refusal(error):
                         raise
+                    while len(running) > depth:  # An exception leaves them there.
+                        running.popitem()
                     if not next_path(answers):
                         if merged:
                             return merged

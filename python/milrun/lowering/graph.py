@@ -153,9 +153,9 @@ def decomposed(call: Call) -> Any:
 class Lowering(TorchDispatchMode):
     """A constant is a real tensor. Any other is a fake one, whose `node` gives it in the new graph."""
 
-    def __init__(self, fake_mode: Any, rewrites: Sequence[Any], distrusted: Sequence[str], target: Any) -> None:
+    def __init__(self, fake_mode: Any, rewrites: Sequence[Any], distrusted: Sequence[str]) -> None:
         super().__init__()
-        self.fake_mode, self.rewrites, self.distrusted, self.target = fake_mode, rewrites, distrusted, target
+        self.fake_mode, self.rewrites, self.distrusted = fake_mode, rewrites, distrusted
         self.graph = torch.fx.Graph()
         self.sizes: dict[Any, Any] = {}
         self.constants: dict[int, tuple[Any, Any]] = {}

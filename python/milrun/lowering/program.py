@@ -95,11 +95,12 @@ def lower(
     """The result has the new `program`, the `names` of its outputs, and the `unsafe_passes` that would break it."""
     placeholders = program.graph.find_nodes(op="placeholder")
     fake_mode = torch._guards.detect_fake_mode([node.meta.get("val") for node in placeholders])
-    lowering: Any = Lowering(fake_mode, rewrites, distrusted, target or ct.target.iOS15)
+    lowering: Any = Lowering(fake_mode, rewrites, distrusted)
     pairs = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     results = [node for spec, node in pairs if spec.kind == specs.OutputKind.USER_OUTPUT]
     named = {name: node for name, node in zip(output_names(program), results, strict=True) if node is not None}
-    state_names = [each.name for each in states] if states else None if lowering.target >= ct.target.iOS18 else []
+    has_states = target is not None and target >= ct.target.iOS18
+    state_names = [each.name for each in states] if states else None if has_states else []
     written = kept_states(program, list(named.values()), state_names)
     tensors = {**program.constants, **program.state_dict}
     # By these, coremltools' own optimizers tell the converter to compress a weight. That must reach it as it is.
