@@ -154,7 +154,8 @@ def test_no_value_of_the_example_is_frozen(formula):
 def refusing(x):
     if (x > 1e3).any():
         raise ValueError("too large")
-    assert x.min().item() > -1e3
+    if x.min().item() < -1e3:
+        raise ValueError("too small")
     return x.sin()
 
 
