@@ -262,6 +262,26 @@ def test_each_repair_mends_its_example(rule, planted):
     assert registered == (_TORCH_OPS_REGISTRY.name_to_func_mapping, PASS_REGISTRY.passes)
 
 
+def test_experts_are_chosen_by_scores_at_fp32():
+    class Routed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.router, self.experts = nn.Linear(5, 3), nn.Parameter(torch.randn(3, 5, 5))
+            self.router.bias.data += 500  # Sigmoids or a large bias leave fp16 few steps between scores.
+
+        def forward(self, x):
+            return self.experts[self.router(x).topk(1).indices[:, 0]] @ x[..., None]
+
+    net = Routed()
+    result = milrun.convert(net, torch.randn(64, 5), **IOS18)
+    assert result and [each.rule for each in result.repairs] == ["rankings_at_fp32"], result
+    scope = {"module": net, "example": torch.randn(64, 5)}
+    exec(result.script, scope)
+    report = milrun.parity(scope["mlmodel"], net, scope["example"], strict=True)
+    assert report and report.outputs[0]["error"] < 0.01, report
+    assert not milrun.convert(Formula(lambda x: x.topk(2).values), torch.randn(4, 5), **IOS18).repairs
+
+
 def test_three_faults_in_one_model_are_all_mended(planted):
     net = Formula(lambda x: RmsNorm()(F.silu(F.leaky_relu(x, 0.5)) * 3000))
     result = milrun.convert(net, torch.randn(4, 5), data=DataLoader(Stream(), batch_size=None), **IOS18)

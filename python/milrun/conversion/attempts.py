@@ -101,6 +101,17 @@ class Attempt:
         return replace(self.recipe, rewrites=used, has_recurrence=recurs, repairs=(*made, *self.recipe.repairs))
 
 
+_PRODUCTS = {"linear", "matmul", "einsum", "mm", "bmm", "addmm"}
+
+
+def _chooses_for_a_product(graph: Any) -> bool:
+    """Whether a product reads what follows from a ranking. One at a model's end is judged as it is."""
+    calls = [(node, name_of_op(node.target)) for node in graph.nodes if node.op == "call_function"]
+    products = [node for node, name in calls if _PRODUCTS.intersection(name.split("_"))]
+    needed = program.needed_for(products)
+    return any(name == "topk" and node in needed for node, name in calls)
+
+
 class _ValueReads(torch.overrides.TorchFunctionMode):
     def __init__(self, inputs: list[torch.Tensor]) -> None:
         self.are_any = False
@@ -125,6 +136,7 @@ class Attempts:
         self._lowering: Any = None
         self._stages: dict[str, str | None] = {}
         self._exports: dict[Any, tuple[Any, list[Assumption]]] = {}
+        self._refusals: dict[Any, Exception] = {}
 
     def make(self, recipe: Recipe) -> Attempt:
         inputs, assumptions = recipe.arguments["inputs"], None
@@ -160,6 +172,17 @@ class Attempts:
             judged.add_hint("capture_blamed", {})
         return self._finished(recipe, model, judged)
 
+    def foreseen(self, recipe: Recipe) -> Recipe:
+        """One choice of an expert that rounding turns changes much, and an example seldom shows that."""
+        inputs = recipe.arguments["inputs"]
+        if recipe.frontend != "export" or not recipe.is_fp16 or recipe.arguments.get("convert_to") == "neuralnetwork":
+            return recipe
+        with contextlib.suppress(Exception), quietly():  # The first attempt meets it again, and tells of it.
+            if _chooses_for_a_product(self._exported(inputs)[0].graph):
+                precise = replace(recipe, selectors=("not leads_to_a_ranking(op)",))
+                return precise.told("rankings_at_fp32", "Kept the scores by which it chooses, as of experts, at fp32.")
+        return recipe
+
     def stage_at_fault(self, attempt: Attempt) -> str | None:
         """One of the converter's passes, or its frontend. Finding it takes several conversions."""
         report, text = attempt.report, attempt.recipe.text()
@@ -188,14 +211,17 @@ class Attempts:
         return repr(capture.flexible_sizes(inputs))
 
     def _exported(self, inputs: list[Any]) -> tuple[Any, list[Assumption]]:
-        if self._key(inputs) not in self._exports:
-            heard: list[Assumption] = []
-            with branches_heard(heard):
-                self._exports[self._key(inputs)] = (
-                    capture.exported(self._subject.module, self._subject.example, inputs),
-                    heard,
-                )
-        return self._exports[self._key(inputs)]
+        key, heard = self._key(inputs), list[Assumption]()
+        if key in self._refusals:
+            raise self._refusals[key]
+        if key not in self._exports:
+            try:
+                with branches_heard(heard):
+                    self._exports[key] = capture.exported(self._subject.module, self._subject.example, inputs), heard
+            except Exception as error:
+                self._refusals[key] = error
+                raise
+        return self._exports[key]
 
     def _convert(self, recipe: Recipe) -> Any:
         def lower(*arguments: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ _STEPS = (
     capture.without_passes,
     converter.recurrent_layers,
     converter.quick_reshapes,
+    converter.leads_to_a_ranking,
     program.lower,
     mends.convert_mending,
 )
@@ -78,7 +80,7 @@ class Recipe:
 
     def script(self) -> str:
         text, unspelled = self._compose()
-        called = compile(text, "<conversion>", "exec").co_consts[0].co_names
+        called = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
         imports, definitions = text_of(
             (each.__module__, each.__name__) for each in self._functions() if each.__name__ in called
         )

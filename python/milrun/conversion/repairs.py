@@ -171,9 +171,7 @@ def _all_at_fp32(attempt: Attempt, *_: Any) -> Change:
             + words,
             {
                 "selectors": (),
-                "repairs": tuple(
-                    each for each in recipe.repairs if each.rule not in ("ops_at_fp32", "tiny_constants_at_fp32")
-                ),
+                "repairs": tuple(each for each in recipe.repairs if not each.rule.endswith("_at_fp32")),
                 **_arguments(attempt, compute_precision=ct.precision.FLOAT32, **arguments),
             },
         )

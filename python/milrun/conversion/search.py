@@ -116,7 +116,9 @@ def convert(module: Any, example: Any, options: dict[str, Any], arguments: dict[
         first.told("inputs_in_order", "Listed the inputs in the order of forward.") if subject.is_reordered else first
     )
     with Progress() as progress:
-        best = _search(refusals.foreseen(first), Attempts(subject, options, progress))
+        attempts = Attempts(subject, options, progress)
+        progress.tell("capturing it")
+        best = _search(attempts.foreseen(refusals.foreseen(first)), attempts)
     recipe = best.as_made()
     if folder and best.report:
         best.model.save(os.fspath(folder))

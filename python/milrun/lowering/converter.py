@@ -47,3 +47,12 @@ def quick_reshapes() -> Any:
         return shape
 
     return mock.patch.object(reshape, "enforce_volumetric_constraint", staticmethod(with_open_size))
+
+
+def leads_to_a_ranking(op: Any, steps: int = 12) -> bool:
+    """Whether it is a ranking, or gives scores for one. fp16 ties scores that differ, such as those of two experts."""
+    if op.op_type in ("topk", "argsort") or steps == 0:
+        return op.op_type in ("topk", "argsort")
+    ends = ("linear", "matmul", "einsum", "conv", "conv_transpose", "shape")
+    readers = {reader for result in op.outputs for reader in result.child_ops if reader.op_type not in ends}
+    return any(leads_to_a_ranking(reader, steps - 1) for reader in readers)
