@@ -19,7 +19,7 @@ void Finding::set(Fact fact) {
 
 Finding Finding::with(const Facts& more) const {
   Finding extended = *this;
-  extended.facts.insert(extended.facts.end(), more.begin(), more.end());
+  for (const Fact& fact : more) extended.set(fact);
   return extended;
 }
 

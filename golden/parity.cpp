@@ -63,16 +63,40 @@ void locate(Experiment& experiment, const Judgement& judgement, const ParityOpti
       find_mistake(experiment, judgement, options.judge.colour_maps, diagnosis))
     return;
   if (judgement.targets.empty()) return;
-  const Traces traces(experiment, judgement);
+  const Traces traces(judgement);
   diagnosis.ops = traces.list_ops();
   add_placements(experiment, diagnosis.ops);
   if (is_wrong_function) {
     find_culprit(traces, diagnosis);
   } else if (judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision) {
     locate_rounding(traces, diagnosis);
-  } else if (judgement.compression) {
+  } else if (judgement.is_compressed) {
     remedy_compression(traces, diagnosis);
   }
+}
+
+// Names the op in each `small_difference`. A pass has no other culprit.
+void locate_difference(Trials& trials, Report& report) {
+  const Judgement* furthest = trials.furthest();
+  if (furthest == nullptr || furthest->differences.empty()) return;
+  Judgement judgement = *furthest;
+  Finding found = *std::ranges::find(judgement.findings, Rule::kSmallDifference, &Finding::rule);
+  judgement.summary = found;
+  judgement.kind = Kind::kLogic;
+  judgement.outputs = judgement.differences;
+  const Traces traces(judgement);
+  Diagnosis diagnosis{.ops = traces.list_ops()};
+  find_culprit(traces, diagnosis);
+  found.op = diagnosis.culprit;
+  if (const std::optional<SourceOp>& op = diagnosis.source_op)
+    found = found.with({{"source_op", op->name}, {"module", diagnosis.module}, {"file", op->file}, {"line", op->line}});
+  found.causes = diagnosis.hints;
+  for (SampleResult& result : trials.results)
+    std::ranges::replace_if(result.findings, [&](const Finding& each) { return each.rule == found.rule; }, found);
+  report.take(decide(trials.results, report.criteria));
+  if (report.verdict != Verdict::kPass && report.kind != Kind::kWarning) return;
+  std::tie(report.diagnosis.culprit, report.diagnosis.culprit_type, report.diagnosis.module, report.diagnosis.source_op) =
+      std::tie(diagnosis.culprit, diagnosis.culprit_type, diagnosis.module, diagnosis.source_op);
 }
 
 void blame_the_summarys_op(const Function& function, Report& report) {
@@ -103,7 +127,8 @@ void diagnose(Experiment& experiment, Trials& trials, std::vector<const Judgemen
           (experiment.source() == nullptr && !report.measures.data))
         locate(experiment, judgement, options, report.diagnosis);
       if (may_be_cured(experiment, judgement) && !report.diagnosis.mistake)
-        find_cure(experiment, samples, report.diagnosis);
+        find_cure(samples, report.diagnosis);
+      if (report.kind != Kind::kLogic && report.kind != Kind::kShape) locate_difference(trials, report);
     });
     if (obstacle) report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
   } catch (const OutOfTime&) {
@@ -114,6 +139,7 @@ void diagnose(Experiment& experiment, Trials& trials, std::vector<const Judgemen
 void describe_sample(const SampleResult& result, const Judgement& judgement, Report& report) {
   report.inputs = judgement.inputs;
   report.outputs = judgement.outputs;
+  if (judgement.reference && !report.source.empty()) report.constants = judgement.reference->tally();
   report.diagnosis.hints = judgement.hints;
   report.are_inputs_drawn = !is_users_own(result.provenance);
   if (report.are_inputs_drawn && report.is_of_one_sample && report.verdict != Verdict::kPass)

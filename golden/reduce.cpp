@@ -49,7 +49,7 @@ Reduction reduce(const std::shared_ptr<const Program>& program, SourceModel* sou
   };
   const std::string culprit = result.original.diagnosis.culprit;
   if (!judgement.targets.empty() &&
-      find_failing_part({experiment, judgement}, result.original.kind, culprit, part_fails_alike))
+      find_failing_part(Traces(judgement), result.original.kind, culprit, part_fails_alike))
     return result;
 
   Program whole{{experiment.function()}};

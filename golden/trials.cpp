@@ -37,8 +37,9 @@ SampleResult result_of(const Sample& sample, const Judgement& judgement) {
   } else if (judgement.depth >= Depth::kScreened) {
     result.margin = judgement.summary;
   }
-  result.is_compressed = judgement.compression != nullptr;
+  result.is_compressed = judgement.is_compressed;
   result.metrics = judgement.metrics;
+  for (const auto& [name, peak] : judgement.few_floats) result.small_outputs.push_back({name, peak});
   result.error = judgement.kind == Kind::kShape ? INFINITY : 0;
   for (size_t t = 0; t < judgement.outputs.size() && judgement.kind != Kind::kShape; ++t) {
     const OutputReport& output = judgement.outputs[t];
@@ -63,7 +64,7 @@ bool shows_wrong_function(const Finding& finding) {
 
 Trials::Trials(Experiment& experiment, const JudgeOptions& judging, const TrialOptions& options)
     : experiment_(experiment), judging_(judging), options_(options) {
-  judging_.kept_compression = &compression_;
+  judging_.kept_reference = &reference_;
   results.push_back({.findings = options.known});
   add_warnings(results[0].findings, model_findings(*experiment.program(), experiment.function()));
   if (options.only_given) std::erase_if(results[0].findings, shows_wrong_function);
@@ -84,6 +85,9 @@ void Trials::run(const Steps& inputs, const std::function<void(int64_t)>& on_ite
     for (Sample& sample : accept_sample(experiment_.function(), variation, options_.fit)) take(std::move(sample));
   }
   if (inputs.empty() && !options_.data.next) try_the_sources_example();
+  // A screen lets a small difference pass. If there is one, it shows best here.
+  const std::optional<size_t> position = furthest_position();
+  if (position && reference_->is_informed() && furthest()->gap > policy::kRepeatableShare) deepen(*position);
 } catch (...) {
   take_as_interrupt();
 }
@@ -156,6 +160,21 @@ void Trials::doubt_probe(SampleResult& result) {
   result.findings = {{.rule = Rule::kFailsOnUnusualInputs, .facts = {{"inputs", "drawn values"}}, .causes = {*fault}}};
 }
 
+std::optional<size_t> Trials::furthest_position() const {
+  std::optional<size_t> found;
+  const auto rank = [&](size_t at) { return std::pair(!kept_.at(at).judgement.differences.empty(), kept_.at(at).judgement.gap); };
+  for (const auto& [position, kept] : kept_) {
+    const bool counts = kept.judgement.gap > 0 && results[position].provenance != Provenance::kProbe;
+    if (counts && (!found || rank(position) > rank(*found))) found = position;
+  }
+  return found;
+}
+
+const Judgement* Trials::furthest() const {
+  const std::optional<size_t> position = furthest_position();
+  return position ? &kept_.at(*position).judgement : nullptr;
+}
+
 // Whichever sample turns out to be decisive is among the highest, or needs the largest scale for some output.
 void Trials::forget_the_lesser() {
   std::vector<size_t> order;
@@ -164,13 +183,14 @@ void Trials::forget_the_lesser() {
     order.push_back(position);
     for (const Finding& finding : results[position].findings) {
       if (!finding.has("needed_scale") || results[position].provenance > Provenance::kExample) continue;
-      auto& most = neediest[{finding.rule, finding.get<std::string>("output")}];
+      auto& most = neediest[{finding.rule, scale_name(finding)}];
       if (finding.get<double>("needed_scale") > most.first) most = {finding.get<double>("needed_scale"), position};
     }
   }
   std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return rank_of(results[at], judging_.criteria); });
   std::set<size_t> wanted(order.begin(), order.begin() + std::min(order.size(), policy::kMostCureSamples));
   for (const auto& [key, most] : neediest) wanted.insert(most.second);
+  if (const std::optional<size_t> position = furthest_position()) wanted.insert(*position);
   std::erase_if(kept_, [&](const auto& entry) { return !wanted.contains(entry.first); });
   if (thumbnails.size() <= policy::kMostListed) return;
   thumbnails.erase(

@@ -35,6 +35,8 @@ class Trials {
   // The decisive sample's, with the scales that all samples gave, and then a few on which a cure must hold too. Empty
   // if the decisive one could not be run.
   std::vector<const Judgement*> judgements_for(const Decision& decision);
+  // Of the sample on which the reference program is furthest from the source; null if none was asked.
+  const Judgement* furthest() const;
   // A sample again, under a budget that it fails, to find the cause of a missed requirement.
   Judgement judge_tightly(size_t position);
 
@@ -52,13 +54,14 @@ class Trials {
   void take_as_interrupt();
   SampleResult examine(const Sample& sample, Depth depth, Judgement& judgement);
   void doubt_probe(SampleResult& result);
+  std::optional<size_t> furthest_position() const;
   void forget_the_lesser();
   void try_the_sources_example();
 
   Experiment& experiment_;
   JudgeOptions judging_;
   const TrialOptions& options_;
-  std::shared_ptr<Compression> compression_;
+  std::shared_ptr<Reference> reference_;
   std::map<size_t, Kept> kept_;
   Features usual_inputs_;  // Of one of the user's samples.
   bool is_wrong_function_ = false;

@@ -38,11 +38,11 @@ bool Experiment::is_constant(ValueId id) const {
 }
 
 Experiment::Form Experiment::form_for(Precision precision, bool is_observed) const {
-  return {precision, has_weights_ && !is_observed && precision != Precision::kFp64};
+  return {program_.get(), precision, has_weights_ && !is_observed && precision != Precision::kFp64};
 }
 
 Session& Experiment::session(Form form) {
-  Runner& runner = runners_[form];
+  Runner& runner = bench_->runners[form];
   if (!runner.plan) {
     PlanOptions plan = options_.plan;
     plan.precision = form.precision;
@@ -59,21 +59,21 @@ Tensor Experiment::constant(ValueId id) {
 
 void Experiment::limit_time(double seconds) {
   constexpr double kLongest = 1e9;  // The clock's ticks must not overflow.
-  deadline_ =
+  bench_->deadline =
       std::chrono::steady_clock::now() + std::chrono::microseconds(std::llround(1e6 * std::min(seconds, kLongest)));
 }
 
 void Experiment::announce(Work work) const {
   InterruptCheck::poll();
-  if (deadline_ && std::chrono::steady_clock::now() >= *deadline_) throw OutOfTime();
+  if (bench_->deadline && std::chrono::steady_clock::now() >= *bench_->deadline) throw OutOfTime();
   if (progress_) progress_(work);
 }
 
 void Experiment::make_room(std::optional<Form> spared) {
-  for (auto& [form, runner] : runners_) {
+  for (auto& [form, runner] : bench_->runners) {
     if (spared == form || !runner.session) continue;
     const bool has_its_turn_soon =
-        is_screening_ && spared && form.precision != Precision::kFp64 && spared->precision != Precision::kFp64;
+        bench_->is_screening && spared && form.precision != Precision::kFp64 && spared->precision != Precision::kFp64;
     const size_t most = has_its_turn_soon ? policy::kMostAlternatingBytes : policy::kMostIdleBytes;
     if (runner.plan->shared_bytes() + runner.session->buffer_bytes() <= most) continue;
     runner.session.reset();
@@ -172,6 +172,16 @@ Experiment Experiment::on_part(std::shared_ptr<const Program> part) const {
   RunOptions options = options_;
   options.plan.function.clear();
   return {std::move(part), nullptr, options, progress_};
+}
+
+Experiment Experiment::twin(std::shared_ptr<const Program> other) const {
+  Experiment experiment(std::move(other), source_, options_, progress_);
+  experiment.bench_ = bench_;
+  // A packed copy of a large source's weights would not fit beside it.
+  size_t bytes = 0;
+  for (const Value& value : experiment.function_.values) bytes += value.constant.defined() ? value.constant.size_bytes() : 0;
+  experiment.options_.session.runs_once = experiment.program_ != program_ && bytes > 2 * policy::kMostAlternatingBytes;
+  return experiment;
 }
 
 }  // namespace milrun::golden

@@ -102,7 +102,7 @@ class Experiment {
   void limit_time(double seconds);
 
   // While many samples take turns at the same few plans, those keep their packed weights.
-  void set_screening(bool is_screening) { is_screening_ = is_screening; }
+  void set_screening(bool is_screening) { bench_->is_screening = is_screening; }
 
   Steps run(Work work, Precision precision, const Steps& inputs, Observers observers = {});
   // Goes on to `until`, or until an observer has seen enough.
@@ -124,10 +124,13 @@ class Experiment {
 
   // For a part of this program, with no source. It runs in the same way, and reports to the same caller.
   Experiment on_part(std::shared_ptr<const Program> part) const;
+  // For this program with other constants. The two share their source, their time limit and their room.
+  Experiment twin(std::shared_ptr<const Program> other) const;
 
  private:
   // A run that nobody observes reads compressed weights as they are.
   struct Form {
+    const Program* program;
     Precision precision;
     bool is_compressed;
     auto operator<=>(const Form&) const = default;
@@ -135,6 +138,11 @@ class Experiment {
   struct Runner {
     std::shared_ptr<const Plan> plan;
     std::optional<Session> session;
+  };
+  struct Bench {
+    std::map<Form, Runner> runners;
+    bool is_screening = false;
+    std::optional<std::chrono::steady_clock::time_point> deadline;
   };
 
   Form form_for(Precision precision, bool is_observed) const;
@@ -150,9 +158,7 @@ class Experiment {
   Progress progress_;
   Producers producers_;
   bool has_weights_ = false;
-  bool is_screening_ = false;
-  std::map<Form, Runner> runners_;
-  std::optional<std::chrono::steady_clock::time_point> deadline_;
+  std::shared_ptr<Bench> bench_ = std::make_shared<Bench>();
 };
 
 }  // namespace milrun::golden

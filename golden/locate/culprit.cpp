@@ -7,19 +7,10 @@
 #include "golden/locate/divergence.h"
 #include "golden/locate/repair.h"
 #include "golden/locate/shape_hints.h"
+#include "golden/verdict/run_watch.h"
 
 namespace milrun::golden {
 namespace {
-
-// Converters fold these into their neighbours, so they often have no twin without being at fault.
-bool only_rearranges(const SourceOp& op) {
-  constexpr std::string_view kNames[] = {"alias",     "clone",     "contiguous", "detach",       "expand",
-                                         "expand_as", "flatten",   "permute",    "reshape",      "select",
-                                         "slice",     "squeeze",   "t",          "to",           "_to_copy",
-                                         "transpose", "unsqueeze", "view",       "_unsafe_view", "dropout"};
-  const std::string_view name = std::string_view(op.name).substr(op.name.rfind(':') + 1);
-  return std::ranges::count(kNames, name.substr(0, name.find('.'))) > 0;
-}
 
 // The module is the first op's or, where that has a parent which computes nothing but these ops, that parent.
 void blame_source(const SourceTrace& source, const std::vector<const SourceOp*>& ops, Diagnosis& diagnosis) {
@@ -30,7 +21,7 @@ void blame_source(const SourceTrace& source, const std::vector<const SourceOp*>&
     const std::string prefix = module.substr(0, dot + 1);
     for (int node = 0; node < source.size(); ++node) {
       const std::optional<SourceOp>& op = source[node].op;
-      if (op && (op->module + '.').starts_with(prefix) && !only_rearranges(*op) && std::ranges::count(ops, &*op) == 0)
+      if (op && (op->module + '.').starts_with(prefix) && !op->only_rearranges() && std::ranges::count(ops, &*op) == 0)
         return;
     }
   }
@@ -106,8 +97,7 @@ class CulpritSearch {
     std::map<std::vector<int>, std::vector<Shape>> theirs;
     for (int node = 0; source_ && node < source_->size(); ++node) {
       const SourceTrace::Node& piece = (*source_)[node];
-      const bool splits = piece.op && (piece.op->name.find("split") != std::string::npos ||
-                                       piece.op->name.ends_with("Split") || piece.op->name.ends_with("chunk"));
+      const bool splits = piece.op && (piece.op->kind().find("split") != std::string::npos || piece.op->kind().ends_with("chunk"));
       if (splits) theirs[piece.arguments].push_back(piece.sketch.shape);
     }
     for (const auto& [op, pieces] : ours) {
@@ -156,7 +146,7 @@ class CulpritSearch {
     }
     if (ops.empty()) return;
     const SourceOp* last = ops.back();
-    std::erase_if(ops, [](const SourceOp* op) { return only_rearranges(*op); });
+    std::erase_if(ops, [](const SourceOp* op) { return op->only_rearranges(); });
     if (ops.empty()) ops.push_back(last);
     blame_source(*source_, ops, diagnosis_);
     Names others;
@@ -201,9 +191,7 @@ class CulpritSearch {
   // As in attention masks, which are scaled by the lowest fp32 number.
   std::optional<Finding> find_infinite_constant(const Operation& op) const {
     for (const Argument& argument : op.arguments) {
-      const Tensor& constant = trace_.function()[argument.value].constant;
-      if (!constant.defined() || constant.dtype() != kFp16) continue;
-      if (std::ranges::none_of(constant.to_vector(), [](double x) { return std::isinf(x); })) continue;
+      if (!is_infinite_fp16(trace_.function()[argument.value])) continue;
       return Finding{Rule::kInfiniteConstant, {{"argument", argument.name}}, trace_.function().label(op)}.with(
           selector_facts(trace_.function(), {&op}));
     }

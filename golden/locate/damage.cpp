@@ -4,12 +4,17 @@ namespace milrun::golden {
 
 Damage::Damage(const ProgramTrace& trace)
     : trace_(trace), errors_(trace.size()), overflowed_(trace.size()), peaks_(trace.size()) {
-  trace.replay(Work::kTraceModel, trace.experiment().precision_on_trial(), [&](int node, const Tensor& value) {
+  const auto measure = [&](int node, const Tensor& value) {
     const Sketch sketch(value);
     errors_[node] = relative_gap(sketch, trace[node].exact);
     overflowed_[node] = sketch.non_finite > trace[node].exact.non_finite;
     peaks_[node] = sketch.peak;
-  });
+  };
+  // A near tie must not take the blame for what goes wrong behind it.
+  std::optional<NearTies> ties = trace.judgement().ties;
+  const bool settles = ties && !trace.judgement().summary.has("scale_of");
+  trace.resume(Work::kTraceModel, {trace.experiment().precision_on_trial(), trace.judgement().inputs}, measure,
+               {settles ? &*ties : nullptr});
 }
 
 bool Damage::is_over_budget(int node) const { return errors_[node] > trace_.judgement().criteria.budget; }

@@ -7,7 +7,7 @@
 
 namespace milrun::golden {
 
-// What the precision on trial does to each value, against the run at fp64.
+// What the precision on trial does to each value, against the reference program's run at fp64.
 class Damage {
  public:
   explicit Damage(const ProgramTrace& trace);

@@ -207,7 +207,7 @@ std::optional<Divergence> find_divergence(const ProgramTrace& program, const Sou
   return DivergenceSearch(program, source).find();
 }
 
-Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence) {
+Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence, const Experiment& constants) {
   const std::vector<int> read = nodes_read_by(program, divergence.program_nodes);
   std::map<int, Tensor> values = program.capture(read);
   std::vector<int> twins;
@@ -218,7 +218,7 @@ Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, con
   for (auto& [node, value] : values) {
     if (source.twin_of(node) >= 0) value = theirs.at(source.twin_of(node)).reshaped(value.shape());
   }
-  return cut_slice(program, divergence.program_nodes, values);
+  return cut_slice(program, divergence.program_nodes, values, constants);
 }
 
 }  // namespace milrun::golden

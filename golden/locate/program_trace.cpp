@@ -40,8 +40,8 @@ class TopLevel : public Observer {
 
 }  // namespace
 
-ProgramTrace::ProgramTrace(Experiment& experiment, const Judgement& judgement)
-    : experiment_(experiment), judgement_(judgement), latest_(Precision::kFp64, judgement.inputs) {
+ProgramTrace::ProgramTrace(const Judgement& judgement)
+    : experiment_(judgement.reference->experiment()), judgement_(judgement), latest_(Precision::kFp64, judgement.inputs) {
   record();
   if (!is_rough()) {
     measure_noise();
@@ -77,7 +77,7 @@ void ProgramTrace::record() {
     }
   };
   TopLevel recorder(function(), 0, on_input, on_op);
-  experiment_.run(Work::kTraceModel, Precision::kFp64, judgement_.inputs, {judgement_.compression.get(), &recorder});
+  judgement_.reference->run(Work::kTraceModel, Precision::kFp64, judgement_.inputs, &recorder);
 }
 
 void ProgramTrace::measure_noise() {
@@ -87,10 +87,10 @@ void ProgramTrace::measure_noise() {
     if (value.shape() == nodes_[node].exact.shape) spreads[node].add(Sketch(value).sums, 1);
   };
   for (int run = 0; run < policy::kNoiseRuns; ++run) {
-    RoundingNoise rounding(experiment_, run);
-    const std::unique_ptr<Observer> unknown = judgement_.compression ? judgement_.compression->noise(run, 1) : nullptr;
+    const bool is_small = judgement_.summary.rule == Rule::kSmallDifference;
+    RoundingNoise rounding(*judgement_.reference, run, 1, is_small ? Look::kCloser : Look::kDeclared);
     try {
-      replay(Work::kTraceModel, Precision::kFp64, add, {unknown.get(), &rounding});
+      resume(Work::kTraceModel, {Precision::kFp64, judgement_.inputs}, add, {&rounding});
     } catch (const Error&) {
       continue;  // The noise changed a size that a later op depends on.
     }
@@ -128,11 +128,14 @@ void ProgramTrace::resume(Work work, Checkpoint from, const Visit& visit, Observ
     }
   };
   TopLevel visitor(function(), from.position().step, on_input, on_op);
-  // Where compression is what fails, the run on trial keeps it. Elsewhere it would only blur what rounding does.
-  const bool keeps_compression =
-      from.precision() != Precision::kFp64 && judgement_.kind != Kind::kOverflow && judgement_.kind != Kind::kPrecision;
-  Observer* undoing = keeps_compression ? nullptr : judgement_.compression.get();
-  experiment_.finish(work, std::move(from), {&inputs, undoing, &extra, &visitor});
+  // Where rounding is what fails, compression would only blur what it does.
+  const bool is_rounding = judgement_.kind == Kind::kOverflow || judgement_.kind == Kind::kPrecision;
+  Reference& reference = *judgement_.reference;
+  if (from.precision() == Precision::kFp64 || (is_rounding && judgement_.is_compressed)) {
+    experiment_.finish(work, std::move(from), {&inputs, reference.unquantizing(), &extra, &visitor});
+  } else {
+    reference.shipped().finish(work, std::move(from), {&inputs, &extra, &visitor});
+  }
 }
 
 const Checkpoint& ProgramTrace::checkpoint_before(int node) const {
@@ -140,7 +143,7 @@ const Checkpoint& ProgramTrace::checkpoint_before(int node) const {
   const Position wanted{nodes_[node].step,
                         op == nullptr ? 0 : static_cast<size_t>(op - function().body.operations.data())};
   if (wanted < latest_.position()) latest_ = {Precision::kFp64, judgement_.inputs};
-  experiment_.advance(Work::kTraceModel, latest_, wanted, {judgement_.compression.get()});
+  experiment_.advance(Work::kTraceModel, latest_, wanted, {judgement_.reference->unquantizing()});
   return latest_;
 }
 

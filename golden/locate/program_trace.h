@@ -9,7 +9,7 @@
 
 namespace milrun::golden {
 
-// The values of the program's run at fp64, as a graph in the order of the run. An op with blocks counts as one, and a
+// The values of the reference program's run at fp64, as a graph in the order of the run. An op with blocks counts as one, and a
 // `read_state` follows from the write before it.
 class ProgramTrace {
  public:
@@ -24,8 +24,7 @@ class ProgramTrace {
   // May replace the tensor.
   using Visit = std::function<void(int node, Tensor& value)>;
 
-  // Where compression moved the outputs, every fp64 run here undoes it.
-  ProgramTrace(Experiment& experiment, const Judgement& judgement);
+  explicit ProgramTrace(const Judgement& judgement);
 
   Experiment& experiment() const { return experiment_; }
   const Function& function() const { return experiment_.function(); }
@@ -40,11 +39,8 @@ class ProgramTrace {
   // -1 for an output that is a constant.
   int node_of(const Target& target) const { return find(target.step, function().body.outputs[target.output]); }
 
-  // Runs again, and hands `visit` each node that is a tensor. `extra` sees the ops first.
-  void replay(Work work, Precision precision, const Visit& visit, Observers extra = {}) const {
-    resume(work, {precision, judgement_.inputs}, visit, std::move(extra));
-  }
-  // The same from a checkpoint on, for as long as `extra` has not seen enough.
+  // Runs from a checkpoint on, and hands `visit` each node that is a tensor. `extra` sees the ops first, until it has
+  // seen enough. At any precision but fp64 it is the run on trial.
   void resume(Work work, Checkpoint from, const Visit& visit, Observers extra = {}) const;
   // The run at fp64, just before a node comes about. Asking for ever later nodes costs one run in all.
   const Checkpoint& checkpoint_before(int node) const;

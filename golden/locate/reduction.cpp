@@ -15,7 +15,7 @@ bool offer_divergence(const Traces& traces, Kind kind, const FailsAlike& fails_a
   const bool reshape = kind == Kind::kLogic && ours.count() == divergence->expected.count();
   const Tensor expected = reshape ? divergence->expected.reshaped(ours) : divergence->expected;
   try {
-    return fails_alike(cut_divergence(traces.program, *traces.source, *divergence), expected);
+    return fails_alike(cut_divergence(traces.program, *traces.source, *divergence, traces.judgement.reference->shipped()), expected);
   } catch (const Error&) {
     return false;  // These ops cannot stand alone.
   }
@@ -58,7 +58,7 @@ bool offer_neighbourhoods(const ProgramTrace& trace, const std::string& name, co
   return std::ranges::any_of(regions, [&](const std::vector<int>& region) {
     try {
       return values.contains(region.back()) &&
-             fails_alike(cut_slice(trace, region, values),
+             fails_alike(cut_slice(trace, region, values, trace.judgement().reference->shipped()),
                          as_source_gives(trace, region.back(), values.at(region.back())));
     } catch (const Error&) {
       return false;

@@ -7,13 +7,18 @@ namespace {
 
 constexpr int kHighestRank = 5;  // Core ML's.
 
-// Changes the arguments of the op that gives one value.
+// Changes the arguments of the op that gives one value, or passes one of them on as that value.
 class Edit : public Observer {
  public:
   Edit(ValueId result, std::function<void(std::span<Datum>)> change) : result_(result), change_(std::move(change)) {}
   void before(const Operation& op, std::span<Datum> arguments) override {
     if (std::ranges::count(op.results, result_) > 0) change_(arguments);
   }
+  void after(Call& call) override {
+    if (passed_on >= 0 && call.op().results == std::vector{result_}) call.results()[0] = *call.operands()[passed_on].datum;
+  }
+
+  int passed_on = -1;
 
  private:
   ValueId result_;
@@ -26,7 +31,7 @@ class RepairSearch {
       : program_(program),
         source_(source),
         divergence_(divergence),
-        slice_(cut_divergence(program, source, divergence)),
+        slice_(cut_divergence(program, source, divergence, program.experiment())),
         experiment_(program.experiment().on_part(slice_.program)),
         wanted_(divergence.expected.to_vector()),
         wanted_sketch_(divergence.expected) {
@@ -45,7 +50,7 @@ class RepairSearch {
         is_right(run(divergence_.program_nodes.back(), [](std::span<Datum>) {})))
       return std::nullopt;
     for (const auto attempt : {&RepairSearch::swap_operands, &RepairSearch::move_axis, &RepairSearch::restore_constant,
-                               &RepairSearch::fit_scalar}) {
+                               &RepairSearch::fit_scalar, &RepairSearch::pass_over}) {
       for (const int node : divergence_.program_nodes) {
         const Operation* op = program_[node].op;
         for (int position = 0; op != nullptr && position < std::ssize(op->arguments); ++position) {
@@ -63,12 +68,13 @@ class RepairSearch {
   const Argument& argument(int node, int position) const { return program_[node].op->arguments[position]; }
   const Value& value(int node, int position) const { return program_.function()[argument(node, position).value]; }
 
-  Tensor run(int node, std::function<void(std::span<Datum>)> change) {
+  Tensor run(int node, std::function<void(std::span<Datum>)> change, int passed_on = -1) {
     Edit edit(program_[node].id, std::move(change));
+    edit.passed_on = passed_on;
     try {
       return experiment_
           .run(Work::kFindRepair, Precision::kFp64, {slice_.inputs},
-               {program_.judgement().compression.get(), &edit})[0][0]
+               {program_.judgement().reference->unquantizing(), &edit})[0][0]
           .tensor();
     } catch (const Error&) {
       return {};
@@ -127,6 +133,21 @@ class RepairSearch {
     return {};
   }
 
+  // The source may have an op here that happens to change nothing.
+  std::optional<Finding> pass_over(int node, int position) {
+    if (program_.experiment().is_constant(argument(node, position).value) ||
+        !is_right(run(node, [](std::span<Datum>) {}, position)))
+      return {};
+    const auto rearranges = [&](int theirs) { return source_[theirs].op && source_[theirs].op->only_rearranges(); };
+    for (const int reader : reach_back(source_, divergence_.source_nodes, rearranges)) {
+      for (const int theirs : source_[reader].arguments) {
+        const auto is_equal = [&](int other) { return source_[other].sketch.sums == source_[theirs].sketch.sums; };
+        if (!rearranges(theirs) && std::ranges::any_of(source_[theirs].arguments, is_equal)) folded_ = theirs;
+      }
+    }
+    return Finding{Rule::kNeedlessOp, {{"argument", argument(node, position).name}}};
+  }
+
   // Gauss-Newton on one unknown.
   std::optional<Finding> fit_scalar(int node, int position) {
     const Tensor& given = value(node, position).constant;
@@ -158,12 +179,13 @@ class RepairSearch {
     }
     if (!is_right(with(number))) return {};
     if (std::abs(number) < policy::kFitNearZeroShare * std::abs(given.at(0)) && is_right(with(0))) number = 0;
+    const DType dtype = value(node, position).type.dtype;
     return Finding{Rule::kWrongScalar,
                    {{"argument", argument(node, position).name},
                     {"stored", given.at(0)},
                     {"right", number},
-                    {"dtype", std::string(name_of(given.dtype()))},
-                    {"is_unstorable", round_to(number, given.dtype()) == given.at(0)}}};
+                    {"dtype", std::string(name_of(dtype))},
+                    {"is_unstorable", round_to(number, dtype) == round_to(given.at(0), dtype)}}};
   }
 
   const ProgramTrace& program_;

@@ -21,9 +21,9 @@ std::vector<int> inside(const ProgramTrace& trace, std::vector<int> region) {
 
 class SliceWriter {
  public:
-  explicit SliceWriter(const ProgramTrace& trace) : trace_(trace) {
-    function_.opset = trace.function().opset;
-    function_.values = trace.function().values;
+  explicit SliceWriter(const Experiment& whole) : whole_(whole) {
+    function_.opset = whole.function().opset;
+    function_.values = whole.function().values;
   }
 
   // Floats enter as fp32, so that their rounding stays a part of the program.
@@ -47,8 +47,8 @@ class SliceWriter {
   void copy(const Operation& op) {
     if (!copied_.insert(&op).second) return;
     for_each_read(op, [&](ValueId id) {
-      const Operation* producer = trace_.experiment().producer(id);
-      const std::vector<Operation>& top = trace_.function().body.operations;
+      const Operation* producer = whole_.producer(id);
+      const std::vector<Operation>& top = whole_.function().body.operations;
       const bool is_top =
           producer != nullptr && std::ranges::any_of(top, [&](const Operation& o) { return &o == producer; });
       if (is_top && producer->def->nature == Nature::kWeight) copy(*producer);
@@ -88,7 +88,7 @@ class SliceWriter {
     add_op("cast", {{"x", from}, {"dtype", argument}}, to);
   }
 
-  const ProgramTrace& trace_;
+  const Experiment& whole_;
   Function function_;
   Features inputs_;
   std::set<const Operation*> copied_;
@@ -109,10 +109,10 @@ std::vector<int> nodes_read_by(const ProgramTrace& trace, const std::vector<int>
   return {read.begin(), read.end()};
 }
 
-Slice cut_slice(const ProgramTrace& trace, const std::vector<int>& region, const std::map<int, Tensor>& values) {
+Slice cut_slice(const ProgramTrace& trace, const std::vector<int>& region, const std::map<int, Tensor>& values, const Experiment& constants) {
   const std::vector<int> nodes = inside(trace, region);
   require(!nodes.empty() && nodes.back() == region.back(), "a slice needs an op");
-  SliceWriter writer(trace);
+  SliceWriter writer(constants);
   for (const int node : nodes_read_by(trace, region)) {
     require(values.contains(node), "'", trace.name(node), "' cannot be an input");
     writer.add_input(trace[node].id, values.at(node));

@@ -20,9 +20,9 @@ std::optional<SourceTrace> trace_source(const ProgramTrace& program) {
 
 }  // namespace
 
-Traces::Traces(Experiment& experiment, const Judgement& whole)
+Traces::Traces(const Judgement& whole)
     : judgement(up_to_first_failure(whole)),
-      program(experiment, judgement),
+      program(judgement),
       damage(program),
       source(trace_source(program)) {
   int count = 0;

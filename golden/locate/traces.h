@@ -9,7 +9,7 @@ namespace milrun::golden {
 // Every value on both sides, up to the end of the first step that fails. Later steps inherit the fault.
 class Traces {
  public:
-  Traces(Experiment& experiment, const Judgement& whole);
+  explicit Traces(const Judgement& whole);
   Traces(const Traces&) = delete;
   Traces& operator=(const Traces&) = delete;
 

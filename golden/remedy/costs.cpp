@@ -19,11 +19,22 @@ int64_t stored_bytes(const Experiment& experiment, ValueId id) {
   return total;
 }
 
+struct OneWeight : Observer {
+  void before(const Operation& op, std::span<Datum> arguments) override {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (op.arguments[i].value == id) arguments[i] = elements;
+    }
+  }
+  ValueId id = -1;
+  Tensor elements;
+};
+
 // One sample's run with everything undone, and where it stands.
 struct Baseline {
-  Baseline(Experiment& experiment, const Compression& compression, const Features& step)
-      : inputs{step}, undoing(compression), checkpoint(Precision::kFp32, inputs) {
-    Compression whole = undoing;
+  Baseline(const Reference& reference, const Features& step)
+      : inputs{step}, undoing(reference.activations()), checkpoint(Precision::kFp32, inputs) {
+    Experiment& experiment = reference.experiment();
+    UnquantizedActivations whole = undoing;
     OpProfile profile(experiment.function());
     const Steps outputs = experiment.finish(Work::kMeasureCosts, checkpoint, {&whole, &profile});
     multiply_adds = std::accumulate(profile.multiply_adds.begin(), profile.multiply_adds.end(), 0.0);
@@ -33,20 +44,23 @@ struct Baseline {
   Baseline& operator=(const Baseline&) = delete;
 
   Steps inputs;
-  Compression undoing;  // A copy goes with a copy of its run's checkpoint.
+  UnquantizedActivations undoing;  // A copy goes with a copy of its run's checkpoint.
   Checkpoint checkpoint;
   std::vector<Target> targets;
   double multiply_adds = 0;
 };
 
-Cost cost_of(Experiment& experiment, const std::vector<std::unique_ptr<Baseline>>& baselines, size_t position,
+Cost cost_of(const Reference& reference, const std::vector<std::unique_ptr<Baseline>>& baselines, size_t position,
              ValueId id) {
+  Experiment& experiment = reference.experiment();
+  OneWeight compressed;
+  if (reference.is_compressed(id)) std::tie(compressed.id, compressed.elements) = std::pair(id, reference.shipped().constant(id));
   std::vector<OutputMetrics> metrics;
   for (const std::unique_ptr<Baseline>& baseline : baselines) {
     experiment.advance(Work::kMeasureCosts, baseline->checkpoint, {0, position}, {&baseline->undoing});
-    Compression all_but_one = baseline->undoing;
+    UnquantizedActivations all_but_one = baseline->undoing;
     all_but_one.spare(id);
-    const Steps outputs = experiment.finish(Work::kMeasureCosts, baseline->checkpoint, {&all_but_one});
+    const Steps outputs = experiment.finish(Work::kMeasureCosts, baseline->checkpoint, {&all_but_one, &compressed});
     merge_metrics(metrics, measure_sample(experiment.function(), {}, baseline->targets, outputs, {}));
   }
   Cost cost;
@@ -61,18 +75,20 @@ Cost cost_of(Experiment& experiment, const std::vector<std::unique_ptr<Baseline>
 
 }  // namespace
 
-void measure_costs(Experiment& experiment, const Compression& compression, std::span<const Steps> samples,
+void measure_costs(const Reference& reference, std::span<const Steps> samples,
                    std::vector<Cost>& costs) {
-  const Function& function = experiment.function();
+  Experiment& shipped = reference.shipped();
+  const Function& function = reference.experiment().function();
+  const auto products = std::ranges::count_if(function.body.operations, [](const Operation& op) { return !!op.def->multiply_adds; });
   std::vector<std::unique_ptr<Baseline>> baselines;
   Clipping clipping;
   double work = 0;
   for (const Steps& sample : samples) {
     if (work > policy::kMostCostMultiplyAdds) break;
-    baselines.push_back(std::make_unique<Baseline>(experiment, compression, sample[0]));
-    work += baselines.back()->multiply_adds * static_cast<double>(compression.weights().size());
-    if (compression.has_quantizers())
-      experiment.run(Work::kMeasureCosts, experiment.precision_on_trial(), {sample[0]}, {&clipping});
+    baselines.push_back(std::make_unique<Baseline>(reference, sample[0]));
+    work += baselines.back()->multiply_adds * static_cast<double>(products);
+    if (!reference.activations().empty())
+      shipped.run(Work::kMeasureCosts, shipped.precision_on_trial(), {sample[0]}, {&clipping});
   }
   const auto clipped = clipping.shares();
   std::set<ValueId> measured;
@@ -80,17 +96,17 @@ void measure_costs(Experiment& experiment, const Compression& compression, std::
     const Operation& op = function.body.operations[position];
     std::vector<ValueId> compressed = op.def->role == Role::kQuantize ? op.results : std::vector<ValueId>();
     for (const Argument& argument : op.arguments) {
-      if (op.def->nature != Nature::kWeight && compression.is_compressed(argument.value))
+      if (reference.is_compressed(argument.value) && reference.is_restored(argument.value))
         compressed.push_back(argument.value);
     }
     for (const ValueId id : compressed) {
-      if (!compression.undoes(id) || !measured.insert(id).second) continue;
-      Cost cost = cost_of(experiment, baselines, position, id);
+      if ((op.def->role == Role::kQuantize && !reference.activations().undoes(id)) || !measured.insert(id).second) continue;
+      Cost cost = cost_of(reference, baselines, position, id);
       cost.op = function.label(op);
-      if (compression.is_compressed(id)) {
-        cost.weight = compression.weights().at(id).source_name;
+      if (reference.is_compressed(id)) {
+        cost.weight = reference.find(id)->name;
         cost.module = module_of_weight(cost.weight);
-        cost.bytes = stored_bytes(experiment, id);
+        cost.bytes = stored_bytes(shipped, id);
       } else if (const auto share = std::ranges::find(clipped, &op, &std::pair<const Operation*, double>::first);
                  share != clipped.end()) {
         cost.clipped = share->second;

@@ -1,12 +1,12 @@
 #include "golden/remedy/cure.h"
 
-#include <bit>
 #include <cmath>
 #include <numeric>
 #include <set>
 
 #include "golden/coremltools_names.h"
 #include "golden/remedy/op_patterns.h"
+#include "golden/verdict/run_watch.h"
 #include "golden/verdict/sum_watch.h"
 
 namespace milrun::golden {
@@ -17,7 +17,7 @@ using Choice = std::vector<bool>;
 
 bool reads_infinite_constant(const Function& function, const Operation& op) {
   return !op.def->multiply_adds && std::ranges::any_of(op.arguments, [&](const Argument& argument) {
-    return is_infinite_fp16(function[argument.value].constant);
+    return is_infinite_fp16(function[argument.value]);
   });
 }
 
@@ -30,45 +30,51 @@ std::string like_modules(const std::string& module) {
   return join(words, ".");
 }
 
+// Keeps the ops whose rounding the rest of the program magnifies most. That is a property of the model, where the error
+// of one set of ops on one sample is partly luck.
 class CureSearch {
  public:
-  CureSearch(Experiment& experiment, std::span<const Judgement* const> samples, Diagnosis& diagnosis)
-      : experiment_(experiment),
-        function_(experiment.function()),
+  CureSearch(std::span<const Judgement* const> samples, Diagnosis& diagnosis)
+      : reference_(*samples[0]->reference),
+        function_(reference_.experiment().function()),
         samples_(samples.first(std::min(samples.size(), policy::kMostCureSamples))),
         diagnosis_(diagnosis),
-        patterns_(fp16_patterns(experiment)),
+        patterns_(fp16_patterns(reference_.experiment())),
         profile_(function_),
-        sums_(experiment),
-        undoing_(samples[0]->compression.get()),
-        goal_(samples[0]->criteria),
-        checkpoint_(Precision::kFp32, samples[0]->inputs) {}
+        sums_(reference_.experiment()),
+        criteria_(samples[0]->criteria) {}
 
   void search() {
     if (patterns_.empty()) return;
-    const Choice all(patterns_.size(), true);
-    bool is_curable = set_goal(all);
+    bool is_curable = run_ideal();
     needs_fp32_inputs_ = !is_curable || needs_fp32_outputs_ || samples_[0]->summary.rule == Rule::kRoundedInput;
-    if (needs_fp32_inputs_) is_curable = set_goal(all);
+    if (needs_fp32_inputs_) is_curable = run_ideal();
     if (!is_curable) {
       if (samples_[0]->kind != Kind::kLogic) diagnosis_.hints.push_back({Rule::kConstantsNeedFp32});
       return;
     }
-    best_ = all;
-    needed_ = needed_for_range();
-    std::vector<size_t> products;
-    std::vector<size_t> others;
-    for (const size_t p : by_promise()) (patterns_[p].is_of_products() ? products : others).push_back(p);
+    best_ = needed_for_range();
+    needed_ = ops_of(best_);
+    work_ = std::accumulate(profile_.multiply_adds.begin(), profile_.multiply_adds.end(), 0.0);
+    groups_.resize(2);
+    for (size_t p = 0; p < patterns_.size(); ++p) {
+      if (!best_[p]) groups_[patterns_[p].is_of_products() ? 1 : 0].patterns.push_back(p);
+    }
     try {
-      if (!try_to_adopt(needed_)) keep_fewest(products, others);
+      measure_groups();
     } catch (const OutOfTime&) {
-      finish(others, products);
+      choose();
       throw;
     }
-    finish(others, products);
+    choose();
   }
 
  private:
+  struct Group {
+    std::vector<size_t> patterns;
+    double error = INFINITY;  // Of the outputs, if only these are at fp16.
+  };
+
   OpSet ops_of(const Choice& choice) const {
     OpSet kept(function_.operation_count);
     for (size_t p = 0; p < patterns_.size(); ++p) {
@@ -77,14 +83,22 @@ class CureSearch {
     return kept;
   }
 
-  // A few whole numbers may still differ through near ties.
-  bool meets(const Criteria& goal, const Judgement& sample, const Steps& outputs) const {
+  // Near ties are no cure's concern, nor is what compression loses.
+  Steps run(const Judgement& sample, const OpSet& kept, double stretch = 1, Observers more = {}) {
+    MixedPrecision mixed(reference_, kept, needs_fp32_inputs_, stretch);
+    std::optional<NearTies> ties = sample.summary.has("scale_of") ? std::nullopt : sample.ties;
+    Observers all{&mixed, ties ? &*ties : nullptr, &more};
+    return reference_.run(Work::kFindCure, Precision::kFp32, sample.inputs, &all);
+  }
+
+  bool meets(const Judgement& sample, const Steps& outputs) const {
     for (size_t t = 0; t < sample.targets.size(); ++t) {
       const Target& target = sample.targets[t];
       Tensor value = target.in(outputs);
       const DType declared = function_[function_.body.outputs[target.output]].type.dtype;
       if (!needs_fp32_outputs_ && declared == kFp16) value = value.as(kFp16);
-      const OutputReport output = compare_within_budget(target, value, goal);
+      const OutputReport output = compare_within_budget(target, value, criteria_);
+      // Constants without an original may still turn a few ties.
       const int64_t before = sample.outputs[t].ties > 0 ? INT64_MAX : sample.outputs[t].differing;
       const bool by_ties = (target.is_discrete() || sample.outputs[t].ties > 0) && output.compared > 0 &&
                            are_few(output.differing, output.compared) && output.differing <= before / 4;
@@ -94,31 +108,24 @@ class CureSearch {
   }
 
   // With every op kept, which also shows how large the values get. False if even that does not cure it.
-  bool set_goal(const Choice& all) {
-    MixedPrecision mixed(experiment_, ops_of(all), needs_fp32_inputs_);
+  bool run_ideal() try {
     std::vector<Steps> outputs;
-    try {
-      for (const Judgement* sample : samples_)
-        outputs.push_back(
-            experiment_.run(Work::kFindCure, Precision::kFp32, sample->inputs, {undoing_, &mixed, &profile_, &sums_}));
-    } catch (const Error&) {
-      return false;
-    }
-    const auto all_meet = [&](const Criteria& goal) {
-      return std::ranges::equal(
-          samples_, outputs, [&](const Judgement* sample, const Steps& steps) { return meets(goal, *sample, steps); });
+    for (const Judgement* sample : samples_)
+      outputs.push_back(run(*sample, ops_of(Choice(patterns_.size(), true)), 1, {&profile_, &sums_}));
+    const auto all_meet = [&] {
+      return std::ranges::equal(samples_, outputs, [&](const Judgement* each, const Steps& own) { return meets(*each, own); });
     };
-    needs_fp32_outputs_ = !all_meet(goal_);
-    if (!all_meet(goal_)) return false;
-    // As much room as the stored constants leave.
-    for (const double share : {policy::kCureShareOfBudget, policy::kCostlyCureShareOfBudget}) {
-      Criteria tighter = goal_;
-      tighter.budget *= share;
-      if (!all_meet(tighter)) continue;
-      goal_ = tighter;
-      break;
+    ideals_.clear();
+    for (size_t s = 0; s < samples_.size(); ++s) {
+      for (Target& target : ideals_.emplace_back(samples_[s]->targets)) {
+        if (same_shape(target.in(outputs[s]).shape(), target.expected.shape())) target.expected = target.in(outputs[s]);
+        target.expected_fp64 = {};
+      }
     }
-    return true;
+    needs_fp32_outputs_ = !all_meet();
+    return all_meet();
+  } catch (const Error&) {
+    return false;
   }
 
   // For each op that must be kept whatever the outputs say, the smallest pattern that holds it.
@@ -139,134 +146,86 @@ class CureSearch {
     return needed;
   }
 
-  // The patterns that are not needed anyway, the nearest to the culprit first.
-  std::vector<size_t> by_promise() const {
-    int culprit = 0;
-    for_each_operation(function_.body, [&](const Operation& op) {
-      culprit = function_.label(op) == diagnosis_.culprit ? op.index : culprit;
-    });
-    const auto distance_of = [&](size_t p) {
-      int nearest = function_.operation_count;
-      // An error comes from the ops before the one at which it shows.
+  void measure(Group& group) try {
+    Choice own(patterns_.size());
+    for (const size_t p : group.patterns) own[p] = true;
+    OpSet kept = ops_of(own);
+    for (size_t op = 0; op < kept.size(); ++op) kept[op] = !kept[op] || needed_[op];
+    double error = 0;
+    for (size_t s = 0; s < samples_.size() && !group.patterns.empty(); ++s, ++runs_) {
+      const Steps outputs = run(*samples_[s], kept);
+      for (const Target& target : ideals_[s]) {
+        const double share = error_share(target, target.in(outputs));
+        const bool counts = criteria_.has_budget_for(target.name) || !std::isfinite(share);
+        if (counts) error = std::max(error, target.is_discrete() && share > 0 ? INFINITY : share);
+      }
+    }
+    group.error = error;
+  } catch (const Error&) {
+    group.error = INFINITY;  // Rounding changed a size or an index.
+  }
+
+  bool may_be_lucky() const { return criteria_.ignores(Rule::kCureByChance); }
+  double aim() const { return (may_be_lucky() ? 1 : policy::kCureShareOfBudget) * criteria_.budget; }
+
+  // The errors of different ops add up as independent ones do.
+  static double squares_of(std::span<const Group> groups) {
+    return std::transform_reduce(groups.begin(), groups.end(), 0.0, std::plus(), [](const Group& each) { return each.error * each.error; });
+  }
+
+  // Halves the group with the largest error, until what is left in groups is within the aim.
+  void measure_groups() {
+    for (Group& group : groups_) measure(group);
+    while (runs_ < policy::kMostCureRuns && runs_ * work_ < policy::kMostCureMultiplyAdds) {
+      const auto whole = std::ranges::partition(groups_, [](const Group& each) { return each.patterns.size() <= 1; });
+      if (squares_of(whole) <= aim() * aim() / 2) return;
+      Group& worst = *std::ranges::max_element(whole, {}, &Group::error);
+      const auto middle = worst.patterns.begin() + std::ssize(worst.patterns) / 2;
+      std::array<Group, 2> halves{{{{worst.patterns.begin(), middle}}, {{middle, worst.patterns.end()}}}};
+      for (Group& half : halves) measure(half);
+      worst = halves[0];
+      groups_.push_back(halves[1]);
+    }
+  }
+
+  // As a share of the program. Products are what costs speed.
+  double cost_of(const Group& group) const {
+    double cost = 0;
+    for (const size_t p : group.patterns) {
       for (const Operation* op : patterns_[p].ops)
-        nearest = std::min(nearest, op->index <= culprit ? culprit - op->index : 2 * (op->index - culprit));
-      return nearest;
+        cost += times_over(profile_.multiply_adds[op->index], work_) + 0.1 / function_.operation_count;
+    }
+    return cost;
+  }
+
+  // With fp16's own grid, and with others that give errors of the same size.
+  bool holds() try {
+    const OpSet kept = ops_of(best_);
+    const auto holds_on = [&](const Judgement* sample) { return meets(*sample, run(*sample, kept)); };
+    const auto holds_with = [&](double stretch) { return meets(*samples_[0], run(*samples_[0], kept, stretch)); };
+    return std::ranges::count(kept, true) > 0 && std::ranges::all_of(samples_, holds_on) &&
+           (may_be_lucky() || std::ranges::all_of(policy::kCureStretches, holds_with));
+  } catch (const Error&) {
+    return false;
+  }
+
+  // No cure is offered unchecked, however late it is.
+  void choose() {
+    reference_.experiment().limit_time(INFINITY);
+    std::erase_if(groups_, [](const Group& each) { return each.patterns.empty(); });
+    std::ranges::stable_sort(groups_, std::greater(), [&](const Group& each) { return each.error * each.error / cost_of(each); });
+    if (getenv("CURE")) for (const Group& g : groups_) fprintf(stderr, "%.5f cost %.4f n %zu %s %s\n", g.error, cost_of(g), g.patterns.size(), function_.label(*patterns_[g.patterns[0]].ops[0]).c_str(), patterns_[g.patterns[0]].type.c_str());
+    std::span<const Group> rest = groups_;
+    const auto keep_next = [&] {
+      for (const size_t p : rest.front().patterns) best_[p] = true;
+      rest = rest.subspan(1);
     };
-    std::vector<size_t> order;
-    for (size_t p = 0; p < patterns_.size(); ++p) {
-      if (!needed_[p]) order.push_back(p);
+    while (squares_of(rest) > aim() * aim()) keep_next();
+    for (size_t more = 1; !holds() && !rest.empty(); more *= 2) {
+      for (size_t i = 0; i < more && !rest.empty(); ++i) keep_next();
     }
-    std::ranges::stable_sort(order, {}, distance_of);
-    return order;
-  }
-
-  Choice without(std::span<const size_t> dropped) const {
-    Choice choice = best_;
-    for (const size_t p : dropped) choice[p] = false;
-    return choice;
-  }
-
-  bool has_runs_left() const {
-    const double work = std::accumulate(profile_.multiply_adds.begin(), profile_.multiply_adds.end(), 0.0);
-    return runs_ < policy::kMostCureRuns && runs_ * work < policy::kMostCureMultiplyAdds;
-  }
-
-  // Products are what costs speed, so all else is kept while those are chosen.
-  void keep_fewest(const std::vector<size_t>& products, const std::vector<size_t>& others) {
-    if (!try_to_adopt(without(products))) {
-      goal_.budget = std::max(goal_.budget, policy::kCostlyCureShareOfBudget * samples_[0]->criteria.budget);
-      if (!try_to_adopt(without(products))) drop_runs_of(products);
-    }
-    runs_ = 0;
-    keep_fewest_of(others);
-    // Between ops at fp16, a product may no longer make a difference.
-    runs_ = 0;
-    for (const size_t& p : products) {
-      if (best_[p] && has_runs_left()) try_to_adopt(without({&p, 1}));
-    }
-  }
-
-  // As few of the leading ones as will do, and then fewer.
-  void keep_fewest_of(std::vector<size_t> order) {
-    for (size_t count = 0; count < order.size() && has_runs_left(); count = std::max<size_t>(1, 2 * count)) {
-      if (!try_to_adopt(without(std::span(order).subspan(count)))) continue;
-      order.resize(count);
-    }
-    drop_runs_of(std::move(order));
-  }
-
-  // Ever shorter runs, in the program's order, so that each try resumes from where the last one did.
-  void drop_runs_of(std::vector<size_t> order) {
-    std::ranges::sort(order);
-    for (size_t size = std::bit_floor(order.size() / 2); size > 0; size /= 2) {
-      for (size_t first = 0; first < order.size() && order.size() > size && has_runs_left();) {
-        const size_t count = std::min(size, order.size() - first);
-        if (try_to_adopt(without(std::span(order).subspan(first, count)))) {
-          order.erase(order.begin() + first, order.begin() + first + count);
-        } else {
-          first += count;
-        }
-      }
-    }
-  }
-
-  bool holds_by_other_roundings(const Choice& choice) const try {
-    return std::ranges::all_of(policy::kCureStretches, [&](double stretch) {
-      MixedPrecision mixed(experiment_, ops_of(choice), needs_fp32_inputs_, stretch);
-      const Judgement& worst = *samples_[0];
-      return meets(worst.criteria, worst,
-                   experiment_.run(Work::kFindCure, Precision::kFp32, worst.inputs, {undoing_, &mixed}));
-    });
-  } catch (const Error&) {
-    return false;
-  }
-
-  // Ops other than products cost little, so all of them are kept if that makes the cure hold, and then ever more
-  // products, from the first on, whose errors all others magnify. No cure is offered unchecked, however late it is.
-  void finish(std::span<const size_t> others, std::vector<size_t> products) {
-    experiment_.limit_time(INFINITY);
-    std::ranges::sort(products);
-    bool lasts = holds_by_other_roundings(best_);
-    Choice wider = best_;
-    for (const size_t p : others) wider[p] = true;
-    for (size_t count = 0; !lasts && count < std::max<size_t>(products.size(), 1); count = 2 * count + 1) {
-      for (const size_t p : std::span(products).first(count)) wider[p] = true;
-      lasts = holds_by_other_roundings(wider) && try_to_adopt(wider);
-    }
-    if (!lasts) diagnosis_.hints.push_back({Rule::kCureByChance});
-    if (lasts || goal_.ignores(Rule::kCureByChance)) offer_best();
-  }
-
-  // The run of the first sample under the best cure, before the first op that `kept` treats otherwise.
-  const Checkpoint& checkpoint_for(const OpSet& kept) {
-    const OpSet best = ops_of(best_);
-    const auto changed = std::ranges::mismatch(kept, best).in1 - kept.begin();
-    const std::vector<Operation>& ops = function_.body.operations;
-    const auto after = std::ranges::upper_bound(ops, changed, {}, &Operation::index) - ops.begin();
-    const Position wanted{0, static_cast<size_t>(std::max<int64_t>(after - 1, 0))};
-    if (wanted < checkpoint_.position()) checkpoint_ = {Precision::kFp32, samples_[0]->inputs};
-    MixedPrecision mixed(experiment_, best, needs_fp32_inputs_);
-    experiment_.advance(Work::kFindCure, checkpoint_, wanted, {undoing_, &mixed});
-    return checkpoint_;
-  }
-
-  bool try_to_adopt(const Choice& choice) try {
-    const OpSet kept = ops_of(choice);
-    if (std::ranges::count(kept, true) == 0) return false;
-    if (kept != ops_of(best_)) {
-      ++runs_;
-      MixedPrecision mixed(experiment_, kept, needs_fp32_inputs_);
-      for (const Judgement* sample : samples_) {
-        Checkpoint from = sample == samples_[0] ? checkpoint_for(kept) : Checkpoint(Precision::kFp32, sample->inputs);
-        if (!meets(goal_, *sample, experiment_.finish(Work::kFindCure, std::move(from), {undoing_, &mixed})))
-          return false;
-      }
-    }
-    best_ = choice;
-    return true;
-  } catch (const Error&) {
-    checkpoint_ = {Precision::kFp32, samples_[0]->inputs};
-    return false;
+    if (rest.empty() && groups_.size() > 1 && !may_be_lucky()) diagnosis_.hints.push_back({Rule::kCureByChance});
+    offer_best();
   }
 
   void offer_best() {
@@ -293,29 +252,29 @@ class CureSearch {
       if (!op.module.empty() && is_kept.contains(op.name) && std::ranges::count(modules, like_modules(op.module)) == 0)
         modules.push_back(like_modules(op.module));
     }
-    const double work = std::accumulate(profile_.multiply_adds.begin(), profile_.multiply_adds.end(), 0.0);
     diagnosis_.cure = Finding{Rule::kKeepAtFp32,
                               {{"ops", labels},
                                {"modules", modules},
                                {"samples", std::ssize(samples_)},
-                               {"multiply_adds_at_fp16", 1 - times_over(kept_work, work)}}}
+                               {"multiply_adds_at_fp16", 1 - times_over(kept_work, work_)}}}
                           .with(pattern_facts(function_, patterns_, best_));
   }
 
-  Experiment& experiment_;
+  Reference& reference_;
   const Function& function_;
   std::span<const Judgement* const> samples_;
   Diagnosis& diagnosis_;
   std::vector<OpPattern> patterns_;
   OpProfile profile_;
   SumWatch sums_;
-  Compression* undoing_;  // A cure does not answer for what compression loses.
-  Criteria goal_;
+  Criteria criteria_;
+  std::vector<std::vector<Target>> ideals_;  // By sample: what it gives with every op kept.
+  std::vector<Group> groups_;
+  double work_ = 0;
   bool needs_fp32_inputs_ = false;
   bool needs_fp32_outputs_ = false;
-  Choice needed_;
+  OpSet needed_;
   Choice best_;
-  Checkpoint checkpoint_;
   int runs_ = 0;
 };
 
@@ -332,8 +291,8 @@ bool may_be_cured(const Experiment& experiment, const Judgement& judgement) {
   return found && !std::ranges::all_of(judgement.outputs, is_finite);
 }
 
-void find_cure(Experiment& experiment, std::span<const Judgement* const> samples, Diagnosis& diagnosis) {
-  CureSearch(experiment, samples, diagnosis).search();
+void find_cure(std::span<const Judgement* const> samples, Diagnosis& diagnosis) {
+  CureSearch(samples, diagnosis).search();
 }
 
 }  // namespace milrun::golden

@@ -13,8 +13,7 @@ bool may_be_cured(const Experiment& experiment, const Judgement& judgement);
 
 // Looks for few ops that, kept at fp32, bring every one of `samples` within budget, with no overflow and with room for
 // other inputs. The first sample is the worst. `diagnosis` gets the best cure so far, even if the time runs out; or a
-// hint, if the stored constants must be at fault or the cure holds only by chance. The search starts around its
-// culprit.
-void find_cure(Experiment& experiment, std::span<const Judgement* const> samples, Diagnosis& diagnosis);
+// hint, if the stored constants must be at fault or the cure holds only by chance.
+void find_cure(std::span<const Judgement* const> samples, Diagnosis& diagnosis);
 
 }  // namespace milrun::golden

@@ -7,14 +7,10 @@
 
 namespace milrun::golden {
 
-bool is_infinite_fp16(const Tensor& constant) {
-  return constant.defined() && constant.dtype() == kFp16 && survey_of(constant).non_finite > 0 &&
-         std::ranges::any_of(constant.to_vector(), [](double x) { return std::isinf(x); });
-}
-
-MixedPrecision::MixedPrecision(const Experiment& experiment, OpSet kept, bool has_fp32_inputs, double stretch)
-    : experiment_(experiment),
-      function_(experiment.function()),
+MixedPrecision::MixedPrecision(const Reference& reference, OpSet kept, bool has_fp32_inputs, double stretch)
+    : reference_(reference),
+      experiment_(reference.experiment()),
+      function_(experiment_.function()),
       kept_(std::move(kept)),
       has_fp32_inputs_(has_fp32_inputs),
       stretch_(stretch) {}
@@ -43,7 +39,9 @@ void MixedPrecision::before(const Operation& op, std::span<Datum> arguments) {
       if (rounds(op) || !has_fp32_inputs_) *tensor = rounded(*tensor);
     } else if (!experiment_.is_constant(id)) {
       if (rounds(op) && producer != nullptr && !rounds(*producer)) *tensor = rounded(*tensor);
-    } else if (kept_[op.index] && !op.def->multiply_adds && is_infinite_fp16(*tensor)) {
+    } else if (!kept_[op.index]) {
+      if (const Tensor& stored = reference_.shipped().function()[id].constant; stored.defined()) *tensor = stored;
+    } else if (!op.def->multiply_adds && is_infinite_fp16(function_[id])) {
       std::vector<double> values = tensor->to_vector();
       for (double& value : values) value = std::clamp(value, lowest_value(kFp32), highest_value(kFp32));
       *tensor = Tensor::of(kFp32, tensor->shape(), values);

@@ -7,7 +7,7 @@ namespace milrun::golden {
 namespace {
 
 Finding measure_clipping(const Traces& traces) {
-  Experiment& experiment = traces.program.experiment();
+  Experiment& experiment = traces.judgement.reference->shipped();
   Clipping clipping;
   experiment.run(Work::kTraceModel, experiment.precision_on_trial(), traces.judgement.inputs, {&clipping});
   Names ops;
@@ -23,7 +23,7 @@ Finding measure_clipping(const Traces& traces) {
 std::optional<int> steepest_compressed_op(const Traces& traces, double& gain) {
   const ProgramTrace& trace = traces.program;
   const auto is_compressed = [&](const Argument& argument) {
-    return traces.judgement.compression->is_compressed(argument.value);
+    return traces.judgement.reference->is_compressed(argument.value);
   };
   std::optional<int> steepest;
   gain = policy::kNotableShareOfBudget * traces.judgement.criteria.budget;
@@ -58,8 +58,8 @@ void locate_rounding(const Traces& traces, Diagnosis& diagnosis) {
 
 void remedy_compression(const Traces& traces, Diagnosis& diagnosis) {
   const Judgement& judgement = traces.judgement;
-  if (judgement.compression->has_quantizers()) diagnosis.hints.push_back(measure_clipping(traces));
-  measure_costs(traces.program.experiment(), *judgement.compression, {&judgement.inputs, 1}, diagnosis.costs);
+  if (!judgement.reference->activations().empty()) diagnosis.hints.push_back(measure_clipping(traces));
+  measure_costs(*judgement.reference, {&judgement.inputs, 1}, diagnosis.costs);
   for (Cost& cost : diagnosis.costs) {
     const auto row = std::ranges::find(diagnosis.ops, cost.op, &OpReport::name);
     if (cost.module.empty() && row != diagnosis.ops.end()) cost.module = row->module;

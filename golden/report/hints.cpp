@@ -139,6 +139,9 @@ constexpr RuleText kHintTexts[] = {
      }},
     {Rule::kFusedSourceOps, "fused_source_ops", "Several of the source's ops became one", "Suspect each of them",
      fused_ops_sentence},
+    {Rule::kNeedlessOp, "needless_op", "The culprit changes a value that the source leaves as it is",
+     "Write that source op in another way",
+     [](const Words& f) { return str("with its ", f["argument"], " in the place of its result, the program gives the source's"); }},
     {Rule::kSwappedOperands, "swapped_operands", "The culprit's operands are in the wrong order",
      "Report it to the converter",
      [](const Words& f) { return str("with ", f["argument"], " and ", f["other"], " swapped", kIsRight); }},
@@ -201,13 +204,11 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kKeepAtFp32, "keep_at_fp32", "The cure: ops that bring the model within budget if they stay at fp32",
      "Convert with `op_selector`", cure_sentence},
     {Rule::kCureByChance, "cure_by_chance",
-     "No cure is offered, since the one that was found holds only because its rounding errors happen to cancel",
-     "Give several real samples",
+     "The cure keeps every op, since a smaller one would hold only by the luck of these samples",
+     "Ignore this rule to get the smaller one",
      [](const Words&) {
-       return str(
-           "the only cure that was found holds here because its rounding errors happen to cancel, so other inputs may "
-           "well fail.\nGive several real samples as ",
-           option_name("data"), " for one that lasts");
+       return str("every op magnifies its rounding too much to stay at fp16. A smaller cure may pass on these samples, "
+                  "but by luck");
      }},
     {Rule::kNeedsFp32Inputs, "needs_fp32_inputs", "The cure needs an input that fp16 has not rounded",
      "Convert with fp32 inputs",

@@ -105,6 +105,13 @@ Json kernels_json(const KernelReport& kernels) {
   return {{"compared", kernels.compared}, {"skipped", kernels.skipped}, {"differing", kernels.differing}};
 }
 
+Json constants_json(const ConstantTally& tally) {
+  return {{"count", tally.count},
+          {"elements", tally.elements},
+          {"without_original", tally.without_original},
+          {"elements_without_original", tally.elements_without_original}};
+}
+
 Json case_json(const CaseResult& result) {
   return {{"name", result.name},
           {"passed", result.passed},
@@ -170,6 +177,7 @@ std::string to_json(const Report& report) {
             {"rerun", text_or_null(report.rerun)},
             {"budget", report.criteria.budget},
             {"kernels", report.kernels ? kernels_json(*report.kernels) : Json()},
+            {"constants", report.constants ? constants_json(*report.constants) : Json()},
             {"outputs", list(report.outputs, output_json)},
             {"costs", list(diagnosis.costs, cost_json)},
             {"sizes", list(report.sizes, size_json)}};

@@ -9,6 +9,7 @@
 #include "golden/experiment/sample_files.h"
 #include "golden/locate/diagnosis.h"
 #include "golden/verdict/decide.h"
+#include "golden/verdict/reference.h"
 
 namespace milrun::golden {
 
@@ -47,6 +48,7 @@ struct Report : Decision {
 
   Criteria criteria{.budget = 0};
   std::vector<OutputReport> outputs;
+  std::optional<ConstantTally> constants;
   std::optional<KernelReport> kernels;
   std::vector<SizePoint> sizes;
   std::vector<SampleResult> results;

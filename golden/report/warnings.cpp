@@ -24,11 +24,22 @@ std::string sum_near_limit_sentence(const Words& f) {
              others.empty() ? "" : str(". Also near that: ", in_quotes(others)));
 }
 
+std::string small_difference_sentence(const Words& f) {
+  const std::string in_module = f.finding.has("module") && !f["module"].empty() ? " in module " + f["module"] : "";
+  return str("even in exact arithmetic ", f.output(), " is off by ", f.share("error"),
+             " of its scale. Rounding moves it further on these inputs, and may not on others",
+             f.finding.has("source_op") ? str(". It parts from the source's ", f["source_op"], in_module, f.place()) : "",
+             f.cause().empty() ? "" : ": " + f.cause());
+}
+
 constexpr RuleText kWarningTexts[] = {
     {Rule::kOneSample, "one_sample", "A compressed model passed on a single sample", "Give `--data`",
      [](const Words&) {
        return str("one sample says little of a compressed model. Give a few dozen with ", option_name("data"));
      }},
+    {Rule::kSmallDifference, "small_difference",
+     "It is not the source's function, but differs by less than its precision's rounding on every input that was tried",
+     "See whether the op that is named was meant to differ", small_difference_sentence},
     {Rule::kHiddenOverflow, "hidden_overflow", "An infinity or NaN that fp64 does not have arose on the way",
      "Keep those ops at fp32, or scale their values down", hidden_overflow_sentence},
     {Rule::kSumNearLimit, "sum_near_limit",

@@ -17,11 +17,17 @@ struct SourceOp {
   std::string module;  // The qualified name of the submodule; empty at the top level.
   std::string file;    // Empty if unknown.
   int line = 0;
+  std::vector<double> numbers;  // Among its arguments, in order and with the defaults.
+
+  // `add` for `aten::add_.Tensor` and `onnx::Add`.
+  std::string kind() const;
+  // Converters fold such an op into its neighbours.
+  bool only_rearranges() const;
 };
 
 // Hears of every tensor that the source makes, in order. Each call returns the id by which later calls refer to that
-// tensor; -1 stands for one that was never announced. Ids are the same in every run on the same inputs. A tensor may be
-// read only during the call.
+// tensor; -1 stands for one that was never announced. Ids are the same in every run on the same inputs. A tensor may be kept,
+// but the source may write to it after the call.
 class SourceListener {
  public:
   using Id = int;
@@ -81,7 +87,7 @@ class SourceModel {
     return std::nullopt;
   }
 
-  // Its float parameters and buffers, by which compressed weights can be told from damaged ones.
+  // Its float parameters and buffers, among which are the originals of the program's constants.
   virtual Features weights() { return {}; }
   // The dtype that the source wants for an input, where it is known.
   virtual std::optional<DType> input_dtype(size_t /*position*/) { return std::nullopt; }

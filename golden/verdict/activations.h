@@ -13,6 +13,7 @@ namespace milrun::golden {
 // from one such pair to the next, so the floats are not simply passed on.
 class UnquantizedActivations : public Observer {
  public:
+  UnquantizedActivations() = default;
   explicit UnquantizedActivations(const Experiment& experiment);
 
   bool empty() const { return quantizers_.empty(); }

@@ -107,7 +107,7 @@ std::vector<Finding> standing(const SampleResult& result, const Criteria& criter
   for (const Finding& finding : result.findings) {
     if (finding.has("needed_scale")) {
       if (least == nullptr) continue;
-      const auto scale = least->find(finding.get<std::string>("output"));
+      const auto scale = least->find(scale_name(finding));
       if (scale != least->end() && finding.get<double>("needed_scale") <= scale->second) continue;
     }
     if (const std::optional<Finding> weighed = weigh(finding, result))
@@ -285,6 +285,10 @@ Decision decide(std::span<const SampleResult> results, const Criteria& criteria)
     decision.verdict = Verdict::kFail;
   }
   return decision;
+}
+
+std::string scale_name(const Finding& finding) {
+  return finding.get<std::string>(finding.has("scale_of") ? "scale_of" : "output");
 }
 
 Decision decide(const Finding& obstacle) { return decide(std::vector<SampleResult>{{.findings = {obstacle}}}, {}); }

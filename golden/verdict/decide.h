@@ -34,7 +34,8 @@ enum class Depth : uint8_t {
   kFull,
 };
 
-// An output whose peak may be near zero by chance, so that its scale is known only from all samples.
+// An output, or the floats before a decision, whose peak may be near zero by chance. Its scale is known only from all
+// samples.
 struct SmallOutput {
   std::string name;
   double peak = 0;
@@ -48,7 +49,7 @@ struct SampleResult {
   std::string name;
   Provenance provenance = Provenance::kModel;
   Depth depth = Depth::kNone;
-  // Failures, errors and warnings alike. One with the fact `needed_scale` falls if its output's scale is that large.
+  // Failures, errors and warnings alike. One with the fact `needed_scale` falls if its small output's scale is that large.
   std::vector<Finding> findings;
   std::optional<Finding> margin;  // The summary of a pass, if it is one by itself.
   int64_t compared = 0;           // Elements.
@@ -109,6 +110,8 @@ Decision decide(const Finding& obstacle);
 // How `decide` ranks a sample, as far as that does not depend on the others. The decisive one is the highest.
 std::pair<int, double> rank_of(const SampleResult& result, const Criteria& criteria);
 
+// The small output of a finding with `needed_scale`.
+std::string scale_name(const Finding& finding);
 // The largest, as a share of its scale.
 double error_of(const SampleResult& result, const LeastScales& least = {});
 

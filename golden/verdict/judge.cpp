@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "golden/lint/edges.h"
-#include "golden/verdict/near_ties.h"
 #include "golden/verdict/open_behaviour.h"
 #include "golden/verdict/run_watch.h"
 #include "golden/verdict/same_function.h"
@@ -52,12 +51,21 @@ class Judge {
     result_.source_inputs = inputs_for_source(experiment_, result_.inputs, options_.colour_maps);
     if (result_.depth == Depth::kMeasured && measure_only()) return std::move(result_);
     if (run_both() && pair() && shapes_agree()) compare_values();
+    if (!result_.targets.empty()) reference();
+    result_.few_floats = watch_.few_floats;
     return std::move(result_);
   }
 
  private:
   void note(const std::vector<Finding>& findings) {
     result_.findings.insert(result_.findings.end(), findings.begin(), findings.end());
+  }
+
+  Reference& reference() {
+    std::shared_ptr<Reference>& kept = options_.kept_reference != nullptr ? *options_.kept_reference : result_.reference;
+    if (!kept) kept = std::make_shared<Reference>(experiment_, result_.source_inputs[0], options_.originals);
+    if (!result_.reference) result_.reference = kept;
+    return *result_.reference;
   }
 
   bool is_rounded(const NamedDatum& input) const {
@@ -173,11 +181,11 @@ class Judge {
 
   void compare_outputs() {
     result_.outputs = compare_within_budget(result_.targets, result_.declared, criteria_);
-    for (size_t t = 0; ties_ && t < result_.outputs.size(); ++t) {
+    for (size_t t = 0; ties_ && ties_->needed_scales.empty() && t < result_.outputs.size(); ++t) {
       OutputReport& output = result_.outputs[t];
       if (output.ok) continue;
       const Target& target = result_.targets[t];
-      const OutputReport settled = compare_within_budget(target, target.in(ties_->settled()), criteria_);
+      const OutputReport settled = compare_within_budget(target, target.in(settled_), criteria_);
       if (!settled.ok) continue;
       if (has_wrong_shape(output)) {
         const int64_t surplus = std::abs(output.shape.count() - settled.shape.count());
@@ -188,17 +196,19 @@ class Judge {
     }
   }
 
-  // False if there is nothing to settle. Compression moves floats further than rounding, and has its own test.
-  bool settle_ties() {
-    if (!watch_.met_decision || criteria_.tolerance || std::exchange(looked_for_ties_, true)) return false;
+  void settle_ties() {
+    if (!watch_.met_decision || criteria_.tolerance || std::exchange(looked_for_ties_, true)) return;
     try {
-      ties_.emplace(experiment_, result_.inputs, result_.source_inputs, criteria_.budget);
+      const NearTies recorded(reference(), result_.inputs, criteria_.budget);
+      NearTies watching = recorded;
+      settled_ = experiment_.run(Work::kFindTies, experiment_.precision_on_trial(), result_.inputs, {&watching});
+      if (watching.first_op == nullptr) return;
+      result_.ties = recorded;
+      ties_ = watching;
     } catch (const Error&) {
-      return false;  // Another decision led to a size or an index that a later op refuses.
+      return;  // Another decision led to a size or an index that a later op refuses.
     }
-    if (ties_->first_op() == nullptr || (!ties_->floats_are_right() && !is_compressed(experiment_))) ties_.reset();
     compare_outputs();
-    return ties_.has_value();
   }
 
   bool shapes_agree() {
@@ -258,23 +268,22 @@ class Judge {
   }
 
   bool ask_whether_same() {
-    const auto ask = [&] {
-      const FunctionQuestion question{result_.inputs,
-                                      result_.targets,
-                                      options_.kept_compression != nullptr ? *options_.kept_compression : compression_,
-                                      ties_ && ties_->floats_are_right() ? &*ties_ : nullptr,
-                                      saves_runs(),
-                                      watch_.met_fp16,
-                                      [&] { run_source_at_fp64(); }};
-      std::optional<FunctionAnswer> screened =
-          result_.depth == Depth::kScreened ? screen_function(experiment_, question, result_.declared) : std::nullopt;
-      if (!screened) result_.depth = Depth::kFull;
-      answer_ = screened ? std::move(*screened) : is_same_function(experiment_, question);
-    };
-    ask();
-    if ((!answer_.is_same || !answer_.doubts.empty()) && settle_ties()) ask();
-    result_.compression = answer_.compression;
+    reference();
+    const FunctionQuestion question{result_.reference, result_.inputs, result_.targets, saves_runs(),
+                                    [&] { run_source_at_fp64(); }};
+    std::optional<FunctionAnswer> screened =
+        result_.depth == Depth::kScreened ? screen_function(question, result_.declared) : std::nullopt;
+    if (!screened) result_.depth = Depth::kFull;
+    answer_ = screened ? std::move(*screened) : is_same_function(question);
+    result_.reference = answer_.reference;
+    result_.is_compressed = answer_.reference->is_lossy();
     if (answer_.is_same) {
+      for (const Target& target : result_.targets)
+        result_.gap = std::max(result_.gap, error_share(target, target.in(answer_.exact)));
+      result_.differences = answer_.differences;
+      if (!answer_.differences.empty())
+        note({about(first_wrong(answer_.differences), Rule::kSmallDifference, {{"error", result_.gap}})});
+      if (!answer_.doubts.empty()) settle_ties();
       count_ties_of_constants();
       return true;
     }
@@ -286,7 +295,7 @@ class Judge {
     const OutputReport& wrong = first_wrong(answer_.outputs);
     result_.fail(
         about(wrong, Rule::kWrongFunction,
-              {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)}, {"compressed", result_.compression != nullptr}}));
+              {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)}, {"compressed", result_.is_compressed}}));
     return false;
   }
 
@@ -309,15 +318,14 @@ class Judge {
     }
   }
 
-  // Where the source does not show its floats, rounded constants turn a few ties even at fp64. The noise runs have
-  // shown that rounding does it.
+  // Constants without an original turn a few ties even in the reference program. The noise runs have shown that.
   void count_ties_of_constants() {
-    if (!ties_ || !ties_->all_within_budget() || result_.compression) return;
+    if (!ties_ || !ties_->all_within_budget || !ties_->needed_scales.empty() || result_.is_compressed) return;
     for (size_t t = 0; t < result_.outputs.size(); ++t) {
       OutputReport& output = result_.outputs[t];
       const Target& target = result_.targets[t];
       if (output.ok ||
-          !compare_within_budget(target_for(target.in(answer_.exact)), target.in(ties_->settled()), criteria_).ok)
+          !compare_within_budget(target_for(target.in(answer_.exact)), target.in(settled_), criteria_).ok)
         continue;
       // A turned tie makes a jump, where rounded constants make many small errors.
       const int64_t jumps = compare_within_budget(target, target.in(answer_.exact), criteria_).differing;
@@ -366,10 +374,12 @@ class Judge {
     return {{"atol", criteria_.tolerance->atol}, {"rtol", criteria_.tolerance->rtol}};
   }
 
+  bool has_quantizers() const { return result_.is_compressed && !result_.reference->activations().empty(); }
+
   void fail_by_excess(Rule rule) {
-    const bool has_quantizers = result_.compression && result_.compression->has_quantizers();
-    Finding why{rule,
-                {{"has_source", has_source_}, {"is_certain", answer_.doubts.empty()}, {"activations", has_quantizers}}};
+    Finding why{rule, {{"has_source", has_source_}, {"is_certain", answer_.doubts.empty()}, {"activations", has_quantizers()}}};
+    if (ties_ && ties_->needed_scales.size() == 1 && all_ok(compare_within_budget(result_.targets, settled_, criteria_)))
+      why = why.with({{"scale_of", ties_->needed_scales.begin()->first}, {"needed_scale", ties_->needed_scales.begin()->second}});
     if (rule == Rule::kRoundedInput) why.set({"inputs", rounded_inputs_});
     result_.fail_by_outputs(why.with(criteria_facts()));
   }
@@ -395,15 +405,14 @@ class Judge {
   }
 
   Rule cause_of_excess() {
-    if (!result_.compression)
+    if (!result_.is_compressed)
       return overflows() ? Rule::kOverflow : rounded_inputs_explain_it() ? Rule::kRoundedInput : Rule::kLostPrecision;
-    if (answer_.exact.empty()) answer_.exact = experiment_.run(Work::kScreen, widest(), result_.inputs);
+    const Steps wide = experiment_.run(Work::kScreen, widest(), result_.inputs);
     const bool rounding_matters =
-        !all_ok(compare_within_budget(pair_outputs(result_.declared, answer_.exact), result_.declared, criteria_));
+        !all_ok(compare_within_budget(pair_outputs(result_.declared, wide), result_.declared, criteria_));
     if (rounding_matters && overflows()) return Rule::kOverflow;
     // Rounding moves a quantized activation by whole steps, which no wider float mends.
-    const bool compression_suffices = result_.compression->has_quantizers() ||
-                                      !all_ok(compare_within_budget(result_.targets, answer_.exact, criteria_));
+    const bool compression_suffices = has_quantizers() || !all_ok(compare_within_budget(result_.targets, wide, criteria_));
     return compression_suffices || !rounding_matters ? Rule::kCompressionLoss : Rule::kLostPrecision;
   }
 
@@ -428,7 +437,7 @@ class Judge {
                 {"by_source_rounding", by_source}};
     if (ties > 0)
       facts.insert(facts.end(),
-                   {{"tie_op", function_.label(*ties_->first_op())}, {"tie_type", ties_->first_op()->type}});
+                   {{"tie_op", function_.label(*ties_->first_op)}, {"tie_type", ties_->first_op->type}});
     return facts;
   }
 
@@ -476,11 +485,11 @@ class Judge {
   OpenBehaviour open_;
   RunWatch watch_;
   std::optional<RunWatch> exact_watch_;
-  std::optional<NearTies> ties_;
+  std::optional<NearTies> ties_;  // It has watched the run that gave `settled_`.
+  Steps settled_;
   bool looked_for_ties_ = false;
   bool source_ran_at_fp64_ = false;
   Steps expected_;
-  std::shared_ptr<Compression> compression_;
   FunctionAnswer answer_;
   Names rounded_inputs_;
   Judgement result_;

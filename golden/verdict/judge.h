@@ -11,8 +11,9 @@ struct JudgeOptions {
   Depth depth = Depth::kFull;
   // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
   int64_t frugal_above_elements = policy::kFrugalAboveElements;
-  // If given, the match of compressed weights to the source's is kept here for the experiment's next sample.
-  std::shared_ptr<Compression>* kept_compression = nullptr;
+  Features originals;  // The constants as the converter had them, if they were recorded.
+  // If given, the reference program is kept here for the experiment's next sample.
+  std::shared_ptr<Reference>* kept_reference = nullptr;
 };
 
 // Asks the two questions of docs/verdicts.md. Without a source, the program's own run at fp64 stands in for one.

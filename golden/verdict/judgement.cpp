@@ -29,8 +29,8 @@ void Judgement::fail_by_outputs(const Finding& why) {
                                {"error", wrong.error},
                                {"is_finite", std::isfinite(wrong.max_abs_error)},
                                {"is_discrete", targets[t].is_discrete()}})
-                            .with(why.facts)
-                            .with(scale_needed(targets[t], wrong, criteria));
+                            .with(scale_needed(targets[t], wrong, criteria))
+                            .with(why.facts);
     kind == Kind::kNone ? fail(own) : findings.push_back(own);
   }
 }

@@ -1,53 +1,39 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <vector>
 
-#include "golden/experiment/experiment.h"
+#include "golden/verdict/reference.h"
 
 namespace milrun::golden {
 
-// Takes near ties out of a comparison. Where the floats that enter an argmax, a topk, a comparison or a rounding are
-// within the budget, the op is given the source's own floats or, if the source does not show them, those of the run at
-// fp64. It then decides as the source does, and whatever difference is left has another cause.
-//
-// As an observer, it gives a run the source's floats where those were found.
+// Takes near ties out of a run. Where the floats that enter an argmax, a topk, a comparison or a rounding are within
+// the budget of the reference program's, the op is given those. Whatever difference is left has another cause.
+// Each run needs a copy of its own.
 class NearTies : public Observer {
  public:
-  NearTies(Experiment& experiment, const Steps& inputs, const Steps& source_inputs, double budget);
+  NearTies(Reference& reference, const Steps& inputs, double budget);
 
-  // The outputs at the precision on trial, with every near tie settled.
-  const Steps& settled() const { return settled_; }
-  // The first op whose floats were not the source's to begin with; null if there is no such op.
-  const Operation* first_op() const { return first_op_; }
-  bool all_within_budget() const { return all_within_budget_; }
-  // Whether rounding explains how the floats differ from the source's. If not, settling would hide a fault.
-  bool floats_are_right() const { return floats_are_right_; }
-
-  void begin_step(int step, const Features& inputs) override;
+  void begin_step(int step, const Features& /*inputs*/) override { step_ = step; }
   void before(const Operation& op, std::span<Datum> arguments) override;
 
+  // Of the run that it watched: the first op whose floats differed, or null.
+  const Operation* first_op = nullptr;
+  bool all_within_budget = true;
+  // So few floats that all may be small by chance are settled in any case. By op: the scale that would justify it.
+  std::map<std::string, double> needed_scales;
+
  private:
-  // One argument of one call.
-  struct Floats {
-    Tensor exact;
-    Tensor twin;  // Not defined if the source has none.
-  };
-  enum class Stage : uint8_t { kFindSizes, kMatch, kSettle, kDone };
+  // By step, op and argument, for each call.
+  using Place = std::tuple<int, int, size_t>;
 
-  void match(Floats& floats, Tensor& given) const;
-  void settle(const Operation& op, Floats& floats, Tensor& given);
-
-  Experiment& experiment_;
+  const Function* function_;
   double budget_;
-  Stage stage_ = Stage::kFindSizes;
-  std::map<int64_t, std::vector<Tensor>> candidates_;             // The source's floats, by their number of elements.
-  std::map<std::pair<int, size_t>, std::vector<Floats>> floats_;  // By op and argument, for each call.
-  std::map<int, size_t> calls_;                                   // By op, in the run under way.
-  Steps settled_;
-  const Operation* first_op_ = nullptr;
-  bool all_within_budget_ = true;
-  bool floats_are_right_ = true;
+  bool is_recording_ = true;
+  std::shared_ptr<std::map<Place, std::vector<Tensor>>> floats_;
+  std::map<Place, size_t> calls_;
+  int step_ = 0;
 };
 
 }  // namespace milrun::golden

@@ -17,8 +17,7 @@ using Origin = tuned::Jitter::Origin;
 // In one pass over the tensor, a tile at a time, since it may be a large weight.
 Tensor moved(const Tensor& tensor, Origin origin, DType declared, uint64_t seed, double amplitude) {
   constexpr int64_t kTile = 2048;
-  const tuned::Jitter jitter{
-      origin, ulp(1, declared), ulp(0, declared), amplitude, policy::kShortFractionShare, policy::kShortFractionStep};
+  const tuned::Jitter jitter{origin, ulp(1, declared), ulp(0, declared), amplitude};
 
   Tensor result(kFp64, tensor.shape());
   tuned::parallel_for(result.count(), tuned::kElementsPerThread, [&](int64_t begin, int64_t end) {
@@ -141,42 +140,51 @@ OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread
 
 }  // namespace
 
-RoundingNoise::RoundingNoise(const Experiment& experiment, int run, double amplitude, Look look)
-    : experiment_(experiment),
-      function_(experiment.function()),
-      seed_(derive_seed(experiment.seed(), run)),
+RoundingNoise::RoundingNoise(const Reference& reference, int run, double amplitude, Look look)
+    : reference_(reference),
+      experiment_(reference.experiment()),
+      unknowns_(reference.noise(run, amplitude)),
+      function_(experiment_.function()),
+      seed_(derive_seed(experiment_.seed(), run)),
       amplitude_(amplitude),
       look_(look) {}
 
 // Moving the few rows that are read is far cheaper than moving an embedding table.
-bool RoundingNoise::looks_up_constant(const Operation& op) const {
-  return op.def->role == Role::kLookup && experiment_.is_constant(op.arguments[op.find_argument("x")].value);
+std::optional<ValueId> RoundingNoise::table_of(const Operation& op) const {
+  if (op.def->role != Role::kLookup) return std::nullopt;
+  const ValueId id = op.arguments[op.find_argument("x")].value;
+  return experiment_.is_constant(id) ? std::optional(id) : std::nullopt;
+}
+
+Tensor RoundingNoise::moved_constant(const Tensor& elements, ValueId id, uint64_t seed) const {
+  if (function_[id].constant.defined() && looks_exact(function_[id].constant, function_[id].type.dtype)) return elements;
+  const DType dtype = look_ == Look::kCloser && reference_.is_restored(id) ? kFp32 : function_[id].type.dtype;
+  Tensor noisy = moved(elements, Origin::kStored, dtype, seed, amplitude_);
+  if (look_ == Look::kCloser) move_mask_as_one(elements, dtype, noisy);
+  return noisy;
 }
 
 void RoundingNoise::before(const Operation& op, std::span<Datum> arguments) {
-  if (looks_up_constant(op)) return;
-  for (size_t i = 0; i < arguments.size(); ++i) {
+  if (unknowns_) unknowns_->before(op, arguments);
+  for (size_t i = 0; i < arguments.size() && !table_of(op); ++i) {
     const ValueId id = op.arguments[i].value;
     if (!is_float(function_[id].type.dtype) || !experiment_.is_constant(id)) continue;
     const Parameter* parameter = op.def->find_parameter(op.arguments[i].name, op.opset);
-    if (parameter == nullptr || parameter->decides_size) continue;
-    const Tensor& stored = std::get<Tensor>(arguments[i]);
-    Tensor noisy = moved(stored, Origin::kStored, function_[id].type.dtype, derive_seed(seed_, id), amplitude_);
-    if (look_ == Look::kCloser) move_mask_as_one(stored, function_[id].type.dtype, noisy);
-    arguments[i] = std::move(noisy);
+    if (parameter != nullptr && !parameter->decides_size)
+      arguments[i] = moved_constant(std::get<Tensor>(arguments[i]), id, derive_seed(seed_, id));
   }
 }
 
 void RoundingNoise::after(Call& call) {
-  const bool is_stored = looks_up_constant(call.op());
-  if (!is_stored && call.op().def->nature != Nature::kArithmetic) return;
+  const std::optional<ValueId> table = table_of(call.op());
+  if (!table && call.op().def->nature != Nature::kArithmetic) return;
   for (int i = 0; i < std::ssize(call.results()); ++i) {
     const DType declared = call.result_dtype(i);
     if (!is_float(declared)) continue;
     auto& result = std::get<Tensor>(call.results()[i]);
     const uint64_t seed = derive_seed(~seed_, ++results_seen_);
-    result = is_stored ? moved(result, Origin::kStored, declared, seed, amplitude_)
-                       : moved(result, Origin::kComputed, look_ == Look::kCloser ? kFp32 : declared, seed, amplitude_);
+    result = table ? moved_constant(result, *table, seed)
+                   : moved(result, Origin::kComputed, look_ == Look::kCloser ? kFp32 : declared, seed, amplitude_);
   }
 }
 
@@ -248,36 +256,27 @@ bool is_within_rounding(std::span<const Target> targets, const Steps& wide, cons
   });
 }
 
-NoiseTest::NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Variation variation)
-    : experiment_(experiment),
+NoiseTest::NoiseTest(Reference& reference, const Steps& inputs, std::span<const Target> targets)
+    : reference_(reference),
       inputs_(inputs),
       targets_(targets),
-      variation_(std::move(variation)),
-      exact_(experiment.run(Work::kRunAtFp64, Precision::kFp64, inputs, {variation_.baseline})),
-      spreads_(targets.size()) {
-  start_spreads();
-}
+      exact_(reference.run(Work::kRunAtFp64, Precision::kFp64, inputs)),
+      spreads_(targets.size()) {}
 
-void NoiseTest::start_spreads() {
+void NoiseTest::look(Look look) {
+  look_ = look;
+  plain_runs_ = 0;
   for (size_t t = 0; t < targets_.size(); ++t) {
     const Tensor exact = targets_[t].in(exact_);
     if (is_comparable(targets_[t], exact)) spreads_[t].emplace(exact.to_vector());
   }
 }
 
-void NoiseTest::look_closer() {
-  look_ = RoundingNoise::Look::kCloser;
-  plain_runs_ = 0;
-  start_spreads();
-}
-
 void NoiseTest::measure(int run, double amplitude) {
-  RoundingNoise rounding(experiment_, run, amplitude, look_);
-  const std::unique_ptr<Observer> extra = variation_.extra_noise ? variation_.extra_noise(run, amplitude) : nullptr;
+  RoundingNoise rounding(reference_, run, amplitude, look_);
   Steps noisy;
   try {
-    noisy =
-        experiment_.run(Work::kMeasureNoise, Precision::kFp64, inputs_, {variation_.baseline, extra.get(), &rounding});
+    noisy = reference_.run(Work::kMeasureNoise, Precision::kFp64, inputs_, &rounding);
   } catch (const Error&) {
     return;  // The noise changed a size or an index that a later op depends on.
   }
@@ -287,11 +286,10 @@ void NoiseTest::measure(int run, double amplitude) {
   }
 }
 
-bool NoiseTest::passes() {
-  const double floor_share = look_ == RoundingNoise::Look::kCloser ? policy::kCloserLookFloor : 0;
+bool NoiseTest::passes(double least_share) {
   outputs_.assign(targets_.size(), {});
   for (size_t t = 0; t < targets_.size(); ++t) {
-    if (spreads_[t]) outputs_[t] = compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t], floor_share);
+    if (spreads_[t]) outputs_[t] = compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t], least_share / policy::kNoiseLimit);
   }
   return all_ok(outputs_);
 }

@@ -3,28 +3,30 @@
 #include <span>
 #include <vector>
 
-#include "golden/experiment/experiment.h"
 #include "golden/verdict/compare.h"
+#include "golden/verdict/reference.h"
 
 namespace milrun::golden {
 
-// In a run at fp64, moves each inexact constant and each inexact result at random by up to half a unit in the last
-// place of its declared dtype, times `amplitude`. The opposite amplitude gives the opposite moves.
+// Whose rounding the noise stands for. The closer look has fp32's, but for the constants that have no original.
+enum class Look : uint8_t { kDeclared, kCloser };
+
+// In a run of the reference program at fp64, moves each inexact constant and each inexact result at random by up to
+// half a unit in the last place, times `amplitude`. The opposite amplitude gives the opposite moves.
 class RoundingNoise : public Observer {
  public:
-  // What a run at fp64 has of the declared precision is its constants. A closer look moves results only as fp32 would,
-  // and a mask's elements as one.
-  enum class Look : uint8_t { kUsual, kCloser };
-
-  RoundingNoise(const Experiment& experiment, int run, double amplitude = 1, Look look = Look::kUsual);
+  RoundingNoise(const Reference& reference, int run, double amplitude = 1, Look look = Look::kDeclared);
 
   void before(const Operation& op, std::span<Datum> arguments) override;
   void after(Call& call) override;
 
  private:
-  bool looks_up_constant(const Operation& op) const;
+  std::optional<ValueId> table_of(const Operation& op) const;
+  Tensor moved_constant(const Tensor& elements, ValueId id, uint64_t seed) const;
 
+  const Reference& reference_;
   const Experiment& experiment_;
+  std::unique_ptr<Observer> unknowns_;
   const Function& function_;
   uint64_t seed_;
   double amplitude_;
@@ -63,23 +65,17 @@ class Spread {
 // One run without the constants' noise allows less than the full test does.
 bool is_within_rounding(std::span<const Target> targets, const Steps& wide, const Steps& rounded);
 
-// How the runs of a `NoiseTest` differ from the program as it is.
-struct Variation {
-  Observer* baseline = nullptr;  // Changes every run.
-  std::function<std::unique_ptr<Observer>(int run, double amplitude)> extra_noise;
-};
-
-// The first question of the verdict: is the program, run at fp64, the same function as the source? A further noise run
+// The first question of the verdict: is the reference program, run at fp64, the same function as the source? A further noise run
 // only widens what is allowed, so once the answer is yes, it stays.
 class NoiseTest {
  public:
   // Runs at fp64. What the targets expect is read anew for each answer.
-  NoiseTest(Experiment& experiment, const Steps& inputs, std::span<const Target> targets, Variation variation = {});
+  NoiseTest(Reference& reference, const Steps& inputs, std::span<const Target> targets);
 
-  // Forgets the noise runs so far. Those that follow are of the closer look.
-  void look_closer();
-  // By the noise runs so far.
-  bool passes();
+  // Comes first, and forgets the noise runs so far.
+  void look(Look look);
+  // By the noise runs so far. Each element is allowed `least_share` of its scale on top.
+  bool passes(double least_share = 0);
   // Makes noise runs until it passes, up to `policy::kNoiseRuns` in all.
   bool passes_by_fewest_runs();
   // Makes all of them, unless the distance is below the noise's floor. Then, if need be, it looks for steps.
@@ -90,14 +86,12 @@ class NoiseTest {
   const std::vector<OutputReport>& outputs() const { return outputs_; }
 
  private:
-  void start_spreads();
   void measure(int run, double amplitude);
 
-  Experiment& experiment_;
+  Reference& reference_;
   const Steps& inputs_;
   std::span<const Target> targets_;
-  Variation variation_;
-  RoundingNoise::Look look_ = RoundingNoise::Look::kUsual;
+  Look look_ = Look::kDeclared;
   Steps exact_;
   std::vector<std::optional<Spread>> spreads_;
   std::vector<OutputReport> outputs_;

@@ -52,13 +52,11 @@ inline constexpr double kTypicalShareOfPeak = 1e-7;
 inline constexpr double kLargestTypicalPeak = 1e6;  // Beyond it, a peak is a mask.
 // Folding errs by no more than this many of an element's own moves, however large its neighbours are.
 inline constexpr double kMostFoldingMoves = 1000;
-// A distance at fp64 beyond this share of the scale is excused only after a closer look, in which results move as at
-// fp32 and each element gets the second share on top: converters add epsilons and approximate functions.
+// The declared precision's noise excuses no distance at fp64 beyond this share of the scale.
 inline constexpr double kCloserLookShare = 0.01;
-inline constexpr double kCloserLookFloor = 1e-3;
 // A stored constant such as 0.5 or 1.25 was most likely exact, and gets no noise. It is a multiple of this share of its
 // power of two, and of this step.
-inline constexpr double kShortFractionShare = 0x1p-6;
+inline constexpr double kShortFractionShare = 0x1p-3;
 inline constexpr double kShortFractionStep = 0x1p-10;
 // Enough elements for a quantile. A prime, so that the stride seldom follows one column.
 inline constexpr size_t kMostSampled = 16411;
@@ -77,21 +75,14 @@ inline constexpr double kUnchangedShare = 1e-8;
 
 // --- Near ties.
 
-// The floats that enter a decision may be this many times as far from the source's at fp64 as the precision on trial
-// moves them, plus a share for the source's own rounding.
-inline constexpr double kTiedFloatsLimit = 3;
-inline constexpr double kTiedFloatsFloor = 1e-5;
 // An error of this much before a rounding is no longer a matter of ties.
 inline constexpr double kMostTiedStep = 0.25;
 // Floats are meant to be whole numbers if this share of them is whole to within the second.
 inline constexpr double kWholeShare = 0.01;
 inline constexpr double kWholeTolerance = 1e-7;
-// Decisions go by differences, so from this many floats on, their scale is at most their spread.
-inline constexpr int64_t kFewestForSpread = 8;
 // Ties in up to this share of an output, or in the second number of its elements, are to be expected.
 inline constexpr double kUsualTieShare = 0.05;
 inline constexpr int64_t kUsualTies = 2;
-inline constexpr size_t kMostTwinBytes = 512 << 20;  // Of the source's values that may be a decision's floats.
 
 // --- The model's edges.
 
@@ -131,14 +122,15 @@ inline constexpr int64_t kSmallestVocabulary = 25000;  // ImageNet-21k has fewer
 // A probability that underflowed counts as this, so that a KL divergence stays finite.
 inline constexpr double kLeastProbability = 1e-12;
 
-// --- Compressed weights.
+// --- Original constants.
 
-// A source's weight is the original of a compressed one if they differ by less than compression can cause: this root
-// mean square, in units of that bound. Even rounding gives 0.58.
+// A candidate is the original of a compressed weight if they differ by less than compression can cause: this mean
+// square, in units of that bound. Even rounding gives a third. A glance at a few elements is allowed the second on top
+// of their sum, for an outlier.
 inline constexpr double kMostMisfit = 1;
-// A glance at the first rows rules out nearly every candidate. Few elements scatter more, so it is more lenient.
-inline constexpr int64_t kGlanceElements = 4096;
-inline constexpr double kMostMisfitAtAGlance = 1.5;
+inline constexpr double kGlanceAllowance = 200;
+// Up to this multiple of the best one's misfit, another candidate may be the original as well.
+inline constexpr double kRivalMisfit = 1.1;
 // Pruning takes small elements, though not always the smallest, since it may go by blocks: a pruned one is taken to be
 // below this quantile of those that are left.
 inline constexpr double kPrunedQuantile = 0.4;
@@ -212,7 +204,6 @@ inline constexpr size_t kMostCureSamples = 4;
 inline constexpr double kHighestCuredValue = 32768;
 // A cure that only just meets the budget would fail on the next input.
 inline constexpr double kCureShareOfBudget = 0.5;
-inline constexpr double kCostlyCureShareOfBudget = 0.75;  // Where more room would take products at fp32.
 // Of many tries, one may pass only because its rounding errors happen to cancel. So the cure is run again with fp16's
 // grid stretched by each of these.
 inline constexpr std::array kCureStretches{1.17, 1.31, 1.43};

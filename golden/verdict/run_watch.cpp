@@ -1,5 +1,9 @@
 #include "golden/verdict/run_watch.h"
 
+#include <cmath>
+
+#include "golden/verdict/policy.h"
+
 namespace milrun::golden {
 namespace {
 
@@ -16,6 +20,11 @@ tuned::Survey survey_of(const Tensor& tensor, std::span<double> sums) {
   return tuned::survey(floats.data(), floats.dtype(), floats.count(), sums);
 }
 
+bool is_infinite_fp16(const Value& value) {
+  return value.constant.defined() && value.type.dtype == kFp16 && survey_of(value.constant).non_finite > 0 &&
+         std::ranges::any_of(value.constant.to_vector(), [](double x) { return std::isinf(x); });
+}
+
 bool decides_by_floats(const Function& function, const Operation& op) {
   const Role role = op.def->role;
   const bool truncates = role == Role::kCast && !is_float(function[op.results[0]].type.dtype);
@@ -28,11 +37,16 @@ RunWatch::RunWatch(const Function& function) : function_(function), non_finite_(
 
 void RunWatch::before(const Operation& op, std::span<Datum> arguments) {
   current = &op;
-  met_decision |= decides_by_floats(function_, op);
+  const bool decides = decides_by_floats(function_, op);
+  met_decision |= decides;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto* tensor = std::get_if<Tensor>(&arguments[i]);
     elements_read += tensor != nullptr ? tensor->count() : 0;
-    met_fp16 |= tensor != nullptr && tensor->dtype() == kFp16;
+    if (!decides || tensor->count() > policy::kFewElements || !is_float(tensor->dtype()) ||
+        function_[op.arguments[i].value].constant.defined())
+      continue;
+    double& peak = few_floats[floats_name(function_, op)];
+    peak = std::max(peak, survey_of(*tensor).peak);
   }
 }
 

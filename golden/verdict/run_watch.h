@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "kernels/tuned/survey.h"
@@ -9,8 +10,13 @@ namespace milrun::golden {
 
 tuned::Survey survey_of(const Tensor& tensor, std::span<double> sums = {});
 
+// Whether it is a constant with what fp16 makes of a number such as `finfo.min`.
+bool is_infinite_fp16(const Value& value);
+
 // Whether a small change in an op's float arguments can change its result altogether.
 bool decides_by_floats(const Function& function, const Operation& op);
+// What those arguments go by among the small outputs of a sample.
+inline std::string floats_name(const Function& function, const Operation& op) { return "before " + function.label(op); }
 
 // What the verdict needs to know of a run besides its outputs.
 class RunWatch : public Observer {
@@ -27,8 +33,8 @@ class RunWatch : public Observer {
 
   const Operation* current = nullptr;
   int64_t elements_read = 0;
-  bool met_fp16 = false;
   bool met_decision = false;
+  std::map<std::string, double> few_floats;  // The peaks of those before a decision, by `floats_name`.
   std::vector<const Operation*> origins;  // Of infinities and NaNs, whether or not fp64 has them too.
 
  private:

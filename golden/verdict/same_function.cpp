@@ -5,14 +5,18 @@
 namespace milrun::golden {
 namespace {
 
-// Where a right program at fp32 is off, that is mostly the source's rounding; at fp16, mostly its own.
-bool passes(NoiseTest& test, const FunctionQuestion& question) {
-  if (question.saves_runs) {
-    if (question.met_fp16 ? test.passes_by_fewest_runs() : test.passes()) return true;
-    question.run_source_at_fp64();
-    if (test.passes_by_fewest_runs()) return true;
-  }
-  return test.passes_by_all_runs();
+bool has_fp16(const Function& function) {
+  return std::ranges::any_of(function.values, [](const Value& each) { return each.type.dtype == kFp16; });
+}
+
+// Where a right program is off at the closer look, that is mostly the source's rounding; otherwise mostly its own.
+// Only a warning hangs on a look that is not the last, so a large program gets fewer runs for it.
+bool passes(NoiseTest& test, const FunctionQuestion& question, Look look, bool is_last = true) {
+  test.look(look);
+  if (!question.saves_runs) return test.passes_by_all_runs();
+  if (look == Look::kCloser ? test.passes(is_last ? 0 : policy::kRepeatableShare) : test.passes_by_fewest_runs()) return true;
+  question.run_source_at_fp64();
+  return test.passes_by_fewest_runs() || (is_last && test.passes_by_all_runs());
 }
 
 // A few whole numbers may differ through steps. What the noise test cannot compare is the other question's concern.
@@ -36,73 +40,61 @@ double squared_distance(std::span<const Target> targets, const Steps& outputs) {
   return total;
 }
 
-// Noise that swamps the signal proves nothing, so a large distance must stand a closer look.
-FunctionAnswer ask(NoiseTest& test, const FunctionQuestion& question) {
-  FunctionAnswer answer{.is_same = passes(test, question), .outputs = test.outputs()};
-  if (!answer.is_same || is_within(policy::kCloserLookShare, question.targets, test.exact())) return answer;
-  question.run_source_at_fp64();
-  // A source that cannot show its own rounding may have all of fp16's.
-  const auto ran_at_fp64 = [](const Target& target) { return target.expected_fp64.defined(); };
-  if (std::ranges::all_of(question.targets, ran_at_fp64)) {
-    test.look_closer();
-    answer.is_same = test.passes_by_fewest_runs() || test.passes_by_all_runs();
-    answer.outputs = test.outputs();
+// The declared precision's noise can swamp a signal, so it excuses only a small distance. It is the only test where
+// no original is known, or where the source cannot show its own rounding, which may be fp16's.
+FunctionAnswer ask(NoiseTest& test, const std::shared_ptr<Reference>& reference, const FunctionQuestion& question) {
+  const auto ran_at_fp64 = [&] {
+    return std::ranges::any_of(question.targets, [](const Target& target) { return target.expected_fp64.defined(); });
+  };
+  const bool is_near = is_within(policy::kCloserLookShare, question.targets, test.exact());
+  if (!is_near) question.run_source_at_fp64();
+  const bool rounds = has_fp16(reference->experiment().function());
+  const bool looks_closer = !rounds || (is_near ? reference->is_informed() : ran_at_fp64());
+  const bool has_second_look = rounds && (is_near || !looks_closer);
+
+  FunctionAnswer answer{looks_closer && passes(test, question, Look::kCloser, !has_second_look), reference, test.exact()};
+  if (!answer.is_same && has_second_look) {
+    if (looks_closer && (ran_at_fp64() || !reference->source_has_fp16())) answer.differences = test.outputs();
+    answer.is_same = passes(test, question, Look::kDeclared);
   }
+  answer.outputs = test.outputs();
   if (answer.is_same && !is_within(policy::kDefaultBudget, question.targets, test.exact()))
     answer.doubts = compare_within_budget(question.targets, test.exact(), {});
   return answer;
 }
 
-// Null if there is nothing to undo.
-std::shared_ptr<Compression> compression_of(Experiment& experiment, const FunctionQuestion& question) {
-  if (!question.compression && is_compressed(experiment))
-    question.compression = std::make_shared<Compression>(experiment);
-  return question.compression && !question.compression->empty() ? question.compression : nullptr;
-}
-
 }  // namespace
 
-std::optional<FunctionAnswer> screen_function(Experiment& experiment, const FunctionQuestion& question,
-                                              const Steps& on_trial) try {
-  const std::shared_ptr<Compression> undone = compression_of(experiment, question);
-  const std::unique_ptr<Observer> unknown = undone ? undone->noise(0, 1) : nullptr;
-  const auto run = [&](Precision precision, Observer* noise) {
-    const bool is_on_trial = precision == experiment.precision_on_trial() && !undone && question.ties == nullptr;
-    return is_on_trial
-               ? on_trial
-               : experiment.run(Work::kScreen, precision, question.inputs, {undone.get(), noise, question.ties});
+std::optional<FunctionAnswer> screen_function(const FunctionQuestion& question, const Steps& on_trial) try {
+  Reference& reference = *question.reference;
+  const Precision precision = reference.shipped().precision_on_trial();
+  const bool is_plain = !reference.is_lossy() && precision == Precision::kDeclared;
+  const bool is_wide = is_plain && !has_fp16(reference.shipped().function());
+  const Steps wide = is_wide ? on_trial : reference.run(Work::kScreen, Precision::kFp32, question.inputs);
+  if (!is_within(policy::kCloserLookShare, question.targets, wide)) return std::nullopt;
+  const auto rounded = [&] {
+    return is_plain ? on_trial : reference.run(Work::kScreen, Precision::kDeclared, question.inputs, reference.noise(0, 1).get());
   };
-  const Steps rounded = run(Precision::kDeclared, unknown.get());
-  const bool has_fp16 =
-      std::ranges::any_of(experiment.function().values, [](const Value& each) { return each.type.dtype == kFp16; });
-  const Steps wide = has_fp16 || undone ? run(Precision::kFp32, nullptr) : rounded;
-  if (!is_within(policy::kCloserLookShare, question.targets, wide) ||
-      !is_within_rounding(question.targets, wide, rounded))
+  const auto is_equal = [&](const Target& each) { return error_share(each, each.in(wide)) <= policy::kRepeatableShare; };
+  if (!std::ranges::all_of(question.targets, is_equal) && !is_within_rounding(question.targets, wide, rounded()))
     return std::nullopt;
-  return FunctionAnswer{.is_same = true, .exact = undone ? Steps() : wide, .compression = undone};
+  return FunctionAnswer{true, question.reference, wide};
 } catch (const Error&) {
   return std::nullopt;
 }
 
-FunctionAnswer is_same_function(Experiment& experiment, const FunctionQuestion& question) {
-  NoiseTest plain(experiment, question.inputs, question.targets, {question.ties});
-  const auto answered = [&](FunctionAnswer answer, std::shared_ptr<Compression> undone = nullptr) {
-    answer.exact = plain.exact();
-    answer.compression = std::move(undone);
-    return answer;
-  };
-  const std::shared_ptr<Compression> compression =
-      is_compressed(experiment) && !plain.passes() ? compression_of(experiment, question) : nullptr;
-  if (!compression) return answered(ask(plain, question));
-
-  Observers baseline{compression.get(), question.ties};
-  NoiseTest undone(experiment, question.inputs, question.targets,
-                   {&baseline, [&](int run, double amplitude) { return compression->noise(run, amplitude); }});
+FunctionAnswer is_same_function(const FunctionQuestion& question) {
+  NoiseTest undone(*question.reference, question.inputs, question.targets);
   // Undoing leads away from a source that is itself compressed.
-  if (squared_distance(question.targets, plain.exact()) <= squared_distance(question.targets, undone.exact())) {
-    if (FunctionAnswer answer = ask(plain, question); answer.is_same) return answered(std::move(answer));
+  if (const std::shared_ptr<Reference> as_compressed = question.reference->as_compressed()) {
+    NoiseTest plain(*as_compressed, question.inputs, question.targets);
+    if (squared_distance(question.targets, plain.exact()) <= squared_distance(question.targets, undone.exact())) {
+      FunctionAnswer answer = ask(plain, as_compressed, question);
+      answer.differences.clear();  // Its integer kernels round in their own way.
+      if (answer.is_same) return answer;
+    }
   }
-  return answered(ask(undone, question), compression);
+  return ask(undone, question.reference, question);
 }
 
 }  // namespace milrun::golden

@@ -37,7 +37,6 @@ HWY_INLINE V draw(uint64_t first_counter) {
 void jitter_values(const Jitter& given, double* values, int64_t count, uint64_t seed) {
   const Jitter jitter = given;
   const Tag<double> d;
-  const V one = splat<V>(1);
   for_each_vector<double>(0, count, [&](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
     const V value = extent.load(d, values + i);
     const V binade = hn::And(value, splat<V>(kInfinity<double>));
@@ -45,10 +44,7 @@ void jitter_values(const Jitter& given, double* values, int64_t count, uint64_t 
     V shifted = hn::Add(value, hn::Mul(hn::Mul(draw(seed + i), splat<V>(jitter.amplitude)), unit));
     auto stays = hn::Not(hn::IsFinite(shifted));
     if (jitter.origin == Jitter::Origin::kStored) {
-      const V coarse = hn::Max(hn::Mul(binade, splat<V>(jitter.short_share)), splat<V>(jitter.short_step));
-      const auto is_short = hn::And(hn::Le(unit, one), hn::Eq(snap(value, hn::Min(coarse, one)), value));
-      const auto is_large_power_of_two = hn::And(hn::Gt(unit, one), hn::Eq(binade, hn::Abs(value)));
-      stays = hn::Or(stays, hn::Or(is_short, is_large_power_of_two));
+      stays = hn::Or(stays, hn::Eq(value, hn::Zero(d)));
     } else {
       // Rounding never carries a value past one that the float holds, such as 0 or 1, and neither must this.
       const V nearest = snap(value, unit);

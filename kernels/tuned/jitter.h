@@ -8,7 +8,7 @@ namespace milrun::tuned {
 // Moves values at random, as rounding them to a narrower float might have. Values that are exact or not finite stay.
 struct Jitter {
   enum class Origin : uint8_t {
-    kStored,  // Rounded already, so they cannot say whether they were exact. Small integers and short fractions count.
+    kStored,  // Rounded already, so they cannot say whether they were exact. Only zeros count.
     kComputed,  // Exact if the narrower float holds them.
   };
 
@@ -19,9 +19,6 @@ struct Jitter {
   double relative_unit;  // The narrower float's unit in the last place at 1, and at 0.
   double smallest_unit;
   double amplitude;  // A move is up to so many half units.
-  // A short fraction is a multiple of this share of its power of two, and of this step.
-  double short_share;
-  double short_step;
 };
 
 }  // namespace milrun::tuned

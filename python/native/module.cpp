@@ -167,7 +167,8 @@ nb::str costs(const Loaded& model, const nb::object& source, nb::handle given) {
   {
     const WithoutGil unlocked(model.caller);
     golden::Experiment experiment(model.program, adapted.get(), model.options);
-    golden::measure_costs(experiment, golden::Compression(experiment), samples, found);
+    if (!samples.empty())
+      golden::measure_costs({experiment, golden::inputs_for_source(experiment, samples[0], {})[0]}, samples, found);
   }
   return to_python(golden::to_json(found));
 }
@@ -214,8 +215,8 @@ void bind_listener(const nb::module_& module) {
   using Listener = golden::SourceListener;
   const auto on_result = [](Listener& self, const std::string& op, const std::string& place, const std::string& file,
                             int line, const std::vector<Listener::Id>& arguments, const std::string& name,
-                            nb::handle value) {
-    return self.on_result({op, place, file, line}, arguments, name, tensor_from(value));
+                            nb::handle value, const std::vector<double>& numbers) {
+    return self.on_result({op, place, file, line, numbers}, arguments, name, tensor_from(value));
   };
   nb::class_<Listener>(module, "Listener")
       .def("on_input", [](Listener& self, nb::handle value) { return self.on_input(tensor_from(value)); })

@@ -78,6 +78,7 @@ golden::ParityOptions options_from(nb::handle question, const Function& function
   }
   criteria.strict = nb::cast<bool>(field("strict"));
   criteria.ignored = golden::rules_to_ignore(nb::cast<golden::Names>(field("ignore")));
+  options.judge.originals = features_from(field("originals"));
   options.list_ops = nb::cast<bool>(field("explain"));
   options.time_limit = nb::cast<std::optional<double>>(field("time_limit")).value_or(options.time_limit);
   options.judge.metrics.labels = nb::cast<golden::Names>(field("labels"));

@@ -1,4 +1,4 @@
-#include "golden/verdict/compression.h"
+#include "golden/verdict/reference.h"
 
 #include "golden/verdict/weight_bounds.h"
 #include "tests/support/sources.h"
@@ -75,10 +75,10 @@ TEST(Compression, PutsTheSourcesOwnWeightBack) {
   const QuantizedLinear model(source.weight);
   Experiment experiment(model.program, &source, {});
   EXPECT_THAT(compression_radii(experiment, model.weight), Each(FloatEq(kStep / 2)));
-  Compression compression(experiment);
-  EXPECT_TRUE(compression.is_compressed(model.weight));
   const Steps inputs = testing::normal_input(kSide);
-  const Tensor undone = experiment.run(Work::kRunAtFp64, Precision::kFp64, inputs, {&compression})[0][0].tensor();
+  Reference reference(experiment, inputs[0]);
+  EXPECT_TRUE(reference.is_compressed(model.weight));
+  const Tensor undone = reference.run(Work::kRunAtFp64, Precision::kFp64, inputs)[0][0].tensor();
   EXPECT_THAT(undone.to_vector(),
               ::testing::Pointwise(::testing::DoubleNear(1e-5), source.run(inputs)[0][0].tensor().to_vector()));
 }

@@ -56,7 +56,7 @@ struct Failure {
   Failure(int layers, int faulty, double factor, const Steps& inputs = testing::normal_input())
       : source(layers),
         experiment(layers_with_fault(layers, faulty, factor), &source, {}),
-        traces(experiment, judge(experiment, {.inputs = inputs}, {})) {}
+        traces(judge(experiment, {.inputs = inputs}, {})) {}
 
   LayeredSource source;
   Experiment experiment;

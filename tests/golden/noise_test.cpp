@@ -12,7 +12,8 @@ using testing::scaled_by;
 std::vector<double> with_noise(const std::shared_ptr<const Program>& program, const Steps& inputs, int run,
                                double amplitude) {
   Experiment experiment(program, nullptr, {});
-  RoundingNoise noise(experiment, run, amplitude);
+  const Reference reference(experiment, {});
+  RoundingNoise noise(reference, run, amplitude);
   return experiment.run(Work::kMeasureNoise, Precision::kFp64, inputs, {amplitude == 0 ? nullptr : &noise})[0][0]
       .tensor()
       .to_vector();
@@ -76,7 +77,10 @@ TEST(NoiseTest, MakesOnlyTheRunsThatItNeeds) {
                           [&](Work work) { runs += work == Work::kMeasureNoise ? 1 : 0; });
     const std::vector<Target> targets =
         pair_outputs(experiment.run(Work::kRunModel, Precision::kDeclared, inputs), source.run(inputs));
-    EXPECT_EQ(NoiseTest(experiment, inputs, targets).passes_by_all_runs(), should_pass);
+    Reference reference(experiment, inputs[0]);
+    NoiseTest test(reference, inputs, targets);
+    test.look(Look::kDeclared);
+    EXPECT_EQ(test.passes_by_all_runs(), should_pass);
     return runs;
   };
   EXPECT_EQ(runs_for(kFp32, 0.1, true), 0);

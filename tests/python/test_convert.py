@@ -101,7 +101,7 @@ def test_a_cure_that_rests_on_lucky_rounding_is_not_offered_unless_that_is_accep
         return nn.functional.linear(y, weight, bias)
 
     repair, on_another_input = beside_an_overflow(raised)
-    assert on_another_input and "all of it at fp32" in repair
+    assert on_another_input and "leaves 0% of the multiply-adds" in repair
     repair, on_another_input = beside_an_overflow(raised, ignore=["cure_by_chance"])
     assert not on_another_input and repair.startswith("Kept")
 

@@ -182,12 +182,14 @@ class GraphWalker {
     }
     std::vector<SourceListener::Id> arguments;
     std::vector<at::Tensor> written;
+    SourceOp op{node.kind().toQualString(), frame.module};
     for (size_t i = 0; i < stack.size(); ++i) {
       const c10::Argument* formal = i < schema->arguments().size() ? &schema->arguments()[i] : nullptr;
       if (at_fp64_ && formal != nullptr && formal->name() == "dtype" && stack[i].isInt()) {
         require(schema->name() != "aten::view", "the source reads the bits of a float");
         if (at::isFloatingType(stack[i].toScalarType())) stack[i] = at::kDouble;
       }
+      if (stack[i].isDouble() || stack[i].isInt()) op.numbers.push_back(stack[i].toScalar().toDouble());
       const bool is_written = formal != nullptr && formal->alias_info() != nullptr && formal->alias_info()->isWrite();
       for_each_tensor(stack[i], [&](const at::Tensor& tensor) {
         arguments.push_back(id_of(tensor));
@@ -196,13 +198,12 @@ class GraphWalker {
     }
     node.getOperation()(stack);
     for (IValue& result : stack) result = widened(result);
-    if (listener_ != nullptr) report(frame, node, arguments, written, stack);
+    if (listener_ != nullptr) report(std::move(op), node, arguments, written, stack);
     return stack;
   }
 
-  void report(const Frame& frame, const jit::Node& node, const std::vector<SourceListener::Id>& arguments,
+  void report(SourceOp op, const jit::Node& node, const std::vector<SourceListener::Id>& arguments,
               const std::vector<at::Tensor>& written, const jit::Stack& results) {
-    SourceOp op{node.kind().toQualString(), frame.module};
     find_origin(node, op);
     for (const SourceListener::Id id : arguments) {
       if (op.module.empty() && owners_.contains(id)) op.module = owners_[id];

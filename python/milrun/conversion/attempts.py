@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
+from coremltools.converters.mil.mil.passes.defs.quantization import FP16ComputePrecision
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from milrun import _native
 from milrun.base.failures import refusal
+from milrun.base.nests import leaves
 from milrun.base.progress import Progress
 from milrun.base.turns import quietly
 from milrun.conversion.assumptions import Assumption, Assumptions, branches_heard
@@ -112,6 +116,22 @@ def _chooses_for_a_product(graph: Any) -> bool:
     return any(name == "topk" and node in needed for node, name in calls)
 
 
+@contextlib.contextmanager
+def _constants_recorded() -> Iterator[list[tuple[str, np.ndarray]]]:
+    """Those that the converter is about to round to fp16."""
+    recorded: list[tuple[str, np.ndarray]] = []
+    transform = FP16ComputePrecision.transform_op
+
+    def record(self: Any, op: Any) -> None:
+        for _, each in leaves(dict(op.inputs)):
+            if each.op is not None and each.val is not None and np.asarray(each.val).dtype == np.float32:
+                recorded.append((each.name, np.ascontiguousarray(each.val)))
+        transform(self, op)
+
+    with mock.patch.object(FP16ComputePrecision, "transform_op", record):
+        yield recorded
+
+
 class _ValueReads(torch.overrides.TorchFunctionMode):
     def __init__(self, inputs: list[torch.Tensor]) -> None:
         self.are_any = False
@@ -134,6 +154,7 @@ class Attempts:
         self.may_be_traced = not subject.is_exported
         self._stage: Stage = "Capture"
         self._lowering: Any = None
+        self._originals: list[tuple[str, np.ndarray]] = []
         self._stages: dict[str, str | None] = {}
         self._exports: dict[Any, tuple[Any, list[Assumption]]] = {}
         self._refusals: dict[Any, Exception] = {}
@@ -147,7 +168,8 @@ class Attempts:
                     frozen = Assumptions(*self._exported(inputs), inputs).frozen_size()
                 if frozen:
                     return self._finished(recipe, None, _native.error_report("assumed_by_export", frozen))
-            model = self._convert(recipe)
+            with quietly(), _constants_recorded() as self._originals:
+                model = self._convert(recipe)
         except Exception as error:
             return self._stopped(recipe, obstacle_in(error, self._stage, self._lowering))
         self.progress.tell("judging it")
@@ -160,7 +182,12 @@ class Attempts:
             for shapes in assumptions.counterexamples():
                 name = "the example at the shapes " + ", ".join(str(list(each)) for each in shapes)
                 variations.append((name, [at_shapes(steps[0], shapes)]))
-        judged = judge(model, self._subject.source, steps, {**self._options, "variations": variations})
+        judged = judge(
+            model,
+            self._subject.source,
+            steps,
+            {**self._options, "variations": variations, "originals": self._originals},
+        )
         attempt = self._finished(recipe, model, judged)
         report = attempt.report
         if not assumptions or report.kind not in ("logic", "shape") or not report.inputs or report.mistake:

@@ -47,7 +47,7 @@ class _Options(Limits, total=False):
 
 
 _RUNNING = {"precision", "kernels", "threads", "seed", *Limits.__annotations__}
-_ASKED = {*_Options.__annotations__, "only_given", "only_measures", "known", "variations"} - _RUNNING
+_ASKED = {*_Options.__annotations__, "only_given", "only_measures", "known", "variations", "originals"} - _RUNNING
 """Any other option goes to `load`, which refuses one that it does not know."""
 
 
@@ -140,7 +140,7 @@ def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **op
 
 @interrupts_kept()
 def judge(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any]) -> _native.Report:
-    """`options` are those of `parity`, and `only_given`, `only_measures`, `known` and `variations` of a `Question`."""
+    """`options` are those of `parity`, and `only_given`, `only_measures`, `known`, `variations` and `originals`."""
     try:
         with Progress() as progress:
             return _ask(model, source, inputs, options, progress)
@@ -177,6 +177,7 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
         only_given=bool(options.get("only_given")),
         only_measures=bool(options.get("only_measures")),
         known=options.get("known", ()),
+        originals=options.get("originals", ()),
         variations=[sample_of(steps, name, loaded) for name, steps in options.get("variations", ())],
         metrics=own_metrics(options.get("metrics")),
         labels=labels_of(source),

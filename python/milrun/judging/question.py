@@ -62,6 +62,8 @@ class Question:
     """Findings of the caller's own, each a rule and its facts."""
     variations: Sequence[Sample] = ()
     """Made from the user's inputs. They are judged as those are, if the source takes them."""
+    originals: Sequence[tuple[str, np.ndarray]] = ()
+    """The constants as the converter had them before it rounded them."""
     metrics: Sequence[tuple[str, Callable[[str, np.ndarray, np.ndarray], float | None]]] = ()
     labels: Sequence[str] = ()
     show: Callable[[str], None] | None = None

@@ -65,6 +65,7 @@ class Report(Rendered):
     trials: int
     rerun: str | None
     budget: float
+    constants: dict[str, Any] | None
     kernels: dict[str, int] | None
     outputs: list[dict[str, Any]]
     ops: list[dict[str, Any]]

@@ -97,9 +97,10 @@ class OnnxSource(Source):
                 # PyTorch's exporter names a node after its module, as in /encoder/layers.0/Add.
                 module = os.path.dirname(node.name).strip("/").replace("/", ".")
                 arguments = [ids[name] for name in node.input if name in ids]
+                numbers = [each.f for each in node.attribute if each.type == each.FLOAT]
                 for name in (name for name in node.output if _is_numeric(values.get(name))):
                     ids[name] = listener.on_result(
-                        f"onnx::{node.op_type}", module, "", 0, arguments, name, values[name]
+                        f"onnx::{node.op_type}", module, "", 0, arguments, name, values[name], numbers
                     )
             for name in outputs:
                 listener.on_output(ids.get(name, -1))

@@ -37,6 +37,11 @@ class _Signature:
     parameters: tuple[str, ...]
     written: frozenset[str]
     may_be_view: bool
+    defaults: tuple[Any, ...] = ()
+
+    def numbers_in(self, named: dict[str, Any]) -> list[float]:
+        given = map(named.get, self.parameters, self.defaults)
+        return [float(each) for each in given if type(each) in (int, float)]
 
 
 @cache
@@ -46,7 +51,8 @@ def _signature(op: Any) -> _Signature:
         return _Signature(op.name(), (), frozenset(), False)
     written = frozenset(each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write)
     is_view = not written and any(each.alias_info for each in schema.arguments)
-    return _Signature(schema.name, tuple(each.name for each in schema.arguments), written, is_view)
+    defaults = tuple(each.default_value for each in schema.arguments)
+    return _Signature(schema.name, tuple(each.name for each in schema.arguments), written, is_view, defaults)
 
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:
@@ -93,21 +99,23 @@ class Tracer:
             self._ids[key] = self._listener.on_weight(self._weight_names.get(key, ""), self._array(value))
         op, place, write_id = self._last_writes.get(_memory_of(value), ("", Place(), -1))
         if self._ids[key] < write_id:
-            self._ids[key] = self._announce(op, place._replace(name=""), [write_id, self._ids[key]], value)
+            self._ids[key] = self._announce(op, place._replace(name=""), [write_id, self._ids[key]], value, [])
         return self._ids[key]
 
-    def add_results(self, op: str, arguments: list[int], written: list[tuple[Any, Any]], results: list[Any]) -> None:
+    def add_results(
+        self, op: str, arguments: list[int], numbers: list[float], written: list[tuple[Any, Any]], results: list[Any]
+    ) -> None:
         place = self._place()
         for seen, value in written:
-            self._ids[view_key(seen)] = write_id = self._announce(op, place, arguments, value)
+            self._ids[view_key(seen)] = write_id = self._announce(op, place, arguments, value, numbers)
             self._last_writes[_memory_of(value)] = op, place, write_id
         for result in results:
             if view_key(result) not in self._ids:
-                self._ids[view_key(result)] = self._announce(op, place, arguments, result)
+                self._ids[view_key(result)] = self._announce(op, place, arguments, result, numbers)
 
-    def _announce(self, op: str, place: Place, arguments: list[int], value: torch.Tensor) -> int:
+    def _announce(self, op: str, place: Place, arguments: list[int], value: torch.Tensor, numbers: list[float]) -> int:
         return self._listener.on_result(
-            op, place.module, place.file, place.line, arguments, place.name, self._array(value)
+            op, place.module, place.file, place.line, arguments, place.name, self._array(value), numbers
         )
 
     @staticmethod
@@ -211,7 +219,8 @@ class Sandbox(TorchDispatchMode):
         result = map_leaves(lambda leaf: self._adopt(leaf, viewed), result)
         if self._tracer:
             targets = [(tensor, self._value_of(tensor)) for tensor in written]
-            self._tracer.add_results(signature.name, ids, targets, [] if signature.written else _tensors_in(result))
+            results = [] if signature.written else _tensors_in(result)
+            self._tracer.add_results(signature.name, ids, signature.numbers_in(named), targets, results)
         return result
 
     def _protect(self, tensor: torch.Tensor) -> None:
