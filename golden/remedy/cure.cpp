@@ -152,7 +152,10 @@ class CureSearch {
     OpSet kept = ops_of(own);
     for (size_t op = 0; op < kept.size(); ++op) kept[op] = !kept[op] || needed_[op];
     double error = 0;
-    for (size_t s = 0; s < samples_.size() && !group.patterns.empty(); ++s, ++runs_) {
+    // The worst sample has to do for a large program.
+    const bool is_large = policy::kMostCureRuns * work_ * static_cast<double>(samples_.size()) > policy::kMostCureMultiplyAdds;
+    ++runs_;
+    for (size_t s = 0; s < (is_large ? 1 : samples_.size()) && !group.patterns.empty(); ++s) {
       const Steps outputs = run(*samples_[s], kept);
       for (const Target& target : ideals_[s]) {
         const double share = error_share(target, target.in(outputs));
@@ -173,13 +176,13 @@ class CureSearch {
     return std::transform_reduce(groups.begin(), groups.end(), 0.0, std::plus(), [](const Group& each) { return each.error * each.error; });
   }
 
-  // Halves the group with the largest error, until what is left in groups is within the aim.
+  // Halves the costliest group that would have to be kept, until what is left in groups is within the aim.
   void measure_groups() {
     for (Group& group : groups_) measure(group);
     while (runs_ < policy::kMostCureRuns && runs_ * work_ < policy::kMostCureMultiplyAdds) {
       const auto whole = std::ranges::partition(groups_, [](const Group& each) { return each.patterns.size() <= 1; });
       if (squares_of(whole) <= aim() * aim() / 2) return;
-      Group& worst = *std::ranges::max_element(whole, {}, &Group::error);
+      Group& worst = *std::ranges::max_element(whole, {}, [&](const Group& each) { return std::pow(std::min(each.error, aim()), 2) * cost_of(each); });
       const auto middle = worst.patterns.begin() + std::ssize(worst.patterns) / 2;
       std::array<Group, 2> halves{{{{worst.patterns.begin(), middle}}, {{middle, worst.patterns.end()}}}};
       for (Group& half : halves) measure(half);
@@ -214,7 +217,6 @@ class CureSearch {
     reference_.experiment().limit_time(INFINITY);
     std::erase_if(groups_, [](const Group& each) { return each.patterns.empty(); });
     std::ranges::stable_sort(groups_, std::greater(), [&](const Group& each) { return each.error * each.error / cost_of(each); });
-    if (getenv("CURE")) for (const Group& g : groups_) fprintf(stderr, "%.5f cost %.4f n %zu %s %s\n", g.error, cost_of(g), g.patterns.size(), function_.label(*patterns_[g.patterns[0]].ops[0]).c_str(), patterns_[g.patterns[0]].type.c_str());
     std::span<const Group> rest = groups_;
     const auto keep_next = [&] {
       for (const size_t p : rest.front().patterns) best_[p] = true;

@@ -141,7 +141,7 @@ constexpr RuleText kHintTexts[] = {
      fused_ops_sentence},
     {Rule::kNeedlessOp, "needless_op", "The culprit changes a value that the source leaves as it is",
      "Write that source op in another way",
-     [](const Words& f) { return str("with its ", f["argument"], " in the place of its result, the program gives the source's"); }},
+     [](const Words& f) { return str("with its ", f["argument"], " in the place of its result", kIsRight); }},
     {Rule::kSwappedOperands, "swapped_operands", "The culprit's operands are in the wrong order",
      "Report it to the converter",
      [](const Words& f) { return str("with ", f["argument"], " and ", f["other"], " swapped", kIsRight); }},

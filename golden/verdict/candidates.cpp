@@ -48,6 +48,9 @@ class Collector : public SourceListener {
       if (id >= 0 && id < std::ssize(nodes_)) (nodes_[id].value.defined() ? statics : computed).push_back(&nodes_[id]);
     }
     for (const double number : op.numbers) add(number);
+    // A converter may multiply where the source divides, and add where it subtracts.
+    if (kind == "div") add(each_of({1}, operand_of(op, statics, arguments.size() > 1), std::divides()));
+    if (kind == "sub") add(each_of({0}, operand_of(op, statics, arguments.size() > 1), std::minus()));
     // These take only a shape or a dtype from their last tensor.
     const bool is_alike = kind.starts_with("new_") || kind.ends_with("_like") ||
                           (kind.ends_with("_as") && !statics.empty() && statics[0] == &nodes_[arguments[0]]);
@@ -94,8 +97,13 @@ class Collector : public SourceListener {
   }
   void add(const Numbers& numbers) { add("", Tensor::of(kFp32, {std::ssize(numbers)}, numbers)); }
 
+  static Numbers operand_of(const SourceOp& op, const std::vector<const Node*>& statics, bool is_tensor) {
+    if (is_tensor) return statics.empty() ? Numbers() : statics.back()->value.to_vector();
+    return op.numbers.empty() ? Numbers() : Numbers{op.numbers[0]};
+  }
+
   // What an op does to its one computed argument, if that is to scale and shift it.
-  std::optional<Fold> as_fold(const SourceOp& op, bool comes_first, const std::vector<const Node*>& statics) {
+  static std::optional<Fold> as_fold(const SourceOp& op, bool comes_first, const std::vector<const Node*>& statics) {
     const std::string kind = op.kind();
     if (kind.find("batch_norm") != std::string::npos && statics.size() % 2 == 0 && !statics.empty() &&
         !op.numbers.empty()) {
@@ -106,15 +114,11 @@ class Collector : public SourceListener {
       return statics.size() == 4 ? normal.then({part(4), part(3)}) : normal;
     }
     if (kind != "mul" && kind != "div" && kind != "add" && kind != "sub" && kind != "rsub") return std::nullopt;
-    const Numbers operand = !statics.empty()      ? statics[0]->value.to_vector()
-                            : !op.numbers.empty() ? Numbers{op.numbers[0]}
-                                                  : Numbers();
+    const Numbers operand = operand_of(op, statics, !statics.empty());
     if (kind == "mul") return Fold{operand};
     if (kind == "add") return Fold{{1}, operand};
-    if (kind == "rsub" || !comes_first) return Fold{kind == "div" ? Numbers() : Numbers{-1}, operand};
-    const Numbers inverse = kind == "div" ? each_of({1}, operand, std::divides()) : each_of({0}, operand, std::minus());
-    add(inverse);
-    return kind == "div" ? Fold{inverse} : Fold{{1}, inverse};
+    if (kind == "div") return Fold{comes_first ? each_of({1}, operand, std::divides()) : Numbers()};
+    return kind == "sub" && comes_first ? Fold{{1}, each_of({0}, operand, std::minus())} : Fold{{-1}, operand};
   }
 
   Node follow(const SourceOp& op, const Node& from, bool comes_first, const std::vector<const Node*>& statics) {

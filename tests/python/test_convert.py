@@ -241,7 +241,6 @@ EXAMPLES = {
     "ranges_from_one": with_shape(lambda x: x[:, 1:3], (ct.RangeDim(0, 9, 4), 5)),
     "image_type": with_picture,
     "ops_at_fp32": case(lambda x: RmsNorm()(x * 3000)),
-    "tiny_constants_at_fp32": case(lambda x: F.layer_norm(x * 1e-3, [5], eps=1e-12)),
     "masks_as_they_are": case(lambda x: (x + (x[:, :1] < 0) * -1e5).softmax(-1)),
     "pass_left_out": case(lambda x: F.leaky_relu(x, 0.5)),
     "op_decomposed": case(F.silu),
@@ -361,11 +360,13 @@ def test_preprocess_gives_the_right_image_type():
     assert result.report.outputs[0]["error"] < 2e-3, "each colour has its own scale"
 
 
-def test_no_op_is_rewritten_where_the_rounded_weights_are_at_fault(conversions):
+def test_a_cure_gives_its_ops_their_original_constants(conversions):
     linear = nn.Linear(64, 4, bias=False)
     linear.weight.data += torch.tensor([20.0, -20.0] * 32)
     result = milrun.convert(linear, torch.ones(3, 64), **IOS18)
-    assert result.report and "all of it at fp32" in result.repairs[-1] and len(conversions) == 2
+    assert result.report and result.repairs[-1].rule == "ops_at_fp32" and len(conversions) == 2
+    tiny = milrun.convert(Formula(lambda x: F.layer_norm(x * 1e-3, [5], eps=1e-12)), torch.randn(4, 5), **IOS18)
+    assert tiny and tiny.repairs[-1].endswith("every layer_norm.")
 
 
 def test_a_conversion_that_raises_logs_nothing(caplog):

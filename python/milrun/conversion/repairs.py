@@ -99,26 +99,6 @@ def _ops_at_fp32(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change
     )
 
 
-def _tiny_constants_at_fp32(attempt: Attempt, _: dict[str, Any], attempts: Attempts) -> Change:
-    """Such as an epsilon of 1e-12. The converter's own, in `log` and `rsqrt`, do not count."""
-    test = (
-        'op.op_type in ("log", "rsqrt") or not any(0 < abs(each.val) < 2**-20 for each in op.inputs.values() '
-        'if isinstance(getattr(each, "val", None), np.floating))'
-    )
-    is_fp16 = eval(f"lambda op: {test}", {"np": np})
-    is_rounding = attempt.report.kind != "logic" or attempts.stage_at_fault(attempt) == _CAST
-    if (
-        attempt.recipe.is_fp16
-        and is_rounding
-        and attempt.is_the_converters_fault()
-        and f"({test})" not in attempt.recipe.selectors
-    ):
-        kinds = {op.op_type for op in attempt.model._mil_program.functions["main"].operations if not is_fp16(op)}
-        if kinds := kinds - {"const"}:
-            sentence = f"Kept each {', '.join(sorted(kinds))} at fp32 that has a constant too small for fp16."
-            yield sentence, {"selectors": (*attempt.recipe.selectors, f"({test})")}
-
-
 def _no_epsilon(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change:
     if facts["argument"] == "epsilon" and attempt.report.culprit_type in ("log", "rsqrt"):
         changes = {"mends": tuple(dict.fromkeys((*attempt.recipe.mends, mends.without_epsilon)))}
@@ -187,7 +167,6 @@ REPAIRS = (
     Repair("ops_at_fp32", ("keep_at_fp32",), _ops_at_fp32),
     Repair("no_epsilon", ("wrong_scalar",), _no_epsilon),
     Repair("masks_as_they_are", ("wrong_function",), _masks_as_they_are),
-    Repair("tiny_constants_at_fp32", ("constants_need_fp32", "cannot_tell", "wrong_function"), _tiny_constants_at_fp32),
     Repair("pass_left_out", (*_WRONG, "not_converted"), _pass_left_out),
     Repair("op_decomposed", (*_WRONG, "not_converted"), _op_decomposed),
     Repair("other_frontend", (*_WRONG, "not_converted", "refused", "assumed_by_export"), _other_frontend),
