@@ -40,7 +40,7 @@ class DivergenceSearch {
   std::optional<Divergence> find() {
     const std::vector<int> early(theirs_.begin(),
                                  theirs_.begin() + std::min(theirs_.size(), policy::kMostSourceValues));
-    for (size_t i = 0; i < early.size() && source_.has_inside() && guesses_ < policy::kMostGuesses; ++i) {
+    for (size_t i = 0; i < early.size() && source_.has_inside(); ++i) {
       if (!values_.contains(early[i]))
         values_ = source_.capture(
             {early.begin() + i, early.begin() + std::min(i + policy::kSourceValuesAtOnce, early.size())});
@@ -127,7 +127,6 @@ class DivergenceSearch {
 
   // Puts the source's value in the place of ours, and counts the source's values that later ones of ours then equal.
   size_t count_mended(int theirs, int ours, const Checkpoint& from) {
-    ++guesses_;
     const std::vector<int> our_outputs = wrong_outputs(program_);
     const std::vector<int> their_outputs = wrong_outputs(source_);
     std::set<int> later{theirs};
@@ -171,9 +170,7 @@ class DivergenceSearch {
   bool is_mended(int node, const Sketch& now, int theirs) const {
     const Sketch& wanted = source_[theirs].sketch;
     if (program_.judgement().kind == Kind::kShape && !same_shape(now.shape, wanted.shape)) return false;
-    if (source_.is_twin(node, now, theirs)) return true;
-    const double gap = relative_gap(now, wanted);
-    return gap < policy::kMendedGap && gap < policy::kMendedShareOfGap * relative_gap(program_[node].exact, wanted);
+    return source_.is_twin(node, now, theirs) || program_.has_come_near(node, now, wanted);
   }
 
   Divergence describe(int theirs, int ours) const {
@@ -198,7 +195,6 @@ class DivergenceSearch {
   std::vector<int> ours_;
   std::vector<int> theirs_;
   std::map<int, Tensor> values_;
-  int guesses_ = 0;
 };
 
 }  // namespace

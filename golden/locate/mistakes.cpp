@@ -58,7 +58,7 @@ bool names_matter(Experiment& experiment, const Features& step, const Names& par
 std::optional<std::vector<int64_t>> transposing_order(const Target& target, const Tensor& actual, double budget) {
   const Shape& shape = target.expected.shape();
   const int rank = actual.rank();
-  if (shape.rank() != rank || rank > policy::kHighestPermutedRank || actual.dtype() == kString) return {};
+  if (shape.rank() != rank || actual.dtype() == kString) return {};
   if (std::ranges::count_if(shape, [](int64_t size) { return size > 1; }) < 2) return {};
   const std::vector<double> values = actual.to_vector();
   const ref::In ours(values.data(), actual.shape());

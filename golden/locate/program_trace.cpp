@@ -48,7 +48,7 @@ ProgramTrace::ProgramTrace(const Judgement& judgement)
     return;
   }
   for (Node& node : nodes_)
-    node.noise.assign(node.exact.sums.size(), policy::kRoughNoiseShare * largest_finite_magnitude(node.exact.sums));
+    node.noise.assign(node.exact.sums.size(), policy::kCloserLookShare * largest_finite_magnitude(node.exact.sums));
 }
 
 int ProgramTrace::find(int step, ValueId id) const {
@@ -95,12 +95,16 @@ void ProgramTrace::measure_noise() {
       continue;  // The noise changed a size that a later op depends on.
     }
   }
+  const Reference& reference = *judgement_.reference;
+  const bool is_known = reference.is_informed() && (!reference.is_lossy() || reference.tally().without_original.empty());
   for (int node = 0; node < size(); ++node) {
     spreads[node].settle(!is_float(function()[nodes_[node].id].type.dtype), Scales(nodes_[node].exact.sums));
     std::vector<double>& noise = nodes_[node].noise;
     for (int64_t i = 0; i < std::ssize(nodes_[node].exact.sums); ++i) noise.push_back(spreads[node].noise(i));
     const double lowest = magnitude_quantile(noise, policy::kLowestTwinNoiseQuantile);
-    for (double& each : noise) each = std::max(each, lowest);
+    // Noise that swamps a value would make any other its twin. With the originals, rounding hardly parts two twins.
+    const double highest = is_known ? policy::kCloserLookShare * largest_finite_magnitude(nodes_[node].exact.sums) : INFINITY;
+    for (double& each : noise) each = std::min(std::max(each, lowest), highest);
   }
 }
 
@@ -170,6 +174,11 @@ double ProgramTrace::noise_ratio(int node, const Sketch& value, const Sketch& ot
     ratio = std::max(ratio, times_over(distance(value.sums[i], other.sums[i]), i < noise.size() ? noise[i] : 0));
   }
   return ratio;
+}
+
+bool ProgramTrace::has_come_near(int node, const Sketch& value, const Sketch& wanted) const {
+  return relative_gap(value, wanted) <
+         std::min(policy::kMendedGap, policy::kMendedShareOfGap * relative_gap(nodes_[node].exact, wanted));
 }
 
 bool ProgramTrace::computes(int node) const {

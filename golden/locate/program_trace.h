@@ -49,6 +49,8 @@ class ProgramTrace {
 
   // How far a sketch, `value`, is from `other` in units of the node's noise. It may stop early once above `enough`.
   double noise_ratio(int node, const Sketch& value, const Sketch& other, double enough) const;
+  // Whether `value` has closed nearly all of the gap between a node and `wanted`.
+  bool has_come_near(int node, const Sketch& value, const Sketch& wanted) const;
   // False for a view, a cast and the like, which are seldom at fault.
   bool computes(int node) const;
 

@@ -90,10 +90,7 @@ class RepairSearch {
       return false;
     const int end = divergence_.program_nodes.back();
     const Sketch sketch(result);
-    const double gap = relative_gap(sketch, wanted_sketch_);
-    return program_.noise_ratio(end, sketch, wanted_sketch_, 1) <= 1 ||
-           gap < std::min(policy::kRepairedGap,
-                          policy::kRepairedShareOfGap * relative_gap(program_[end].exact, wanted_sketch_));
+    return program_.noise_ratio(end, sketch, wanted_sketch_, 1) <= 1 || program_.has_come_near(end, sketch, wanted_sketch_);
   }
 
   std::optional<Finding> swap_operands(int node, int position) {
@@ -157,7 +154,7 @@ class RepairSearch {
     };
     double number = std::isinf(given.at(0)) ? std::copysign(highest_value(kFp32), given.at(0)) : given.at(0);
     // An epsilon that only matters at an exact zero has no slope to follow.
-    const bool is_needless = argument(node, position).name == "epsilon" && is_right(with(0));
+    const bool is_needless = is_right(with(0));
     if (is_needless) number = 0;
     for (int round = 0; round < policy::kMostFitRounds && !is_needless && std::isfinite(number); ++round) {
       const Tensor here = with(number);
@@ -175,10 +172,9 @@ class RepairSearch {
       }
       const double step = slope_squares > 0 ? along / slope_squares : 0;
       number += step;
-      if (std::abs(step) <= policy::kFitConvergedShare * std::abs(number)) break;
+      if (std::abs(step) <= policy::kFoldingShare * std::abs(number)) break;
     }
     if (!is_right(with(number))) return {};
-    if (std::abs(number) < policy::kFitNearZeroShare * std::abs(given.at(0)) && is_right(with(0))) number = 0;
     const DType dtype = value(node, position).type.dtype;
     return Finding{Rule::kWrongScalar,
                    {{"argument", argument(node, position).name},

@@ -54,9 +54,10 @@ SourceTrace::SourceTrace(const ProgramTrace& program, bool by_shape) : program_(
     const int outputs_per_step = std::max(static_cast<int>(outputs_.size()) / steps, 1);
     for (int node = 0; node < size(); ++node)
       nodes_[node].step = std::min(counter.outputs_before[node] / outputs_per_step, steps - 1);
+    // A source may be another function at fp64, as when an epsilon follows the dtype.
     return traced && std::ranges::all_of(judgement().targets, [&](const Target& target) {
              return !at_fp64 || node_of(target) < 0 ||
-                    relative_gap(nodes_[node_of(target)].sketch, Sketch(target.expected)) < policy::kMostGapAtFp64;
+                    relative_gap(nodes_[node_of(target)].sketch, Sketch(target.expected)) < policy::kDefaultBudget;
            });
   };
   at_fp64_ = !program.is_rough() && record(true);

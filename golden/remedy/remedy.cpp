@@ -26,7 +26,7 @@ std::optional<int> steepest_compressed_op(const Traces& traces, double& gain) {
     return traces.judgement.reference->is_compressed(argument.value);
   };
   std::optional<int> steepest;
-  gain = policy::kNotableShareOfBudget * traces.judgement.criteria.budget;
+  gain = policy::kNotableShare * traces.judgement.criteria.budget;
   for (int node = 0; node < trace.size(); ++node) {
     if (trace[node].op == nullptr || std::ranges::none_of(trace[node].op->arguments, is_compressed)) continue;
     const double own = traces.damage.error(node) - traces.damage.inherited_error(node);
@@ -41,7 +41,7 @@ std::optional<int> costliest_op(const ProgramTrace& trace, const std::vector<Cos
   const auto size_of = [](const Cost& cost) { return cost.kl.value_or(cost.error * cost.error); };
   double total = 0;
   for (const Cost& cost : costs) total += size_of(cost);
-  for (int node = 0; node < trace.size() && size_of(costs[0]) >= policy::kNotableShareOfCost * total; ++node) {
+  for (int node = 0; node < trace.size() && size_of(costs[0]) >= policy::kNotableShare * total; ++node) {
     if (trace[node].op != nullptr && trace.name(node) == costs[0].op) return node;
   }
   return std::nullopt;

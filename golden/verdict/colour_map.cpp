@@ -142,7 +142,7 @@ ColourFit compare_maps(const ColourMap& model, const ColourMap& source) {
     bias_error = std::max(bias_error, std::abs(model.bias[channel] - source.bias[channel]));
   }
   const double error = std::max(scale_error, bias_error);
-  if (error <= policy::kSameColourShare * range_of(source)) return ColourFit::kSame;
+  if (error <= policy::kRepeatableShare * range_of(source)) return ColourFit::kSame;
   const auto [lowest, highest] = std::ranges::minmax(theirs->scales);
   const double allowed = kBrightest * (highest - lowest) + policy::kColourSlack * range_of(source);
   return error <= allowed ? ColourFit::kApproximate : ColourFit::kWrong;
@@ -159,7 +159,7 @@ Facts image_type_facts(const ColourMap& map, const std::string& prefix) {
     const double zero = found->scales[channel] == 0 ? 0 : -map.bias[channel] / found->scales[channel];
     const double level = zero > 1 && zero < kBrightest ? zero : kBrightest / 2;
     const double value = map.bias[channel] + (found->scales[channel] - scale) * level;
-    bias.push_back(std::abs(value) <= policy::kSameColourShare * range_of(map) ? 0 : value);
+    bias.push_back(std::abs(value) <= policy::kRepeatableShare * range_of(map) ? 0 : value);
   }
   const std::string layout = found->space == ColorSpace::kBgr ? "BGR" : bias.size() == 1 ? "GRAYSCALE" : "RGB";
   return {{prefix + "scale", scale},

@@ -209,7 +209,8 @@ bool looks_exact(const Tensor& constant, DType declared) {
     const double value = std::abs(constant.at(i));
     if (value == 0 || value == 1 || !std::isfinite(value)) continue;
     const double binade = std::exp2(std::ilogb(value));
-    const double grid = std::max(binade * policy::kShortFractionShare, policy::kShortFractionStep);
+    // A subnormal is short whatever it was.
+    const double grid = std::max(binade * policy::kShortFractionShare, ulp(0, declared) / ulp(1, declared));
     if (ulp(value, declared) > 1 ? value != binade : std::fmod(value, std::min(grid, 1.0)) != 0) return false;
   }
   return true;

@@ -32,7 +32,7 @@ bool damages_whole_numbers(const std::vector<double>& right, const std::vector<d
   int64_t damaged = 0;
   for (size_t i = 0; i < right.size(); ++i) {
     const double whole = std::round(right[i]);
-    const bool is_whole = std::abs(right[i] - whole) <= policy::kWholeTolerance * std::abs(whole);
+    const bool is_whole = std::abs(right[i] - whole) <= policy::kFoldingShare * std::abs(whole);
     damaged += is_whole && whole != 0 && given[i] != whole ? 1 : 0;
   }
   const bool all_whole = std::ranges::all_of(right, [](double value) { return value == std::trunc(value); });

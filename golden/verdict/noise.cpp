@@ -31,13 +31,14 @@ Tensor moved(const Tensor& tensor, Origin origin, DType declared, uint64_t seed,
   return result;
 }
 
-// The elements of a mask were one number before they were rounded, so they are off by one amount.
+// The elements of a mask were one number before they were rounded, so they are off by one amount. Beside
+// one that fp32 holds, nothing else counts, and it stays.
 void move_mask_as_one(const Tensor& stored, DType declared, Tensor& noisy) {
   const std::span<double> values = noisy.mutable_values<double>();
   const auto peak = std::ranges::max_element(values, {}, [](double x) { return std::isfinite(x) ? std::abs(x) : 0; });
   if (peak == values.end() || !std::isfinite(*peak) || ulp(*peak, declared) <= 1) return;
   const double fill = stored.at(peak - values.begin());
-  const double moved_fill = *peak;
+  const double moved_fill = declared == kFp16 ? *peak : fill;
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored.at(i) == fill ? moved_fill : values[i];
 }
 

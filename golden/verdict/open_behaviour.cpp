@@ -68,7 +68,7 @@ void leave_out_changes(Experiment& experiment, const Steps& inputs, std::span<Ta
     for (int64_t i = 0; i < before.count(); ++i) {
       const double size = std::isfinite(before.at(i)) ? std::abs(before.at(i)) : 0;
       if (before.shape() != after.shape() ||
-          distance(before.at(i), after.at(i)) > policy::kUnchangedShare * size + 1e-200)
+          distance(before.at(i), after.at(i)) > policy::kFoldingShare * size + 1e-200)
         target.left_out[i] = true;
     }
   }

@@ -52,12 +52,12 @@ inline constexpr double kTypicalShareOfPeak = 1e-7;
 inline constexpr double kLargestTypicalPeak = 1e6;  // Beyond it, a peak is a mask.
 // Folding errs by no more than this many of an element's own moves, however large its neighbours are.
 inline constexpr double kMostFoldingMoves = 1000;
-// The declared precision's noise excuses no distance at fp64 beyond this share of the scale.
+// Rounded constants move a deep network by less than this share of the scale, so the declared precision's noise excuses
+// no larger distance at fp64, and parts no twins.
 inline constexpr double kCloserLookShare = 0.01;
-// A stored constant such as 0.5 or 1.25 was most likely exact, and gets no noise. It is a multiple of this share of its
-// power of two, and of this step.
+// A constant of numbers such as 0.5 and 1.25 was most likely exact, and gets no noise. Each is a multiple of this share of
+// its power of two.
 inline constexpr double kShortFractionShare = 0x1p-3;
-inline constexpr double kShortFractionStep = 0x1p-10;
 // Enough elements for a quantile. A prime, so that the stride seldom follows one column.
 inline constexpr size_t kMostSampled = 16411;
 // A program whose ops read more elements than this in a run gets only the runs that its verdict needs.
@@ -70,16 +70,13 @@ inline constexpr double kRepeatableShare = 1e-5;
 // Ties are broken in this many other orders, by a nudge far below what any dtype resolves.
 inline constexpr int kTieOrders = 8;
 inline constexpr double kTieNudge = 1e-10;
-// An element that moves by less than this share has felt only the nudge itself.
-inline constexpr double kUnchangedShare = 1e-8;
 
 // --- Near ties.
 
 // An error of this much before a rounding is no longer a matter of ties.
 inline constexpr double kMostTiedStep = 0.25;
-// Floats are meant to be whole numbers if this share of them is whole to within the second.
+// Floats are meant to be whole numbers if this share of them is whole but for folding.
 inline constexpr double kWholeShare = 0.01;
-inline constexpr double kWholeTolerance = 1e-7;
 // Ties in up to this share of an output, or in the second number of its elements, are to be expected.
 inline constexpr double kUsualTieShare = 0.05;
 inline constexpr int64_t kUsualTies = 2;
@@ -88,9 +85,7 @@ inline constexpr int64_t kUsualTies = 2;
 
 // A preprocessing is a scale and a bias if it fits those to within this share of its range. Transforms round to bytes.
 inline constexpr double kMostColourMisfit = 0.005;
-// Two of them are the same within the first share of the range. A scale or bias that is off by the second share more
-// than one scale for all channels must be is wrong.
-inline constexpr double kSameColourShare = 1e-5;
+// A scale or bias that is off by this share of the range more than one scale for all channels must be is wrong.
 inline constexpr double kColourSlack = 0.01;
 // Of 255. An 8-bit picture that is nowhere brighter was meant to lie in 0..1.
 inline constexpr double kDarkestPicture = 2;
@@ -134,14 +129,11 @@ inline constexpr double kRivalMisfit = 1.1;
 // Pruning takes small elements, though not always the smallest, since it may go by blocks: a pruned one is taken to be
 // below this quantile of those that are left.
 inline constexpr double kPrunedQuantile = 0.4;
-// The blocks of a sparse weight are not laid out, so one step stands for all: this quantile of them.
-inline constexpr double kSparseStepQuantile = 0.75;
 // The verdict allows many times the noise, and compression should explain little more than it can cause.
 inline constexpr double kCompressionNoiseShare = 0.5;
-// One weight is named as the cause only if it adds this share of the budget to the error.
-inline constexpr double kNotableShareOfBudget = 0.25;
-// Or, where each weight's cost is measured, if it has this share of the squared error of all.
-inline constexpr double kNotableShareOfCost = 0.2;
+// One weight is named as the cause only if it has this share of the squared error of all or, where that is not
+// measured, adds this share of the budget.
+inline constexpr double kNotableShare = 0.2;
 
 // Calibration by percentiles clips up to this share of an activation on purpose.
 inline constexpr double kNotableClipping = 1e-3;
@@ -151,41 +143,29 @@ inline constexpr double kNotableClipping = 1e-3;
 // A guess at a mistake is confirmed if it leaves no more than this share of the error.
 inline constexpr double kMostErrorLeft = 0.25;
 inline constexpr int kMostRetraces = 5;  // Each costs a run of the source and a trace.
-inline constexpr int kHighestPermutedRank = 5;
 // Two values are twins within this many times the noise: tighter than the verdict's limit. Missing a twin costs little,
 // since a later one clears it; a false twin moves the blame to the next op.
 inline constexpr double kTwinLimit = 3;
 // With so tight a limit, one element whose moves were all small by chance would part two twins.
 inline constexpr double kLowestTwinNoiseQuantile = 0.1;
-// Stands for the noise where that is not measured: fp16's constants move a deep network by less. The nearest twin wins.
-inline constexpr double kRoughNoiseShare = 0.01;
-// A source whose outputs at fp64 are further than this from its usual ones is another function there, as when an
-// epsilon follows the dtype.
-inline constexpr double kMostGapAtFp64 = 0.02;
 // Bounds on the search for the first divergence, which costs part of a run per guess.
 inline constexpr size_t kMostSourceValues = 24;
 inline constexpr size_t kSourceValuesAtOnce = 6;  // Each capture costs a run of the source, and each tensor memory.
 inline constexpr size_t kNearestProgramValues = 32;
 inline constexpr size_t kNearestGuesses = 8;  // Of those, the first few are always tried, and the most similar few.
 inline constexpr int64_t kSimilarGuesses = 3;
-inline constexpr int kMostGuesses = 160;
 inline constexpr int kOpsToConfirmIn = 96;
 inline constexpr size_t kConvincinglyMended = 12;  // So many mended values leave no doubt.
 // Noise that was measured around wrong values means little. So a value also counts as mended if its gap to the source's
 // is small, and a small share of what it was.
-inline constexpr double kMendedGap = 0.01;
-inline constexpr double kMendedShareOfGap = 0.02;
-// The same for a repair, which claims more.
-inline constexpr double kRepairedGap = 0.002;
-inline constexpr double kRepairedShareOfGap = 0.01;
+inline constexpr double kMendedGap = 0.002;
+inline constexpr double kMendedShareOfGap = 0.01;
 inline constexpr size_t kMostRepairOps = 48;        // Each try runs the whole region.
 inline constexpr size_t kFewestRepairElements = 3;  // Fewer can be met by chance.
 // Fitting one scalar: the slope is taken over a step that is small beside the scalar and large beside fp64's rounding.
 inline constexpr int kMostFitRounds = 12;
 inline constexpr double kFitStepShare = 1e-4;
 inline constexpr double kFitStepAtZero = 1e-14;
-inline constexpr double kFitConvergedShare = 1e-6;
-inline constexpr double kFitNearZeroShare = 1e-3;  // Of the stored scalar. Then zero itself is tried.
 // Outputs of different lengths line up if the rest agrees within this share: fp16's error, with room to spare.
 inline constexpr double kAlignedShare = 0.05;
 // How far from the culprit a reduction reaches, in ops, on each side.
@@ -193,8 +173,7 @@ inline constexpr size_t kReductionReach = 10;
 
 // --- Remedies.
 
-// Of a cure, the products and then the other ops are made fewer for so many runs, or until they have taken the second
-// number of multiply-adds.
+// A cure measures groups of ops for so many runs, or until they have taken the second number of multiply-adds.
 inline constexpr int kMostCureRuns = 64;
 inline constexpr double kMostCureMultiplyAdds = 6e11;
 // It holds on so many of the samples, the worst among them.
@@ -204,8 +183,7 @@ inline constexpr size_t kMostCureSamples = 4;
 inline constexpr double kHighestCuredValue = 32768;
 // A cure that only just meets the budget would fail on the next input.
 inline constexpr double kCureShareOfBudget = 0.5;
-// Of many tries, one may pass only because its rounding errors happen to cancel. So the cure is run again with fp16's
-// grid stretched by each of these.
+// Its rounding errors may happen to cancel, so it is run again with fp16's grid stretched by each of these.
 inline constexpr std::array kCureStretches{1.17, 1.31, 1.43};
 
 // Costs are measured on no further sample once a run for each weight takes so many multiply-adds: about ten seconds.

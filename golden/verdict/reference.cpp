@@ -83,7 +83,6 @@ Reference::Reference(Experiment& shipped, const Features& step, const Features& 
   if (shipped.source() != nullptr && !std::ranges::all_of(constants_, is_found)) {
     candidates = source_candidates(shipped, step);
     restore(candidates);
-    source_has_fp16_ = std::ranges::any_of(candidates, [](const auto& each) { return each.values.dtype() == kFp16; });
   }
   std::erase_if(constants_, [&](const auto& entry) {
     const Tensor& stored = function[entry.first].constant;

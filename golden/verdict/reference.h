@@ -45,7 +45,6 @@ class Reference {
   const ConstantTally& tally() const { return tally_; }
   // Whether originals were to be had, so that a constant without one is the exception.
   bool is_informed() const { return is_informed_; }
-  bool source_has_fp16() const { return source_has_fp16_; }
   // Whether it undoes any compression, or covers that with noise.
   bool is_lossy() const;
   // For a source that may be compressed alike: with quantizers as they are, and no noise. Null if that is the same.
@@ -61,7 +60,6 @@ class Reference {
   UnquantizedActivations activations_;
   ConstantTally tally_;
   bool is_informed_ = false;
-  bool source_has_fp16_ = false;
 };
 
 // Whether the program has compressed weights or quantized activations.

@@ -40,21 +40,24 @@ double squared_distance(std::span<const Target> targets, const Steps& outputs) {
   return total;
 }
 
-// The declared precision's noise can swamp a signal, so it excuses only a small distance. It is the only test where
-// no original is known, or where the source cannot show its own rounding, which may be fp16's.
+// Whether the source's own rounding is known, or at least is not fp16's.
+bool is_precise(const Target& target) {
+  return target.expected_fp64.defined() || (is_float(target.expected.dtype()) && !identical(target.expected.rounded_to(kFp16), target.expected));
+}
+
+// The declared precision's noise can swamp a signal, so it excuses only a small distance, or an imprecise source.
+// Where no original is known, a small distance needs no closer look.
 FunctionAnswer ask(NoiseTest& test, const std::shared_ptr<Reference>& reference, const FunctionQuestion& question) {
-  const auto ran_at_fp64 = [&] {
-    return std::ranges::any_of(question.targets, [](const Target& target) { return target.expected_fp64.defined(); });
-  };
+  const auto is_source_precise = [&] { return std::ranges::any_of(question.targets, is_precise); };
   const bool is_near = is_within(policy::kCloserLookShare, question.targets, test.exact());
   if (!is_near) question.run_source_at_fp64();
   const bool rounds = has_fp16(reference->experiment().function());
-  const bool looks_closer = !rounds || (is_near ? reference->is_informed() : ran_at_fp64());
+  const bool looks_closer = !rounds || (is_near ? reference->is_informed() : is_source_precise());
   const bool has_second_look = rounds && (is_near || !looks_closer);
 
   FunctionAnswer answer{looks_closer && passes(test, question, Look::kCloser, !has_second_look), reference, test.exact()};
   if (!answer.is_same && has_second_look) {
-    if (looks_closer && (ran_at_fp64() || !reference->source_has_fp16())) answer.differences = test.outputs();
+    if (looks_closer && is_source_precise()) answer.differences = test.outputs();
     answer.is_same = passes(test, question, Look::kDeclared);
   }
   answer.outputs = test.outputs();

@@ -107,6 +107,21 @@ def test_reduce_leaves_a_small_case_that_fails_the_same_way(milrun, formula, kin
     assert [result["kind"] for result in milrun.json("test", reduced)["cases"]] == [kind]
 
 
+@pytest.mark.parametrize("precision", [ct.precision.FLOAT16, ct.precision.FLOAT32])
+def test_reduce_keeps_the_failure_of_an_attention_whose_mask_hides_a_whole_row(milrun, precision):
+    def attend(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, (x[:, :, :1] > -3).expand(-1, -1, 4))
+
+    example = torch.randn(1, 4, 8).clamp(-2, 2)
+    example[0, 2, 0] = -4
+    network = torch.nn.Sequential(Formula(attend), torch.nn.Linear(8, 8))
+    options = {"compute_precision": precision, "minimum_deployment_target": ct.target.iOS16}
+    case = make_case(milrun.folder / "case", network, example, **options)
+    assert milrun.judge(case)["module"] == "0"
+    assert milrun("reduce", *milrun.files(case), "--output", "reduced").returncode == 0
+    assert [result["kind"] for result in milrun.json("test", milrun.folder / "reduced")["cases"]] == ["logic"]
+
+
 def test_reduce_writes_nothing_for_a_model_that_passes(milrun, fixed):
     result = milrun("reduce", *milrun.files(fixed), "--output", "reduced")
     assert result.returncode == 2

@@ -9,7 +9,7 @@ import numpy as np
 import planted
 import pytest
 import torch
-from conversions import Formula, from_torch
+from conversions import Formula, from_torch, quantized, rules_of
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from planted import FORMS, KIND_OF, command, shard_reports, write_folder
@@ -182,6 +182,36 @@ def test_one_door_through_compress(fresh_folder, top, samples, require, form):
     result = milrun.compress(dense, FORMS[form](arrays, fresh_folder()), source=squares(), require=options["require"])
     assert outcome(result.report) == outcome(milrun.parity(result.model, squares(), data=arrays, **options))
     assert not (result and any(kind == "odd" for _, kind in samples))
+
+
+@examples(0.04)
+@given(
+    st.integers(0, 999),
+    st.sampled_from([None, "int8", "int4"]),
+    st.sampled_from([1, 1, 1.0003, 1.2]),
+    st.booleans(),
+    planted.forms,
+)
+def test_resolution(fresh_folder, seed, weights, factor, has_norm, form):
+    """Rounding and compression are never called a difference, and never hide one."""
+    torch.manual_seed(seed)
+    norm = torch.nn.BatchNorm1d(64) if has_norm else torch.nn.LayerNorm(8)
+    norm.weight.data.uniform_(0.5, 2)
+    layers = torch.nn.Conv1d(64, 64, 1), norm, torch.nn.Linear(512, 10)
+    net, source = (
+        Formula(
+            lambda x, a, b, c, by=each: c(by * b(a(x.reshape(1, 8, 8).repeat(1, 8, 1))).sin().flatten(1)), *layers
+        ).eval()
+        for each in (1, factor)
+    )
+    arrays = list(torch.randn(5, 1, 64).numpy())
+    model = from_torch(net, {"x": torch.tensor(arrays[0])}, minimum_deployment_target=ct.target.iOS18)[0]
+    model = quantized(model, weights) if weights else model
+    report = milrun.parity(
+        model, source, data=FORMS[form](arrays, fresh_folder()), require={"cosine": 0.5}, time_limit=0
+    )
+    assert report.kind == ("logic" if factor > 1.1 else None)
+    assert ("small_difference" in rules_of(report.warnings)) == (factor == 1.0003) or not report
 
 
 SIZE_TESTS = {
