@@ -10,21 +10,22 @@ from torch import nn
 
 import milrun
 
-SIZES = (1e-2, 5e-3, 2e-3, 1e-3, 5e-4, 2e-4, 1e-4, 5e-5, 2e-5, 1e-5)
+SIZES = (0.1, 0.05, 0.02, 1e-2, 5e-3, 2e-3, 1e-3, 5e-4, 2e-4, 1e-4, 5e-5, 2e-5, 1e-5)
+Subject = tuple[nn.Module, torch.Tensor, str, str]
+"""The network, its input, the layer that gives an activation, and one with a weight."""
 
 
-def transformer() -> tuple[nn.Module, torch.Tensor, str]:
-    """The network, its input, and the layer that gets the fault."""
+def transformer() -> Subject:
     layers = [nn.TransformerEncoderLayer(128, 4, 256, 0.0, "gelu", batch_first=True) for _ in range(6)]
-    return nn.Sequential(*layers), torch.randn(1, 32, 128), "3.linear2"
+    return nn.Sequential(*layers), torch.randn(1, 32, 128), "3.dropout", "3.linear2"
 
 
-def cnn() -> tuple[nn.Module, torch.Tensor, str]:
+def cnn() -> Subject:
     blocks = [(nn.Conv2d(size, 64, 3), nn.BatchNorm2d(64), nn.ReLU()) for size in (3, *[64] * 5)]
     for _, norm, _ in blocks:
         norm.weight.data.uniform_(0.5, 2)
         norm.get_buffer("running_var").uniform_(0.1, 0.5)
-    return nn.Sequential(*(layer for block in blocks for layer in block)), torch.randn(1, 3, 24, 24), "9"
+    return nn.Sequential(*(layer for block in blocks for layer in block)), torch.randn(1, 3, 24, 24), "11", "9"
 
 
 def package(net: nn.Module, x: torch.Tensor, weights: str) -> Any:
@@ -53,15 +54,15 @@ def smallest(notices: Callable[[float], bool]) -> str:
     return found
 
 
-def row(make: Callable[[], tuple[nn.Module, torch.Tensor, str]], weights: str) -> str:
+def row(make: Callable[[], Subject], weights: str) -> str:
     torch.manual_seed(0)
-    net, x, layer = make()
+    net, x, activation, layer = make()
     right = package(net.eval(), x, weights)
     assert not is_noticed(right, net, x)
 
     def in_a_result(size: float) -> bool:
         source = copy.deepcopy(net)
-        source.get_submodule(layer).register_forward_hook(lambda _, __, result: result * (1 + size))
+        source.get_submodule(activation).register_forward_hook(lambda _, __, result: result * (1 + size))
         return is_noticed(right, source, x)
 
     def in_a_weight(size: float) -> bool:
@@ -74,7 +75,7 @@ def row(make: Callable[[], tuple[nn.Module, torch.Tensor, str]], weights: str) -
 
 if __name__ == "__main__":
     torch.backends.mha.set_fastpath_enabled(False)
-    print("| Network | Weights | A layer's result | Its weight |\n|---|---|--:|--:|")
+    print("| Network | Weights | An activation | A weight |\n|---|---|--:|--:|")
     for network in (transformer, cnn):
         for each in ("fp16", "int8", "int4"):
             print(row(network, each), flush=True)

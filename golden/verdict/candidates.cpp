@@ -137,7 +137,8 @@ class Collector : public SourceListener {
     add(result.fold.bias);
     const auto channels = std::ssize(result.fold.scale);
     const Shape& shape = from.weight.shape();
-    if (result.fold.scale == from.fold.scale || channels == 0) return result;
+    // coremltools scales only a convolution's weight. Compression would hide that any other lacks its factor.
+    if (result.fold.scale == from.fold.scale || channels == 0 || shape.rank() < 3) return result;
     if (channels == 1 || channels == shape[0]) found.push_back({from.name, from.weight, result.fold.scale});
     if (channels > 1 && channels == shape[1])
       found.push_back({from.name, from.weight, result.fold.scale, false});

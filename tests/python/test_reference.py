@@ -99,6 +99,13 @@ def test_a_hundredth_of_a_percent_shows_behind_folded_norms(weights):
     assert difference_in(milrun.parity(converted(net, x, weights), source.eval(), x, budget=10))
 
 
+def test_a_factor_that_the_program_lacks_is_not_put_back_with_a_quantized_weight():
+    net, x = transformer()
+    source = copy.deepcopy(net)
+    source[3].down.register_forward_hook(lambda _, __, result: result * 1.0005)
+    assert milrun.parity(converted(net, x, "int4"), source, x, budget=10).source_op["name"] == "aten::mul"
+
+
 def test_a_factor_in_a_quantized_weight_is_not_undone_with_the_quantization():
     net, x = transformer()
     wrong = copy.deepcopy(net)
