@@ -38,8 +38,8 @@ int report_error(std::string_view message) {
 int run(int argc, const char* const* argv, golden::TorchModule& torch) {
   CLI::App app("Runs Core ML programs on any CPU, and checks them against their PyTorch source.", "milrun");
   app.footer(
-      "The Python package adds `milrun convert`, which converts a model, and `milrun sweep`, which hunts for bugs in "
-      "coremltools.");
+      "The Python package adds `milrun convert`, which converts a model, `milrun generate`, which runs a language "
+      "model, and `milrun sweep`, which hunts for bugs in coremltools.");
   app.set_version_flag("--version", MILRUN_VERSION);
   app.require_subcommand(0, 1);
   std::vector<std::pair<CLI::App*, Action>> actions;

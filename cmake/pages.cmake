@@ -14,6 +14,6 @@ function(embed_page name)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/golden/report/page/${name}.inc CONTENT "R\"page(${page})page\"\n" @ONLY)
 endfunction()
 
-embed_page(report elements.js table.js network.js depth_chart.js graph.js outputs.js samples.js report.js)
+embed_page(report elements.js table.js network.js depth_chart.js graph.js outputs.js samples.js app.js report.js)
 embed_page(check elements.js table.js network.js graph.js check.js)
 embed_page(suite elements.js table.js suite.js)

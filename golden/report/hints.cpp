@@ -142,6 +142,17 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kNeedlessOp, "needless_op", "The culprit changes a value that the source leaves as it is",
      "Write that source op in another way",
      [](const Words& f) { return str("with its ", f["argument"], " in the place of its result", kIsRight); }},
+    {Rule::kModelAtFault, "model_at_fault", "The model that harms an app's result most, when only one is put in",
+     "Judge that model by itself",
+     [](const Words& f) {
+       return str("by itself, the model of ", f["model"], " changes the result most. On ", f["item"], " the runs part at call ",
+                  f.count("call"), " of ", f["of"]);
+     }},
+    {Rule::kNeuralEngineShare, "neural_engine_share", "From `convert`: what the Neural Engine can run, and what splits its work",
+     "See `milrun check`",
+     [](const Words& f) {
+       return f.count("splits") == 0 ? f["message"] : str(f["message"], ".\n", counted(f.count("splits"), "op"), " between those cannot: ", f["causes"]);
+     }},
     {Rule::kSwappedOperands, "swapped_operands", "The culprit's operands are in the wrong order",
      "Report it to the converter",
      [](const Words& f) { return str("with ", f["argument"], " and ", f["other"], " swapped", kIsRight); }},

@@ -50,6 +50,7 @@ Json picture_json(const Tensor& pixels) {
 std::string to_html(const Report& report) {
   Json data = Json::parse(to_json(report));
   data["noise_limit"] = policy::kNoiseLimit;
+  if (!report.app_results.empty()) data["app_results"] = Json::parse(report.app_results);
   if (report.criteria.tolerance) data["budget"] = nullptr;
   for (size_t i = 0; i < report.outputs.size(); ++i) {
     data["outputs"][i]["histogram"] = report.outputs[i].histogram;

@@ -54,6 +54,7 @@ struct Report : Decision {
   std::vector<SampleResult> results;
   std::map<size_t, Tensor> thumbnails;  // By the position of a result.
   std::optional<Shard> shard;
+  std::string app_results;  // For the page: see page/app.js.
 
   void take(Decision decision) { static_cast<Decision&>(*this) = std::move(decision); }
 };

@@ -93,8 +93,9 @@ std::vector<Rule> rules_to_ignore(const Names& names) {
 bool is_mistake(Rule rule) { return std::ranges::count(mistake_texts(), rule, &RuleText::rule) > 0; }
 
 std::string sentence(const Finding& finding) {
+  const std::string part = finding.has("part") ? str("in the model of ", finding.get<std::string>("part"), ", ") : "";
   const std::string words =
-      finding.message.empty() ? text_with(&RuleText::rule, finding.rule)->sentence(Words(finding)) : finding.message;
+      finding.message.empty() ? part + text_with(&RuleText::rule, finding.rule)->sentence(Words(finding)) : finding.message;
   return finding.has("ignored") ? str("ignored, as asked: ", words) : words;
 }
 

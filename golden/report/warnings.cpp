@@ -57,6 +57,9 @@ constexpr RuleText kWarningTexts[] = {
        return str("near ties change ", f.count("ties"), " of ", counted(f.count("elements"), "element"), " of ",
                   f.output(), ", as they may on any device");
      }},
+    {Rule::kResultNearTie, "result_near_tie", "An app's own code chose otherwise among floats that were within the budget",
+     "`require` a metric of the result, if that matters",
+     [](const Words& f) { return str("on ", f["item"], " a near tie changes the result, as it may on any device: ", f["message"]); }},
     {Rule::kEmptyOutput, "empty_output", "An output has no element on any input that was tried",
      "Give inputs that lead to some",
      [](const Words& f) {

@@ -38,6 +38,7 @@ constexpr Consequence kConsequences[] = {
     {Rule::kCompressionLoss, Kind::kCompression},
     // Below those, since the ops that `reduce` cuts out keep their failure, and need not make a model that loads.
     {kAnyRefusal, Kind::kRefused, true},
+    {Rule::kResultDiffers, Kind::kPrecision},
     {Rule::kRequirementMissed, Kind::kPrecision},
     {Rule::kInterrupted, Kind::kNone},
     {Rule::kLimitReached, Kind::kNone},

@@ -152,21 +152,6 @@ Names labels_of(const Datum& output, const Names& given) {
 }
 
 // `by_row` is empty for a metric that has no rows.
-void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally& tally,
-                   std::vector<double> by_row = {}) {
-  if (tally.weight == 0) return;
-  Series& series = metrics.find_or_add(metric);
-  series.by_sample.resize(1);
-  series.by_sample[0].add(tally);
-  // What is not a number meets no limit.
-  if (by_row.empty())
-    by_row = std::isnan(tally.sum) ? std::vector<double>{-INFINITY, INFINITY} : std::vector{tally.mean()};
-  for (const double value : by_row) {
-    series.lowest = std::fmin(series.lowest, value);
-    series.highest = std::fmax(series.highest, value);
-  }
-}
-
 // The rows are those of the last tokens before `end`.
 void add_by_position(std::vector<Tally>& tallies, const std::vector<double>& by_row, size_t end) {
   tallies.resize(std::max(tallies.size(), end));
@@ -179,6 +164,21 @@ OutputMetrics& entry_for(std::vector<OutputMetrics>& all, const std::string& nam
 }
 
 }  // namespace
+
+void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally& tally,
+                   std::vector<double> by_row) {
+  if (tally.weight == 0) return;
+  Series& series = metrics.find_or_add(metric);
+  series.by_sample.resize(1);
+  series.by_sample[0].add(tally);
+  // What is not a number meets no limit.
+  if (by_row.empty())
+    by_row = std::isnan(tally.sum) ? std::vector<double>{-INFINITY, INFINITY} : std::vector{tally.mean()};
+  for (const double value : by_row) {
+    series.lowest = std::fmin(series.lowest, value);
+    series.highest = std::fmax(series.highest, value);
+  }
+}
 
 const Series* OutputMetrics::find(std::string_view metric) const {
   const auto found = std::ranges::find(series, metric, &Series::metric);

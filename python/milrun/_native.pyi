@@ -21,12 +21,16 @@ _Feature = tuple[
 ]
 
 version: str
+default_budget: float
+repeatable_share: float
 
 class State: ...
 
 class Report:
     def gravity(self) -> int:
         """That of its summary in `decide`'s order; 0 for a pass."""
+    def failing_model(self) -> str:
+        """Of an app; empty if its summary is not one model's."""
     def set_mistake(self, rule: str, facts: Mapping[str, str | int], /) -> None:
         """In place of all that was located."""
     def set_source_op(self, op: str, module: str, file: str, line: int, /) -> None: ...
@@ -66,7 +70,16 @@ class Listener:
     def on_input(self, value: np.ndarray, /) -> int: ...
     def on_weight(self, name: str, value: np.ndarray, /) -> int: ...
     def on_result(
-        self, op: str, module: str, file: str, line: int, arguments: Sequence[int], name: str, value: np.ndarray, /
+        self,
+        op: str,
+        module: str,
+        file: str,
+        line: int,
+        arguments: Sequence[int],
+        name: str,
+        value: np.ndarray,
+        numbers: Sequence[float],
+        /,
     ) -> int: ...
     def on_output(self, value_id: int, /) -> None: ...
 
@@ -83,6 +96,12 @@ def load(
     /,
 ) -> Model:
     """Reads and checks a model. Planning waits for the first run."""
+
+def app_report(
+    outcomes: Sequence[Any], models: Sequence[tuple[str, Report]], question: Question, shown: str, /
+) -> Report: ...
+def error_share(actual: np.ndarray, expected: np.ndarray, /) -> float:
+    """The largest error, as a share of its scale."""
 
 def error_report(rule: str, facts: Mapping[str, str | int], /) -> Report: ...
 def run_command_line(arguments: Sequence[bytes], /) -> int: ...

@@ -173,6 +173,15 @@ nb::str costs(const Loaded& model, const nb::object& source, nb::handle given) {
   return to_python(golden::to_json(found));
 }
 
+golden::Report app_report(nb::handle outcomes, const std::vector<std::pair<std::string, golden::Report>>& models,
+                          nb::handle question, std::string shown) {
+  std::vector<golden::AppItem> items;
+  for (const nb::handle outcome : outcomes) items.push_back(app_item_from(outcome));
+  golden::Report report = golden::judge_app(items, models, criteria_from(question));
+  report.app_results = std::move(shown);
+  return report;
+}
+
 nb::list sample_files(const Loaded& model, const std::filesystem::path& folder) {
   return nb::list(nb::cast(golden::sample_files(model.predictor->function(), folder)));
 }
@@ -248,6 +257,12 @@ void bind(nb::module_& module) {
   module.def("error_report", [](nb::handle rule, nb::handle facts) {
     return golden::Report{golden::decide(finding_from(rule, facts))};
   });
+  module.def("app_report", app_report);
+  module.def("error_share", [](nb::handle actual, nb::handle expected) {
+    return golden::error_share(golden::target_for(tensor_from(expected)), tensor_from(actual));
+  });
+  module.attr("default_budget") = golden::policy::kDefaultBudget;
+  module.attr("repeatable_share") = golden::policy::kRepeatableShare;
   module.def("run_command_line", run_command_line);
   nb::class_<SharedState>(module, "State").def(nb::init<>());
   nb::class_<golden::Report>(module, "Report")
@@ -257,6 +272,8 @@ void bind(nb::module_& module) {
               bool is_uniform,
               bool is_chosen) { report.sizes.push_back({name, bytes, metric, value, is_uniform, is_chosen}); })
       .def("gravity", [](const golden::Report& report) { return golden::gravity_of(report.summary); })
+      .def("failing_model",
+           [](const golden::Report& report) { return report.summary.has("part") ? report.summary.get<std::string>("part") : ""; })
       .def("set_mistake", [](golden::Report& report, nb::handle rule,
                              nb::handle facts) { report.diagnosis = {.mistake = finding_from(rule, facts)}; })
       .def("set_source_op",

@@ -1,6 +1,7 @@
 #include "python/native/question.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -64,10 +65,9 @@ golden::Finding finding_from(nb::handle rule, nb::handle facts) {
   return finding;
 }
 
-golden::ParityOptions options_from(nb::handle question, const Function& function, const RunOptions& run) {
-  golden::ParityOptions options{run};
+golden::Criteria criteria_from(nb::handle question) {
   const auto field = [&](const char* name) -> nb::object { return question.attr(name); };
-  golden::Criteria& criteria = options.judge.criteria;
+  golden::Criteria criteria;
   criteria.budget = nb::cast<std::optional<double>>(field("budget")).value_or(criteria.budget);
   if (const auto tolerance = nb::cast<std::optional<std::pair<double, double>>>(field("tolerance")))
     criteria.tolerance = {tolerance->first, tolerance->second};
@@ -78,6 +78,19 @@ golden::ParityOptions options_from(nb::handle question, const Function& function
   }
   criteria.strict = nb::cast<bool>(field("strict"));
   criteria.ignored = golden::rules_to_ignore(nb::cast<golden::Names>(field("ignore")));
+  return criteria;
+}
+
+golden::AppItem app_item_from(nb::handle outcome) {
+  golden::AppItem item{nb::cast<std::string>(outcome.attr("name")), {}, nb::cast<int64_t>(outcome.attr("compared")),
+                       nb::cast<double>(outcome.attr("error")), nb::cast<std::map<std::string, double>>(outcome.attr("metrics"))};
+  for (const nb::handle finding : outcome.attr("findings")) item.findings.push_back(finding_from(finding[0], finding[1]));
+  return item;
+}
+
+golden::ParityOptions options_from(nb::handle question, const Function& function, const RunOptions& run) {
+  const auto field = [&](const char* name) -> nb::object { return question.attr(name); };
+  golden::ParityOptions options{run, {criteria_from(question)}};
   options.judge.originals = features_from(field("originals"));
   options.list_ops = nb::cast<bool>(field("explain"));
   options.time_limit = nb::cast<std::optional<double>>(field("time_limit")).value_or(options.time_limit);

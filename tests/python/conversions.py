@@ -60,9 +60,11 @@ def from_torch(module: torch.nn.Module, example: dict[str, torch.Tensor], **opti
     return ct.convert(traced, **{"inputs": inputs, **options}), traced
 
 
-def quantized(model: ct.models.MLModel, dtype: str = "int4") -> ct.models.MLModel:
+def quantized(model: ct.models.MLModel, dtype: str = "int4", threshold: int = 2048) -> ct.models.MLModel:
     compression = ct.optimize.coreml
-    config = compression.OpLinearQuantizerConfig(dtype=dtype, granularity="per_block", block_size=32)
+    config = compression.OpLinearQuantizerConfig(
+        dtype=dtype, granularity="per_block", block_size=32, weight_threshold=threshold
+    )
     return compression.linear_quantize_weights(model, compression.OptimizationConfig(config))
 
 

@@ -138,6 +138,7 @@ function showReport(report) {
   fill(
     document.querySelector("main"),
     verdictHeader(report),
+    appSection(report),
     html("div", { class: "findings" }, whereSection(report, network), adviceSection(report, network)),
     sizesSection(report),
     metricsSection(report),

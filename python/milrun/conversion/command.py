@@ -24,6 +24,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     flag("--output", type=Path, required=True, metavar="OUT.mlpackage")
     flag("--target", default="iOS18", help="the oldest system that is to load it (default: iOS18)")
     flag("--context", type=at_least(2, int), metavar="N", help="the most tokens (default: 512, or the model's limit)")
+    flag("--no-cache", action="store_true", help="give a causal language model no cache as state")
     flag("--data", metavar="DIR", help="a folder of your own samples to judge it on")
     flag("--ignore", action="append", default=[], metavar="RULE", help="accept a finding of this rule")
     flag("--trust-remote-code", action="store_true", help="run the Python code that comes with the model")
@@ -56,8 +57,8 @@ def _convert(flags: argparse.Namespace) -> int:
     _check_outputs(flags)
     import coremltools as ct
 
-    from milrun.conversion.entrance import convert
-    from milrun.conversion.pretrained import open_pretrained
+    from milrun.conversion.entrance import convert, convert_decoder
+    from milrun.conversion.pretrained import USUAL_CONTEXT, open_pretrained
 
     if flags.target not in ct.target.__members__ or ct.target[flags.target] < ct.target.iOS15:
         raise Error(f"--target must be iOS15, macOS12 or a later system, such as iOS18, not {flags.target}")
@@ -69,16 +70,15 @@ def _convert(flags: argparse.Namespace) -> int:
     except Exception as error:
         raise Error(f"{flags.model} cannot be opened: {refusal(error)}") from error
     Progress.logs = True
-    result = convert(
-        found.module,
-        found.samples[0] if found.samples else None,
-        data=flags.data or found.samples[1:] or None,
-        preprocess=found.preprocess,
-        ignore=flags.ignore,
-        inputs=found.inputs or None,
-        minimum_deployment_target=ct.target[flags.target],
-        skip_model_load=True,
-    )
+    options = {"ignore": flags.ignore, "minimum_deployment_target": ct.target[flags.target], "skip_model_load": True}
+    if found.text is not None and not flags.no_cache and ct.target[flags.target] >= ct.target.iOS18:
+        context = flags.context or USUAL_CONTEXT
+        result = convert_decoder(found.module, context=context, data=flags.data or [found.text], **options)
+    else:
+        example, data = found.samples[0] if found.samples else None, flags.data or found.samples[1:] or None
+        result = convert(
+            found.module, example, data=data, preprocess=found.preprocess, inputs=found.inputs or None, **options
+        )
     print(result)
     if result:
         _save(result.model, flags.output)

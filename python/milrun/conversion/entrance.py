@@ -38,3 +38,20 @@ def convert(
     with importing("convert"):
         from milrun.conversion.search import convert
     return convert(module, example, options, arguments)
+
+
+def split_options(as_convert: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of the verdict, and the arguments of `ct.convert`."""
+    defaults = convert.__kwdefaults__ or {}
+    options = {name: as_convert.get(name, default) for name, default in defaults.items()}
+    return options, {name: value for name, value in as_convert.items() if name not in defaults}
+
+
+def convert_decoder(causal_lm: Any, *, context: int = 512, **as_convert: Any) -> Conversion:
+    """`convert` for a causal language model of transformers, with its cache as state. `generate` drives the result.
+
+    `context` is the most tokens, or less if the model has fewer positions. Items of `data` may be lists of token ids.
+    """
+    with importing("convert"):
+        from milrun.conversion.decoders import convert_decoder
+    return convert_decoder(causal_lm, context, *split_options(as_convert))

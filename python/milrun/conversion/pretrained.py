@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 
 from milrun.base.errors import Error
+from milrun.conversion.decoders import most_positions
 from milrun.sources.torch_source import load_graph
 
 LARGEST_BATCH = 64
@@ -38,6 +39,8 @@ class Pretrained:
     samples: list[dict[str, Any]] = field(default_factory=lambda: [{} for _ in range(_SAMPLES)])
     """The first is the example."""
     preprocess: Callable[[Any], Any] | None = None
+    text: list[int] | None = None
+    """Token ids, if it is a causal language model."""
 
     def add(self, described: Any, values: list[Any]) -> None:
         self.inputs.append(described)
@@ -126,16 +129,18 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
     takes = inspect.signature(model.forward).parameters
     has_both = main == "input_ids" and "pixel_values" in takes and hasattr(config, "vision_config")
     batch: Any = 1  # Pictures and sounds go one at a time.
-    positions = getattr(config.get_text_config(), "max_position_embeddings", None) or getattr(
-        config, "max_target_positions", None
-    )
-    longest = min(context or USUAL_CONTEXT, positions if positions and positions > 0 else 2**31 - 1)
+    longest = min(context or USUAL_CONTEXT, most_positions(config) or 2**31 - 1)
     if main == "input_ids":
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
         longest = min(longest, tokenizer.model_max_length)
         # Below the length, so that the verdict tries the longest text, and not also the largest batch of those.
         batch = 1 if has_both or longest < 8 else ct.RangeDim(1, min(LARGEST_BATCH, longest // 2), 1)
         _add_text(found, tokenizer, takes, longest, batch)
+        if model.can_generate() and "past_key_values" in takes and not config.is_encoder_decoder and not has_both:
+            is_causal = getattr(config, "is_decoder", False) or type(model).__name__.endswith(
+                ("CausalLM", "LMHeadModel")
+            )
+            found.text = tokenizer(" ".join(_SENTENCES))["input_ids"] if is_causal else None
     if main == "pixel_values" or has_both:
         processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
         _add_picture(found, "pixel_values", lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0])

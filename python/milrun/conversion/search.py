@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import inspect
 import os
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from milrun.conversion.attempts import Attempt, Attempts
 from milrun.conversion.recipe import Recipe
 from milrun.conversion.repairs import LAST_RESORT, REPAIRS
 from milrun.conversion.subject import Subject
+from milrun.judging.check import check
 from milrun.judging.data import items_in, size_of
 from milrun.judging.report import Report
 
@@ -87,6 +89,19 @@ def _search(first: Recipe, attempts: Attempts) -> Attempt:
     return best
 
 
+def _with_engine_share(model: Any, report: Report) -> Report:
+    checked = check(model)
+    causes = collections.Counter((op.type, op.reason) for op in checked.ops if op.splits)
+    listed = "; ".join(f"{count} {kind} ({reason})" for (kind, reason), count in causes.most_common(3))
+    facts = {
+        "message": checked.neural_engine.summary,
+        "splits": causes.total(),
+        "causes": listed + "; and more" * (len(causes) > 3),
+    }
+    report._native.add_hint("neural_engine_share", facts)
+    return Report(report._native, report.model or "", report.source or "")
+
+
 def _free_folder(package_dir: Any) -> Path:
     folder = Path(package_dir)
     if folder.suffix != ".mlpackage" or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
@@ -123,4 +138,5 @@ def convert(module: Any, example: Any, options: dict[str, Any], arguments: dict[
     if folder and best.report:
         best.model.save(os.fspath(folder))
         recipe = replace(recipe, arguments={**recipe.arguments, "package_dir": package_dir})
-    return Conversion(best.model, best.report, list(recipe.repairs), recipe.script())
+    report = _with_engine_share(best.model, best.report) if best.report else best.report
+    return Conversion(best.model, report, list(recipe.repairs), recipe.script())

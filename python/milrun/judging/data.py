@@ -96,7 +96,7 @@ def _own_copy(value: Any) -> Any:
     return value.clone() if is_torch_tensor(value) else value.copy() if isinstance(value, np.ndarray) else value
 
 
-def items_in(data: Any) -> Iterator[Any]:
+def items_in(data: Any, copies: bool = True) -> Iterator[Any]:
     """Each item of an iterable or a `Dataset` or, where getting it raises, a `Sample` with that problem."""
     size = size_of(data)
     by_index = size is not None and not isinstance(data, Iterable)
@@ -109,7 +109,7 @@ def items_in(data: Any) -> Iterator[Any]:
         if size is None and len(problems) == _MOST_FAILURES_IN_A_ROW:
             break
         try:
-            item, problems = map_leaves(_own_copy, next(items)), []
+            item, problems = map_leaves(_own_copy, next(items)) if copies else next(items), []
         except StopIteration:
             break
         except Exception as error:

@@ -1,9 +1,9 @@
-"""Judging a language model on a text, through its cache as an app would run it."""
+"""Driving a language model, and judging it on a text, through its cache as an app would run it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,60 @@ def _stepwise(language_model: Any, signature: _Signature, gives_all_logits: bool
             return result.logits if gives_all_logits else result.logits[:, -1:]
 
     return Stepwise()
+
+
+class Decoding:
+    """Drives a model through a text that grows, on a state if it has one."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._signature = model, _Signature(model)
+        self._output = next((each for each in model.outputs if "logit" in each.name.lower()), model.outputs[0]).name
+        self._seen: list[int] = []
+        self._state = model.make_state()
+        self.context = self._signature.context
+        if self._signature.fewest > 1:
+            raise Error("decoding needs a model that takes any number of tokens")
+
+    def logits(self, tokens: list[int]) -> np.ndarray:
+        """By row, of at least the last token."""
+        if not self._signature.has_state or tokens[:-1][: len(self._seen)] != self._seen:
+            self._seen, self._state = [], self._model.make_state()
+        rows = []
+        while new := tokens[len(self._seen) :][: self._signature.most]:
+            scores = self._model.predict(dict(self._signature.step(np.array(new), len(self._seen))), self._state)
+            rows.append(scores[self._output].reshape(-1, scores[self._output].shape[-1]))
+            self._seen += new
+        return np.concatenate(rows)
+
+
+def tokens_after(model: Model, token_ids: Sequence[int]) -> Iterator[int]:
+    """By greedy decoding, until the model's context is full."""
+    decoding, ids = Decoding(model), to_array(token_ids, "the token ids")
+    if ids.ndim != 1 or not len(ids) or ids.dtype.kind not in "iu":
+        raise Error("the token ids must be a flat list of one or more whole numbers")
+    tokens = ids.tolist()
+    while len(tokens) <= decoding.context:
+        last = decoding.logits(tokens)[-1]
+        if ids.min() < 0 or ids.max() >= len(last):
+            raise Error(
+                f"the model's token ids go from 0 to {len(last) - 1}, and these from {ids.min()} to {ids.max()}"
+            )
+        if np.isnan(last).any():
+            raise Error(f"after {len(tokens)} tokens the model's scores are NaN. text_parity tells why")
+        tokens.append(int(last.argmax()))
+        yield tokens[-1]
+
+
+def generate(model: ModelLike | Model, token_ids: Sequence[int], max_new_tokens: int) -> list[int]:
+    """The ids that follow a flat list of them, by greedy decoding on a fresh state. No token ends it early."""
+    loaded = model if isinstance(model, Model) else load(model)
+    if not isinstance(max_new_tokens, int) or max_new_tokens < 0:
+        raise Error(f"max_new_tokens must be a whole number of 0 or more, not {max_new_tokens!r}")
+    if len(token_ids) + max_new_tokens - 1 > (context := _Signature(loaded).context):
+        raise Error(
+            f"{len(token_ids)} tokens and {max_new_tokens} new ones do not fit the model's context of {context}"
+        )
+    return list(islice(tokens_after(loaded, token_ids), max_new_tokens))
 
 
 def text_samples(

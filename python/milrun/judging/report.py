@@ -91,11 +91,15 @@ class Report(Rendered):
         self, native: _native.Report, model: str, source: str, stage: str | None = None, pass_pipeline: Any = None
     ) -> None:
         native_json, self._text, self._page, self.inputs = native.render(model, source)
+        self._native = native
         fields = {**json.loads(native_json), "stage": stage}
         self._json = json.dumps(fields, indent=1) + "\n"
         vars(self).update(fields, pass_pipeline=pass_pipeline)
         for measured in self.metrics.values():
             measured.update({name: float(value) for name, value in measured.items() if value in ("inf", "-inf", "nan")})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
 
     @property
     def _rule(self) -> str:

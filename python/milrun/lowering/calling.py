@@ -12,10 +12,18 @@ import torch
 from milrun.base.nests import map_leaves, paths
 
 
+class FixedInt(int):
+    """An argument that is a setting, and no input."""
+
+
+class FixedFloat(float):
+    pass
+
+
 def is_value(leaf: Any) -> bool:
     """Whether it becomes an input or an output. A flag or a string is fixed by the conversion."""
     is_number = isinstance(leaf, numbers.Real | torch.SymInt | torch.SymFloat | torch.SymBool) and not isinstance(
-        leaf, bool
+        leaf, bool | FixedInt | FixedFloat
     )
     return is_number or hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
 
@@ -49,10 +57,14 @@ def call_flat(module: Any, arguments: Any, values: Sequence[Any]) -> dict[str, A
     return named_outputs(module(**filled) if isinstance(filled, dict) else module(*filled))
 
 
+def output_name(path: Sequence[Any]) -> str:
+    return "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
+
+
 def named_outputs(result: Any) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for path, leaf in paths(result):
-        name = "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
+        name = output_name(path)
         while name in named:
             name += "_"
         if is_value(leaf) or isinstance(leaf, bool):

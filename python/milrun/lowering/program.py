@@ -126,10 +126,13 @@ def lower(
     with lowering.running():
         ends = interpret(lowering, program.graph_module, values, [*written.values(), *named.values()])
         nodes = []
-        for end in ends:
+        for position, end in enumerate(ends):
             end = computed(end.node.expr, lowering.sizes) if isinstance(end, SYMBOLIC) else torch.as_tensor(end)
             # The converter names an output by renaming its value, so each needs one of its own.
             copy = (torch.ops.aten.slice.Tensor, (0,)) if end.dim() else (torch.ops.aten.view.default, ([],))
+            # It also loses the size of a state that is cut from something flexible. A scatter keeps the state's own.
+            if position < len(written) and "scatter" not in str(lowering.node_of(end).target):
+                copy = torch.ops.aten.view.default, (list(end.shape),)
             nodes.append(lowering._add(copy[0], (lowering.node_of(end), *copy[1]), {}, end))
     lowering.graph.output(tuple(nodes))
     targets = [*map(own_path, written), *[None] * len(named)]

@@ -1,0 +1,1 @@
+"""Judging and converting what an app does: several models in a loop, with its own code around them."""
