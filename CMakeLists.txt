@@ -22,6 +22,9 @@ find_package(PNG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(xtensor CONFIG REQUIRED)
 find_library(exif_library exif REQUIRED)
+# Reading a FlatBuffer takes only headers, so a cross build can use its host's.
+find_program(flatc flatc REQUIRED)
+find_path(flatbuffers_headers flatbuffers/flatbuffers.h REQUIRED)
 
 # The library: everything but libtorch and the command line.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS api/*.cpp base/*.cpp kernels/*.cpp runtime/*.cpp golden/*.cpp)
@@ -34,12 +37,17 @@ else()
 endif()
 target_sources(milrun PRIVATE ${library_sources} runtime/io/coreml.proto)
 protobuf_generate(TARGET milrun PROTOC_EXE ${MILRUN_PROTOC})
+add_custom_command(
+  OUTPUT runtime/io/pte_generated.h
+  COMMAND ${flatc} --cpp -o runtime/io ${PROJECT_SOURCE_DIR}/runtime/io/pte.fbs
+  DEPENDS runtime/io/pte.fbs)
+target_sources(milrun PRIVATE ${PROJECT_BINARY_DIR}/runtime/io/pte_generated.h)
 # Highway includes a tuned kernel's file again for each SIMD target, so those are compiled alone.
 list(FILTER library_sources EXCLUDE REGEX "/kernels/tuned/[^/]*$")
 compile_by_folder(milrun ${library_sources})
 include(cmake/pages.cmake)
 target_include_directories(milrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_include_directories(milrun SYSTEM PRIVATE ${PROJECT_BINARY_DIR} ${flatbuffers_headers})
 target_link_libraries(milrun PRIVATE Eigen3::Eigen hwy::hwy libzip::zip nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
                                      libjpeg-turbo::jpeg PNG::PNG protobuf::libprotobuf-lite xtensor
                                      ${exif_library} ${CMAKE_DL_LIBS})

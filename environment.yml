@@ -16,6 +16,7 @@ dependencies:
   - eigen=5
   - xtensor=0.27
   - libprotobuf
+  - flatbuffers
   - gtest
   - benchmark
   - cli11

@@ -6,9 +6,11 @@
 #include "base/error.h"
 #include "cli/command.h"
 #include "golden/report/quoting.h"
+#include "runtime/io/file_kinds.h"
 #include "runtime/io/files.h"
 #include "runtime/io/mil_text.h"
 #include "runtime/io/model.h"
+#include "runtime/io/pte.h"
 #include "runtime/session/inputs.h"
 
 namespace milrun::cli {
@@ -81,11 +83,24 @@ bool is_too_long_to_show(const Program& program) {
   return isatty(STDOUT_FILENO) != 0 || elements > kMostElements;
 }
 
+// Where ExecuTorch does some of the work, each part becomes a function.
+std::shared_ptr<const Program> load_and_outline(const InspectFlags& flags, std::ostream& out) {
+  const Bytes file = std::filesystem::is_regular_file(flags.model) ? map_file(flags.model) : Bytes();
+  if (kind_of(file.view) != FileKind::kPte) return load_model(flags.model, {flags.stage});
+  const PteOutline outline = within(flags.model.native(), [&] { return outline_of_pte(file); });
+  out << outline.text << "\n\n";
+  if (!outline.has_other_work || !flags.stage.empty()) return load_model(flags.model, {flags.stage});
+  Program parts{.default_function = "part_0"};
+  for (int part = 0; part < outline.parts; ++part)
+    parts.functions.emplace_back(load_model(flags.model, {str(part)})->function()).name = str("part_", part);
+  return std::make_shared<const Program>(std::move(parts));
+}
+
 int inspect(const InspectFlags& flags) {
   require_separate({flags.output}, {flags.model});
-  const std::shared_ptr<const Program> program = load_model(flags.model, {flags.stage});
-  const std::string& chosen = flags.options.plan.function;
   std::ostringstream out;
+  const std::shared_ptr<const Program> program = load_and_outline(flags, out);
+  const std::string& chosen = flags.options.plan.function;
   for (const Function& function : program->functions) {
     if (!chosen.empty() && &function != &program->function(chosen)) continue;
     const bool is_default = program->functions.size() > 1 && function.name == program->default_function;

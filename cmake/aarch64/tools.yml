@@ -12,3 +12,4 @@ dependencies:
   - xtensor=0.27
   - cli11
   - nlohmann_json
+  - flatbuffers

@@ -28,6 +28,13 @@ Container::Container(ZipArchive archive) : archive_(std::move(archive)) {
   }
 }
 
+Container::Container(std::map<fs::path, Bytes> files) {
+  for (auto& [path, bytes] : files) {
+    entries_[inside(path)] = in_memory_.size();
+    in_memory_.push_back(std::move(bytes));
+  }
+}
+
 bool Container::has_file(const fs::path& path) const {
   std::error_code ignored;
   return folder_ ? fs::is_regular_file(*folder_ / inside(path), ignored) : entries_.contains(inside(path));
@@ -37,7 +44,7 @@ Bytes Container::open(const fs::path& path) const {
   if (folder_) return map_file(*folder_ / inside(path));
   const auto found = entries_.find(inside(path));
   require(found != entries_.end(), "the archive has no ", path.string());
-  return archive_->unpack(found->second);
+  return archive_ ? archive_->unpack(found->second) : in_memory_[found->second];
 }
 
 std::vector<fs::path> Container::files_under(const fs::path& folder, int depth) const {

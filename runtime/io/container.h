@@ -10,7 +10,7 @@
 
 namespace milrun {
 
-// The files that a model may name: those of one folder, or of a zip archive. Paths are relative to its root, and one
+// The files that a model may name: those of one folder, of a zip archive, or in memory. Paths are relative to its root, and one
 // that leads out of it is refused. Symbolic links are followed, since a model hub's cache is made of them.
 class Container {
  public:
@@ -18,6 +18,7 @@ class Container {
   Container() = default;
   explicit Container(std::filesystem::path folder) : folder_(std::move(folder)) {}
   explicit Container(ZipArchive archive);
+  explicit Container(std::map<std::filesystem::path, Bytes> files);
 
   bool has_file(const std::filesystem::path& path) const;
   Bytes open(const std::filesystem::path& path) const;
@@ -27,7 +28,8 @@ class Container {
  private:
   std::optional<std::filesystem::path> folder_;
   std::optional<ZipArchive> archive_;
-  std::map<std::filesystem::path, size_t> entries_;
+  std::vector<Bytes> in_memory_;
+  std::map<std::filesystem::path, size_t> entries_;  // Their positions in either.
 };
 
 }  // namespace milrun

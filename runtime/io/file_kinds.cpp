@@ -15,6 +15,7 @@ struct Signature {
 };
 
 constexpr Signature kSignatures[] = {
+    {"ET12", FileKind::kPte, "an ExecuTorch program", 4},
     {"version https://git-lfs", FileKind::kLfsPointer, "a Git LFS pointer"},
     {"PK\x03\x04", FileKind::kZip, "a zip archive"},
     {"PK\x05\x06", FileKind::kZip, "an empty zip archive"},

@@ -6,7 +6,7 @@
 
 namespace milrun {
 
-enum class FileKind : uint8_t { kUnknown, kEmpty, kLfsPointer, kZip, kNpy, kPng, kJpeg, kPickle, kOther };
+enum class FileKind : uint8_t { kUnknown, kEmpty, kLfsPointer, kZip, kNpy, kPng, kJpeg, kPickle, kPte, kOther };
 
 // Goes by the first bytes, never by a file's name.
 FileKind kind_of(std::string_view contents);

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "runtime/io/file_kinds.h"
 #include "runtime/io/json_text.h"
+#include "runtime/io/pte.h"
 #include "runtime/io/text/parser.h"
 #include "runtime/io/wire/description.h"
 #include "runtime/io/wire/messages.h"
@@ -17,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kForms = "an .mlpackage, .mlmodelc, .mlmodel or .mil, or a zip of one";
+constexpr std::string_view kForms = "an .mlpackage, .mlmodelc, .mlmodel or .mil, a zip of one, or a .pte";
 
 // Finds out, from what a container holds, which form of model it is.
 class ModelFinder {
@@ -138,12 +139,14 @@ class ModelFinder {
   int stage_count_ = 0;
 };
 
+}  // namespace
+
 Program read_model(const fs::path& path, const Bytes& file, const Stage& stage) {
+  if (kind_of(file.view) == FileKind::kPte)
+    return read_pte(file, stage, [](const Container& files) { return ModelFinder(files, {}).read_archive(); });
   if (kind_of(file.view) == FileKind::kZip) return ModelFinder(Container(ZipArchive(file)), stage).read_archive();
   return ModelFinder(Container(path.parent_path()), stage).read_file(path.filename(), file);
 }
-
-}  // namespace
 
 std::shared_ptr<const Program> load_model(const fs::path& path, const Stage& stage) {
   std::error_code ignored;

@@ -77,6 +77,19 @@ class Campaign::Attempt {
     return *parse_program(as_bytes(text).view);
   }
 
+  Program read_pte() {
+    std::string file = random_.pick(campaign_.ptes_);
+    repeat([&] {
+      // The tables are at the start, and a model's index at its end. Most changes keep the offsets right.
+      const size_t start = random_.integer(0, std::ssize(file));
+      const size_t length = std::min<size_t>(file.size() - start, 16);
+      std::string changed = mutate_bytes(file.substr(start, length), random_);
+      if (random_.chance(0.9)) changed.resize(length);
+      file.replace(start, length, changed);
+    });
+    return read_model("mutated.pte", as_bytes(file), {random_.chance(0.3) ? "0" : ""});
+  }
+
   void read_array() {
     std::string file = random_.pick(campaign_.arrays_);
     const std::string donor = random_.pick(campaign_.arrays_);
@@ -140,6 +153,7 @@ Campaign::Campaign(const std::vector<fs::path>& folders) {
   for (const fs::path& folder : folders) files.insert(fs::recursive_directory_iterator(folder), {});
   for (const fs::path& file : files) {
     if (file.extension() == ".npy") arrays_.push_back(read_file(file));
+    if (file.extension() == ".pte") ptes_.push_back(read_file(file));
     try {
       if (file.extension() == ".npz" && fs::file_size(file) < 4096) {
         const ZipArchive archive(map_file(file));
@@ -175,6 +189,7 @@ Campaign::Outcome Campaign::attempt(std::string_view reader, uint64_t seed, std:
     }
     const auto program = std::make_shared<const Program>(reader == "program" ? attempt.read_program()
                                                          : reader == "blob"  ? attempt.read_blob()
+                                                         : reader == "pte"   ? attempt.read_pte()
                                                                              : attempt.read_text());
     if (log != nullptr) *log << print_program(*program, {.most_elements = 16}) << std::flush;
     outcome = Outcome::kRefusedAtRun;

@@ -11,12 +11,12 @@
 
 namespace milrun::testing {
 
-inline constexpr std::string_view kReaders[] = {"program", "blob", "text", "npy"};
+inline constexpr std::string_view kReaders[] = {"program", "blob", "text", "npy", "pte"};
 
 // Feeds mutated files to the readers, and runs whatever passes validation on both kernel sets.
 class Campaign {
  public:
-  // Its examples are every .mlpackage and .npz below the folders, and generated calls of every op.
+  // Its examples are every .mlpackage, .pte and .npz below the folders, and generated calls of every op.
   explicit Campaign(const std::vector<std::filesystem::path>& folders);
 
   enum class Outcome : uint8_t { kRefusedAtLoad, kRefusedAtRun, kAccepted };
@@ -33,6 +33,7 @@ class Campaign {
 
   std::vector<Example> examples_;
   std::vector<std::string> arrays_;
+  std::vector<std::string> ptes_;
 };
 
 }  // namespace milrun::testing

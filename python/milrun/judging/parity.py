@@ -21,7 +21,7 @@ from milrun.sources.open_source import open_source
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_PACKAGE_SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel", ".mil", ".zip")
+_PACKAGE_SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel", ".mil", ".zip", ".pte")
 
 
 class _Options(Limits, total=False):

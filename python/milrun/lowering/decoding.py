@@ -76,7 +76,7 @@ class Decoder(torch.nn.Module):
         ).logits
 
     def forward(self, inputIds: Any, causalMask: Any) -> dict[str, Any]:  # noqa: N803
-        """The mask's length tells the position. Its last row tells which tokens are padding."""
+        """The mask's length tells the position. Its last row tells which earlier tokens are padding."""
         end = causalMask.shape[3]
         past = end - inputIds.shape[1]
         torch._check(past >= 0)
@@ -89,7 +89,8 @@ class Decoder(torch.nn.Module):
         def update(keys: Any, values: Any, layer: int) -> Any:
             return kept(self.keyCache, keys, layer), kept(self.valueCache, values, layer)
 
-        return {"logits": self.logits(inputIds.long(), (causalMask[0, :, -1] > -1000).long(), update)}
+        is_seen = (causalMask[0, :, -1] > -1000) | (torch.arange(end) == end - 1)
+        return {"logits": self.logits(inputIds.long(), is_seen.long(), update)}
 
 
 def decoder_step(tokens: Any, past: int) -> tuple[Any, Any]:
