@@ -95,7 +95,8 @@ void locate_difference(Trials& trials, Report& report) {
     std::ranges::replace_if(result.findings, [&](const Finding& each) { return each.rule == found.rule; }, found);
   report.take(decide(trials.results, report.criteria));
   if (report.verdict != Verdict::kPass && report.kind != Kind::kWarning) return;
-  std::tie(report.diagnosis.culprit, report.diagnosis.culprit_type, report.diagnosis.module, report.diagnosis.source_op) =
+  std::tie(report.diagnosis.culprit, report.diagnosis.culprit_type, report.diagnosis.module,
+           report.diagnosis.source_op) =
       std::tie(diagnosis.culprit, diagnosis.culprit_type, diagnosis.module, diagnosis.source_op);
 }
 
@@ -126,8 +127,7 @@ void diagnose(Experiment& experiment, Trials& trials, std::vector<const Judgemen
       if (judgement.kind != Kind::kNone || options.list_ops ||
           (experiment.source() == nullptr && !report.measures.data))
         locate(experiment, judgement, options, report.diagnosis);
-      if (may_be_cured(experiment, judgement) && !report.diagnosis.mistake)
-        find_cure(samples, report.diagnosis);
+      if (may_be_cured(experiment, judgement) && !report.diagnosis.mistake) find_cure(samples, report.diagnosis);
       if (report.kind != Kind::kLogic && report.kind != Kind::kShape) locate_difference(trials, report);
     });
     if (obstacle) report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});

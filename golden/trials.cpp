@@ -162,7 +162,9 @@ void Trials::doubt_probe(SampleResult& result) {
 
 std::optional<size_t> Trials::furthest_position() const {
   std::optional<size_t> found;
-  const auto rank = [&](size_t at) { return std::pair(!kept_.at(at).judgement.differences.empty(), kept_.at(at).judgement.gap); };
+  const auto rank = [&](size_t at) {
+    return std::pair(!kept_.at(at).judgement.differences.empty(), kept_.at(at).judgement.gap);
+  };
   for (const auto& [position, kept] : kept_) {
     const bool counts = kept.judgement.gap > 0 && results[position].provenance != Provenance::kProbe;
     if (counts && (!found || rank(position) > rank(*found))) found = position;

@@ -39,7 +39,18 @@ api/ cli/
 python/
 """
 # Each may import those before it. What a conversion's script can hold must need nothing else of the package.
-PYTHON_LAYERS = ("_native", "base", "lowering", "running", "sources", "judging", "compression", "conversion", "apps", "sweep")
+PYTHON_LAYERS = (
+    "_native",
+    "base",
+    "lowering",
+    "running",
+    "sources",
+    "judging",
+    "compression",
+    "conversion",
+    "apps",
+    "sweep",
+)
 IN_SCRIPTS = ("milrun.lowering", "milrun.base.nests")
 RANKS = {prefix: rank for rank, line in enumerate(LAYERS.splitlines()) for prefix in line.split()}
 ONLY_ON_LINUX = (

@@ -36,8 +36,10 @@ class Total(nn.Module):
         return self.total.add_(x) * 2
 
 
-def write(name: str, methods: dict[str, nn.Module], skipped: tuple[str, ...] = (), inline: bool = True, more_specs: Any = ()) -> None:
-    programs, arrays = {}, {}
+def write(
+    name: str, methods: dict[str, nn.Module], skipped: tuple[str, ...] = (), inline: bool = True, more_specs: Any = ()
+) -> None:
+    programs, arrays = {}, dict[str, np.ndarray]()
     for method, module in methods.items():
         inputs = tuple(torch.randn(2 if isinstance(module, Crossed) else 1, 1, 8))
         programs[method] = torch.export.export(module.eval(), tuple(each.clone() for each in inputs))
@@ -68,4 +70,6 @@ if __name__ == "__main__":
     methods = {"encode": Crossed(), "decode": nn.Linear(8, 2)}
     for name, strategy in (("methods", "DISABLED"), ("shared", "POSITIONAL")):
         sharing = MULTIMETHOD_WEIGHT_SHARING_STRATEGY[strategy]
-        write(name, methods, more_specs=[CoreMLBackend.generate_multimethod_weight_sharing_strategy_compile_spec(sharing)])
+        write(
+            name, methods, more_specs=[CoreMLBackend.generate_multimethod_weight_sharing_strategy_compile_spec(sharing)]
+        )

@@ -1,4 +1,4 @@
-"""Prints the smallest planted fault that `parity` notices, for a transformer and a CNN, by the format of the weights."""
+"""Prints the smallest planted fault that `parity` notices, for a transformer and a CNN in three formats."""
 
 import copy
 from collections.abc import Callable

@@ -179,7 +179,8 @@ Experiment Experiment::twin(std::shared_ptr<const Program> other) const {
   experiment.bench_ = bench_;
   // A packed copy of a large source's weights would not fit beside it.
   size_t bytes = 0;
-  for (const Value& value : experiment.function_.values) bytes += value.constant.defined() ? value.constant.size_bytes() : 0;
+  for (const Value& value : experiment.function_.values)
+    bytes += value.constant.defined() ? value.constant.size_bytes() : 0;
   experiment.options_.session.runs_once = experiment.program_ != program_ && bytes > 2 * policy::kMostAlternatingBytes;
   return experiment;
 }

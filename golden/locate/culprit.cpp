@@ -97,7 +97,8 @@ class CulpritSearch {
     std::map<std::vector<int>, std::vector<Shape>> theirs;
     for (int node = 0; source_ && node < source_->size(); ++node) {
       const SourceTrace::Node& piece = (*source_)[node];
-      const bool splits = piece.op && (piece.op->kind().find("split") != std::string::npos || piece.op->kind().ends_with("chunk"));
+      const bool splits =
+          piece.op && (piece.op->kind().find("split") != std::string::npos || piece.op->kind().ends_with("chunk"));
       if (splits) theirs[piece.arguments].push_back(piece.sketch.shape);
     }
     for (const auto& [op, pieces] : ours) {

@@ -203,7 +203,8 @@ std::optional<Divergence> find_divergence(const ProgramTrace& program, const Sou
   return DivergenceSearch(program, source).find();
 }
 
-Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence, const Experiment& constants) {
+Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence,
+                     const Experiment& constants) {
   const std::vector<int> read = nodes_read_by(program, divergence.program_nodes);
   std::map<int, Tensor> values = program.capture(read);
   std::vector<int> twins;

@@ -23,6 +23,7 @@ struct Divergence {
 std::optional<Divergence> find_divergence(const ProgramTrace& program, const SourceTrace& source);
 
 // The diverging ops as a program, with the source's own values as its inputs where it has them.
-Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence, const Experiment& constants);
+Slice cut_divergence(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence,
+                     const Experiment& constants);
 
 }  // namespace milrun::golden

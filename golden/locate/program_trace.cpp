@@ -41,7 +41,9 @@ class TopLevel : public Observer {
 }  // namespace
 
 ProgramTrace::ProgramTrace(const Judgement& judgement)
-    : experiment_(judgement.reference->experiment()), judgement_(judgement), latest_(Precision::kFp64, judgement.inputs) {
+    : experiment_(judgement.reference->experiment()),
+      judgement_(judgement),
+      latest_(Precision::kFp64, judgement.inputs) {
   record();
   if (!is_rough()) {
     measure_noise();
@@ -96,14 +98,16 @@ void ProgramTrace::measure_noise() {
     }
   }
   const Reference& reference = *judgement_.reference;
-  const bool is_known = reference.is_informed() && (!reference.is_lossy() || reference.tally().without_original.empty());
+  const bool is_known =
+      reference.is_informed() && (!reference.is_lossy() || reference.tally().without_original.empty());
   for (int node = 0; node < size(); ++node) {
     spreads[node].settle(!is_float(function()[nodes_[node].id].type.dtype), Scales(nodes_[node].exact.sums));
     std::vector<double>& noise = nodes_[node].noise;
     for (int64_t i = 0; i < std::ssize(nodes_[node].exact.sums); ++i) noise.push_back(spreads[node].noise(i));
     const double lowest = magnitude_quantile(noise, policy::kLowestTwinNoiseQuantile);
     // Noise that swamps a value would make any other its twin. With the originals, rounding hardly parts two twins.
-    const double highest = is_known ? policy::kCloserLookShare * largest_finite_magnitude(nodes_[node].exact.sums) : INFINITY;
+    const double highest =
+        is_known ? policy::kCloserLookShare * largest_finite_magnitude(nodes_[node].exact.sums) : INFINITY;
     for (double& each : noise) each = std::min(std::max(each, lowest), highest);
   }
 }

@@ -9,8 +9,8 @@
 
 namespace milrun::golden {
 
-// The values of the reference program's run at fp64, as a graph in the order of the run. An op with blocks counts as one, and a
-// `read_state` follows from the write before it.
+// The values of the reference program's run at fp64, as a graph in the order of the run. An op with blocks counts as
+// one, and a `read_state` follows from the write before it.
 class ProgramTrace {
  public:
   struct Node {

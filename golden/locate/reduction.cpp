@@ -15,7 +15,8 @@ bool offer_divergence(const Traces& traces, Kind kind, const FailsAlike& fails_a
   const bool reshape = kind == Kind::kLogic && ours.count() == divergence->expected.count();
   const Tensor expected = reshape ? divergence->expected.reshaped(ours) : divergence->expected;
   try {
-    return fails_alike(cut_divergence(traces.program, *traces.source, *divergence, traces.judgement.reference->shipped()), expected);
+    return fails_alike(
+        cut_divergence(traces.program, *traces.source, *divergence, traces.judgement.reference->shipped()), expected);
   } catch (const Error&) {
     return false;  // These ops cannot stand alone.
   }

@@ -15,7 +15,8 @@ class Edit : public Observer {
     if (std::ranges::count(op.results, result_) > 0) change_(arguments);
   }
   void after(Call& call) override {
-    if (passed_on >= 0 && call.op().results == std::vector{result_}) call.results()[0] = *call.operands()[passed_on].datum;
+    if (passed_on >= 0 && call.op().results == std::vector{result_})
+      call.results()[0] = *call.operands()[passed_on].datum;
   }
 
   int passed_on = -1;
@@ -90,7 +91,8 @@ class RepairSearch {
       return false;
     const int end = divergence_.program_nodes.back();
     const Sketch sketch(result);
-    return program_.noise_ratio(end, sketch, wanted_sketch_, 1) <= 1 || program_.has_come_near(end, sketch, wanted_sketch_);
+    return program_.noise_ratio(end, sketch, wanted_sketch_, 1) <= 1 ||
+           program_.has_come_near(end, sketch, wanted_sketch_);
   }
 
   std::optional<Finding> swap_operands(int node, int position) {

@@ -109,7 +109,8 @@ std::vector<int> nodes_read_by(const ProgramTrace& trace, const std::vector<int>
   return {read.begin(), read.end()};
 }
 
-Slice cut_slice(const ProgramTrace& trace, const std::vector<int>& region, const std::map<int, Tensor>& values, const Experiment& constants) {
+Slice cut_slice(const ProgramTrace& trace, const std::vector<int>& region, const std::map<int, Tensor>& values,
+                const Experiment& constants) {
   const std::vector<int> nodes = inside(trace, region);
   require(!nodes.empty() && nodes.back() == region.back(), "a slice needs an op");
   SliceWriter writer(constants);

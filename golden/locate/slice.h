@@ -20,6 +20,7 @@ std::vector<int> nodes_read_by(const ProgramTrace& trace, const std::vector<int>
 // `region` is in order, and its last node is the slice's output. `values` holds those of `nodes_read_by`. Casts are
 // added where Core ML takes no such input or output. Throws where no valid program results, as at a list.
 // `constants` is the shipped program or its reference.
-Slice cut_slice(const ProgramTrace& trace, const std::vector<int>& region, const std::map<int, Tensor>& values, const Experiment& constants);
+Slice cut_slice(const ProgramTrace& trace, const std::vector<int>& region, const std::map<int, Tensor>& values,
+                const Experiment& constants);
 
 }  // namespace milrun::golden

@@ -21,10 +21,7 @@ std::optional<SourceTrace> trace_source(const ProgramTrace& program) {
 }  // namespace
 
 Traces::Traces(const Judgement& whole)
-    : judgement(up_to_first_failure(whole)),
-      program(judgement),
-      damage(program),
-      source(trace_source(program)) {
+    : judgement(up_to_first_failure(whole)), program(judgement), damage(program), source(trace_source(program)) {
   int count = 0;
   for (int node = 0; node < program.size(); ++node) {
     const bool is_listed = program[node].op != nullptr && program[node].step == std::ssize(judgement.inputs) - 1;

@@ -54,7 +54,8 @@ Cost cost_of(const Reference& reference, const std::vector<std::unique_ptr<Basel
              ValueId id) {
   Experiment& experiment = reference.experiment();
   OneWeight compressed;
-  if (reference.is_compressed(id)) std::tie(compressed.id, compressed.elements) = std::pair(id, reference.shipped().constant(id));
+  if (reference.is_compressed(id))
+    std::tie(compressed.id, compressed.elements) = std::pair(id, reference.shipped().constant(id));
   std::vector<OutputMetrics> metrics;
   for (const std::unique_ptr<Baseline>& baseline : baselines) {
     experiment.advance(Work::kMeasureCosts, baseline->checkpoint, {0, position}, {&baseline->undoing});
@@ -75,11 +76,11 @@ Cost cost_of(const Reference& reference, const std::vector<std::unique_ptr<Basel
 
 }  // namespace
 
-void measure_costs(const Reference& reference, std::span<const Steps> samples,
-                   std::vector<Cost>& costs) {
+void measure_costs(const Reference& reference, std::span<const Steps> samples, std::vector<Cost>& costs) {
   Experiment& shipped = reference.shipped();
   const Function& function = reference.experiment().function();
-  const auto products = std::ranges::count_if(function.body.operations, [](const Operation& op) { return !!op.def->multiply_adds; });
+  const auto products =
+      std::ranges::count_if(function.body.operations, [](const Operation& op) { return !!op.def->multiply_adds; });
   std::vector<std::unique_ptr<Baseline>> baselines;
   Clipping clipping;
   double work = 0;
@@ -100,7 +101,8 @@ void measure_costs(const Reference& reference, std::span<const Steps> samples,
         compressed.push_back(argument.value);
     }
     for (const ValueId id : compressed) {
-      if ((op.def->role == Role::kQuantize && !reference.activations().undoes(id)) || !measured.insert(id).second) continue;
+      if ((op.def->role == Role::kQuantize && !reference.activations().undoes(id)) || !measured.insert(id).second)
+        continue;
       Cost cost = cost_of(reference, baselines, position, id);
       cost.op = function.label(op);
       if (reference.is_compressed(id)) {

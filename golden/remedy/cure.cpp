@@ -113,7 +113,8 @@ class CureSearch {
     for (const Judgement* sample : samples_)
       outputs.push_back(run(*sample, ops_of(Choice(patterns_.size(), true)), 1, {&profile_, &sums_}));
     const auto all_meet = [&] {
-      return std::ranges::equal(samples_, outputs, [&](const Judgement* each, const Steps& own) { return meets(*each, own); });
+      return std::ranges::equal(samples_, outputs,
+                                [&](const Judgement* each, const Steps& own) { return meets(*each, own); });
     };
     ideals_.clear();
     for (size_t s = 0; s < samples_.size(); ++s) {
@@ -153,7 +154,8 @@ class CureSearch {
     for (size_t op = 0; op < kept.size(); ++op) kept[op] = !kept[op] || needed_[op];
     double error = 0;
     // The worst sample has to do for a large program.
-    const bool is_large = policy::kMostCureRuns * work_ * static_cast<double>(samples_.size()) > policy::kMostCureMultiplyAdds;
+    const bool is_large =
+        policy::kMostCureRuns * work_ * static_cast<double>(samples_.size()) > policy::kMostCureMultiplyAdds;
     ++runs_;
     for (size_t s = 0; s < (is_large ? 1 : samples_.size()) && !group.patterns.empty(); ++s) {
       const Steps outputs = run(*samples_[s], kept);
@@ -173,7 +175,8 @@ class CureSearch {
 
   // The errors of different ops add up as independent ones do.
   static double squares_of(std::span<const Group> groups) {
-    return std::transform_reduce(groups.begin(), groups.end(), 0.0, std::plus(), [](const Group& each) { return each.error * each.error; });
+    return std::transform_reduce(groups.begin(), groups.end(), 0.0, std::plus(),
+                                 [](const Group& each) { return each.error * each.error; });
   }
 
   // Halves the costliest group that would have to be kept, until what is left in groups is within the aim.
@@ -182,7 +185,8 @@ class CureSearch {
     while (runs_ < policy::kMostCureRuns && runs_ * work_ < policy::kMostCureMultiplyAdds) {
       const auto whole = std::ranges::partition(groups_, [](const Group& each) { return each.patterns.size() <= 1; });
       if (squares_of(whole) <= aim() * aim() / 2) return;
-      Group& worst = *std::ranges::max_element(whole, {}, [&](const Group& each) { return std::pow(std::min(each.error, aim()), 2) * cost_of(each); });
+      Group& worst = *std::ranges::max_element(
+          whole, {}, [&](const Group& each) { return std::pow(std::min(each.error, aim()), 2) * cost_of(each); });
       const auto middle = worst.patterns.begin() + std::ssize(worst.patterns) / 2;
       std::array<Group, 2> halves{{{{worst.patterns.begin(), middle}}, {{middle, worst.patterns.end()}}}};
       for (Group& half : halves) measure(half);
@@ -216,7 +220,8 @@ class CureSearch {
   void choose() {
     reference_.experiment().limit_time(INFINITY);
     std::erase_if(groups_, [](const Group& each) { return each.patterns.empty(); });
-    std::ranges::stable_sort(groups_, std::greater(), [&](const Group& each) { return each.error * each.error / cost_of(each); });
+    std::ranges::stable_sort(groups_, std::greater(),
+                             [&](const Group& each) { return each.error * each.error / cost_of(each); });
     std::span<const Group> rest = groups_;
     const auto keep_next = [&] {
       for (const size_t p : rest.front().patterns) best_[p] = true;

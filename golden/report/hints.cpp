@@ -145,13 +145,15 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kModelAtFault, "model_at_fault", "The model that harms an app's result most, when only one is put in",
      "Judge that model by itself",
      [](const Words& f) {
-       return str("by itself, the model of ", f["model"], " changes the result most. On ", f["item"], " the runs part at call ",
-                  f.count("call"), " of ", f["of"]);
+       return str("by itself, the model of ", f["model"], " changes the result most. On ", f["item"],
+                  " the runs part at call ", f.count("call"), " of ", f["of"]);
      }},
-    {Rule::kNeuralEngineShare, "neural_engine_share", "From `convert`: what the Neural Engine can run, and what splits its work",
-     "See `milrun check`",
+    {Rule::kNeuralEngineShare, "neural_engine_share",
+     "From `convert`: what the Neural Engine can run, and what splits its work", "See `milrun check`",
      [](const Words& f) {
-       return f.count("splits") == 0 ? f["message"] : str(f["message"], ".\n", counted(f.count("splits"), "op"), " between those cannot: ", f["causes"]);
+       return f.count("splits") == 0
+                  ? f["message"]
+                  : str(f["message"], ".\n", counted(f.count("splits"), "op"), " between those cannot: ", f["causes"]);
      }},
     {Rule::kSwappedOperands, "swapped_operands", "The culprit's operands are in the wrong order",
      "Report it to the converter",
@@ -218,8 +220,9 @@ constexpr RuleText kHintTexts[] = {
      "The cure keeps every op, since a smaller one would hold only by the luck of these samples",
      "Ignore this rule to get the smaller one",
      [](const Words&) {
-       return str("every op magnifies its rounding too much to stay at fp16. A smaller cure may pass on these samples, "
-                  "but by luck");
+       return str(
+           "every op magnifies its rounding too much to stay at fp16. A smaller cure may pass on these samples, "
+           "but by luck");
      }},
     {Rule::kNeedsFp32Inputs, "needs_fp32_inputs", "The cure needs an input that fp16 has not rounded",
      "Convert with fp32 inputs",

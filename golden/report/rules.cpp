@@ -94,8 +94,9 @@ bool is_mistake(Rule rule) { return std::ranges::count(mistake_texts(), rule, &R
 
 std::string sentence(const Finding& finding) {
   const std::string part = finding.has("part") ? str("in the model of ", finding.get<std::string>("part"), ", ") : "";
-  const std::string words =
-      finding.message.empty() ? part + text_with(&RuleText::rule, finding.rule)->sentence(Words(finding)) : finding.message;
+  const std::string words = finding.message.empty()
+                                ? part + text_with(&RuleText::rule, finding.rule)->sentence(Words(finding))
+                                : finding.message;
   return finding.has("ignored") ? str("ignored, as asked: ", words) : words;
 }
 

@@ -131,8 +131,9 @@ std::string to_text(const Report& report) {
   }
   if (report.source.empty()) add_headroom(lines, report);
   if (report.constants && !report.constants->without_original.empty()) {
-    lines.add("unknown", str(report.constants->without_original.size(), " of ", counted(report.constants->count, "constant"),
-                             " found no original, so their rounding may hide a small fault"));
+    lines.add("unknown",
+              str(report.constants->without_original.size(), " of ", counted(report.constants->count, "constant"),
+                  " found no original, so their rounding may hide a small fault"));
   }
   if (report.kernels) {
     lines.add("kernels", str(counted(report.kernels->compared, "op"), " compared with libtorch, ",

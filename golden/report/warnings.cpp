@@ -26,10 +26,11 @@ std::string sum_near_limit_sentence(const Words& f) {
 
 std::string small_difference_sentence(const Words& f) {
   const std::string in_module = f.finding.has("module") && !f["module"].empty() ? " in module " + f["module"] : "";
-  return str("even in exact arithmetic ", f.output(), " is off by ", f.share("error"),
-             " of its scale. Rounding moves it further on these inputs, and may not on others",
-             f.finding.has("source_op") ? str(". It parts from the source's ", f["source_op"], in_module, f.place()) : "",
-             f.cause().empty() ? "" : ": " + f.cause());
+  return str(
+      "even in exact arithmetic ", f.output(), " is off by ", f.share("error"),
+      " of its scale. Rounding moves it further on these inputs, and may not on others",
+      f.finding.has("source_op") ? str(". It parts from the source's ", f["source_op"], in_module, f.place()) : "",
+      f.cause().empty() ? "" : ": " + f.cause());
 }
 
 constexpr RuleText kWarningTexts[] = {
@@ -57,9 +58,12 @@ constexpr RuleText kWarningTexts[] = {
        return str("near ties change ", f.count("ties"), " of ", counted(f.count("elements"), "element"), " of ",
                   f.output(), ", as they may on any device");
      }},
-    {Rule::kResultNearTie, "result_near_tie", "An app's own code chose otherwise among floats that were within the budget",
+    {Rule::kResultNearTie, "result_near_tie",
+     "An app's own code chose otherwise among floats that were within the budget",
      "`require` a metric of the result, if that matters",
-     [](const Words& f) { return str("on ", f["item"], " a near tie changes the result, as it may on any device: ", f["message"]); }},
+     [](const Words& f) {
+       return str("on ", f["item"], " a near tie changes the result, as it may on any device: ", f["message"]);
+     }},
     {Rule::kEmptyOutput, "empty_output", "An output has no element on any input that was tried",
      "Give inputs that lead to some",
      [](const Words& f) {

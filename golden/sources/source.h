@@ -26,8 +26,8 @@ struct SourceOp {
 };
 
 // Hears of every tensor that the source makes, in order. Each call returns the id by which later calls refer to that
-// tensor; -1 stands for one that was never announced. Ids are the same in every run on the same inputs. A tensor may be kept,
-// but the source may write to it after the call.
+// tensor; -1 stands for one that was never announced. Ids are the same in every run on the same inputs. A tensor may be
+// kept, but the source may write to it after the call.
 class SourceListener {
  public:
   using Id = int;

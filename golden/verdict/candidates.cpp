@@ -140,8 +140,7 @@ class Collector : public SourceListener {
     // coremltools scales only a convolution's weight. Compression would hide that any other lacks its factor.
     if (result.fold.scale == from.fold.scale || channels == 0 || shape.rank() < 3) return result;
     if (channels == 1 || channels == shape[0]) found.push_back({from.name, from.weight, result.fold.scale});
-    if (channels > 1 && channels == shape[1])
-      found.push_back({from.name, from.weight, result.fold.scale, false});
+    if (channels > 1 && channels == shape[1]) found.push_back({from.name, from.weight, result.fold.scale, false});
     return result;
   }
 
@@ -163,7 +162,8 @@ Tensor Candidate::head(int64_t count, bool transposed) const {
     const double value = read.dtype() == kFp32 ? read.values<float>()[y * row + x] : read.at(y * row + x);
     const int64_t channel = channels_are_rows ? y : x / (row / shape[1]);
     elements[i] = static_cast<float>(factors.empty() ? value : value * factors[factors.size() > 1 ? channel : 0]);
-    if (transposed ? ++y == shape[0] : ++x == row) std::tie(y, x) = transposed ? std::pair(0L, x + 1) : std::pair(y + 1, 0L);
+    if (transposed ? ++y == shape[0] : ++x == row)
+      std::tie(y, x) = transposed ? std::pair(0L, x + 1) : std::pair(y + 1, 0L);
   }
   return result;
 }

@@ -87,6 +87,7 @@ std::optional<Finding> weigh(const Finding& finding, const SampleResult& result)
   if (rule == Rule::kSourceRefusesInputs) return Finding{Rule::kSourceRefusesDrawn, drawn};
   if (rule == Rule::kNothingCompared) return std::nullopt;
   if (from == Provenance::kDrawn || rule == Rule::kDarkImage) return finding;
+  if (result.depth == Depth::kMeasured) return std::nullopt;  // It does not know its cause.
   if (kind != Kind::kNone) return Finding{.rule = Rule::kFailsOnUnusualInputs, .facts = drawn, .causes = {finding}};
   const bool follows_from_scale = rule == Rule::kHiddenOverflow || rule == Rule::kTiesMatter ||
                                   rule == Rule::kSumNearLimit || rule == Rule::kCannotTell ||

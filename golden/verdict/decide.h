@@ -49,7 +49,8 @@ struct SampleResult {
   std::string name;
   Provenance provenance = Provenance::kModel;
   Depth depth = Depth::kNone;
-  // Failures, errors and warnings alike. One with the fact `needed_scale` falls if its small output's scale is that large.
+  // Failures, errors and warnings alike. One with the fact `needed_scale` falls if its small output's scale is that
+  // large.
   std::vector<Finding> findings;
   std::optional<Finding> margin;  // The summary of a pass, if it is one by itself.
   int64_t compared = 0;           // Elements.

@@ -62,7 +62,8 @@ class Judge {
   }
 
   Reference& reference() {
-    std::shared_ptr<Reference>& kept = options_.kept_reference != nullptr ? *options_.kept_reference : result_.reference;
+    std::shared_ptr<Reference>& kept =
+        options_.kept_reference != nullptr ? *options_.kept_reference : result_.reference;
     if (!kept) kept = std::make_shared<Reference>(experiment_, result_.source_inputs[0], options_.originals);
     if (!result_.reference) result_.reference = kept;
     return *result_.reference;
@@ -293,9 +294,8 @@ class Judge {
       if (answer_.outputs[t].noise_ratio) result_.outputs[t] = answer_.outputs[t];
     }
     const OutputReport& wrong = first_wrong(answer_.outputs);
-    result_.fail(
-        about(wrong, Rule::kWrongFunction,
-              {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)}, {"compressed", result_.is_compressed}}));
+    result_.fail(about(wrong, Rule::kWrongFunction,
+                       {{"noise_ratio", wrong.noise_ratio.value_or(INFINITY)}, {"compressed", result_.is_compressed}}));
     return false;
   }
 
@@ -324,8 +324,7 @@ class Judge {
     for (size_t t = 0; t < result_.outputs.size(); ++t) {
       OutputReport& output = result_.outputs[t];
       const Target& target = result_.targets[t];
-      if (output.ok ||
-          !compare_within_budget(target_for(target.in(answer_.exact)), target.in(settled_), criteria_).ok)
+      if (output.ok || !compare_within_budget(target_for(target.in(answer_.exact)), target.in(settled_), criteria_).ok)
         continue;
       // A turned tie makes a jump, where rounded constants make many small errors.
       const int64_t jumps = compare_within_budget(target, target.in(answer_.exact), criteria_).differing;
@@ -377,9 +376,12 @@ class Judge {
   bool has_quantizers() const { return result_.is_compressed && !result_.reference->activations().empty(); }
 
   void fail_by_excess(Rule rule) {
-    Finding why{rule, {{"has_source", has_source_}, {"is_certain", answer_.doubts.empty()}, {"activations", has_quantizers()}}};
-    if (ties_ && ties_->needed_scales.size() == 1 && all_ok(compare_within_budget(result_.targets, settled_, criteria_)))
-      why = why.with({{"scale_of", ties_->needed_scales.begin()->first}, {"needed_scale", ties_->needed_scales.begin()->second}});
+    Finding why{
+        rule, {{"has_source", has_source_}, {"is_certain", answer_.doubts.empty()}, {"activations", has_quantizers()}}};
+    if (ties_ && ties_->needed_scales.size() == 1 &&
+        all_ok(compare_within_budget(result_.targets, settled_, criteria_)))
+      why = why.with(
+          {{"scale_of", ties_->needed_scales.begin()->first}, {"needed_scale", ties_->needed_scales.begin()->second}});
     if (rule == Rule::kRoundedInput) why.set({"inputs", rounded_inputs_});
     result_.fail_by_outputs(why.with(criteria_facts()));
   }
@@ -412,7 +414,8 @@ class Judge {
         !all_ok(compare_within_budget(pair_outputs(result_.declared, wide), result_.declared, criteria_));
     if (rounding_matters && overflows()) return Rule::kOverflow;
     // Rounding moves a quantized activation by whole steps, which no wider float mends.
-    const bool compression_suffices = has_quantizers() || !all_ok(compare_within_budget(result_.targets, wide, criteria_));
+    const bool compression_suffices =
+        has_quantizers() || !all_ok(compare_within_budget(result_.targets, wide, criteria_));
     return compression_suffices || !rounding_matters ? Rule::kCompressionLoss : Rule::kLostPrecision;
   }
 
@@ -436,8 +439,7 @@ class Judge {
                 {"ties", ties},
                 {"by_source_rounding", by_source}};
     if (ties > 0)
-      facts.insert(facts.end(),
-                   {{"tie_op", function_.label(*ties_->first_op)}, {"tie_type", ties_->first_op->type}});
+      facts.insert(facts.end(), {{"tie_op", function_.label(*ties_->first_op)}, {"tie_type", ties_->first_op->type}});
     return facts;
   }
 

@@ -36,12 +36,12 @@ struct Judgement {
   std::vector<Target> targets;
   std::vector<OutputReport> outputs;  // By target. For `logic`, those of the run at fp64.
 
-  std::shared_ptr<Reference> reference;  // Set if there are targets, unless they were only measured.
-  std::optional<NearTies> ties;          // Set if some were settled. It has watched no run.
+  std::shared_ptr<Reference> reference;      // Set if there are targets, unless they were only measured.
+  std::optional<NearTies> ties;              // Set if some were settled. It has watched no run.
   std::map<std::string, double> few_floats;  // See `RunWatch`.
-  double gap = 0;                        // From the reference program to the source, as a share of the scale.
-  std::vector<OutputReport> differences;  // By target, if it has a `small_difference`.
-  bool is_compressed = false;            // Compression moved the outputs.
+  double gap = 0;                            // From the reference program to the source, as a share of the scale.
+  std::vector<OutputReport> differences;     // By target, if it has a `small_difference`.
+  bool is_compressed = false;                // Compression moved the outputs.
   bool is_large = false;                     // Runs are costly.
   const Operation* stuck_at = nullptr;       // Set if the program could not run at a shape that it claims to take.
 };

@@ -62,7 +62,9 @@ class Matcher {
     if (!widened_.defined() || widened_.count() < count) widened_ = stored_.reshaped({count}).as(kFp32);
     return widened_.values<float>().first(count);
   }
-  float radius(int64_t i, float value) const { return radii_.empty() ? half_unit(value) : radii_[i] + 2 * half_unit(value); }
+  float radius(int64_t i, float value) const {
+    return radii_.empty() ? half_unit(value) : radii_[i] + 2 * half_unit(value);
+  }
 
   // The converter folds at fp32, and may round a near half the other way.
   bool is_within_reach(int64_t i, float value, double theirs) {

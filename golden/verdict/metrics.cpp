@@ -165,8 +165,7 @@ OutputMetrics& entry_for(std::vector<OutputMetrics>& all, const std::string& nam
 
 }  // namespace
 
-void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally& tally,
-                   std::vector<double> by_row) {
+void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally& tally, std::vector<double> by_row) {
   if (tally.weight == 0) return;
   Series& series = metrics.find_or_add(metric);
   series.by_sample.resize(1);

@@ -92,7 +92,8 @@ struct OutputMetrics {
 };
 
 // Adds to the one sample that `metrics` is of. Without `by_row`, the tally is one row.
-void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally& tally, std::vector<double> by_row = {});
+void add_to_sample(OutputMetrics& metrics, std::string_view metric, const Tally& tally,
+                   std::vector<double> by_row = {});
 
 // A user's own. Nothing where it does not apply.
 struct OwnMetric {

@@ -158,7 +158,8 @@ std::optional<ValueId> RoundingNoise::table_of(const Operation& op) const {
 }
 
 Tensor RoundingNoise::moved_constant(const Tensor& elements, ValueId id, uint64_t seed) const {
-  if (function_[id].constant.defined() && looks_exact(function_[id].constant, function_[id].type.dtype)) return elements;
+  if (function_[id].constant.defined() && looks_exact(function_[id].constant, function_[id].type.dtype))
+    return elements;
   const DType dtype = look_ == Look::kCloser && reference_.is_restored(id) ? kFp32 : function_[id].type.dtype;
   Tensor noisy = moved(elements, Origin::kStored, dtype, seed, amplitude_);
   if (look_ == Look::kCloser) move_mask_as_one(elements, dtype, noisy);
@@ -290,7 +291,9 @@ void NoiseTest::measure(int run, double amplitude) {
 bool NoiseTest::passes(double least_share) {
   outputs_.assign(targets_.size(), {});
   for (size_t t = 0; t < targets_.size(); ++t) {
-    if (spreads_[t]) outputs_[t] = compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t], least_share / policy::kNoiseLimit);
+    if (spreads_[t])
+      outputs_[t] =
+          compare_to_spread(targets_[t], targets_[t].in(exact_), *spreads_[t], least_share / policy::kNoiseLimit);
   }
   return all_ok(outputs_);
 }

@@ -65,8 +65,8 @@ class Spread {
 // One run without the constants' noise allows less than the full test does.
 bool is_within_rounding(std::span<const Target> targets, const Steps& wide, const Steps& rounded);
 
-// The first question of the verdict: is the reference program, run at fp64, the same function as the source? A further noise run
-// only widens what is allowed, so once the answer is yes, it stays.
+// The first question of the verdict: is the reference program, run at fp64, the same function as the source? A further
+// noise run only widens what is allowed, so once the answer is yes, it stays.
 class NoiseTest {
  public:
   // Runs at fp64. What the targets expect is read anew for each answer.

@@ -55,8 +55,8 @@ inline constexpr double kMostFoldingMoves = 1000;
 // Rounded constants move a deep network by less than this share of the scale, so the declared precision's noise excuses
 // no larger distance at fp64, and parts no twins.
 inline constexpr double kCloserLookShare = 0.01;
-// A constant of numbers such as 0.5 and 1.25 was most likely exact, and gets no noise. Each is a multiple of this share of
-// its power of two.
+// A constant of numbers such as 0.5 and 1.25 was most likely exact, and gets no noise. Each is a multiple of this share
+// of its power of two.
 inline constexpr double kShortFractionShare = 0x1p-3;
 // Enough elements for a quantile. A prime, so that the stride seldom follows one column.
 inline constexpr size_t kMostSampled = 16411;

@@ -56,8 +56,9 @@ std::set<ValueId> values_in_use(const Function& function) {
 }
 
 void erase_restored_weights(const Function& function, Block& block) {
-  std::erase_if(block.operations,
-                [&](const Operation& op) { return op.results.size() == 1 && function[op.results[0]].constant.defined(); });
+  std::erase_if(block.operations, [&](const Operation& op) {
+    return op.results.size() == 1 && function[op.results[0]].constant.defined();
+  });
   for (Operation& op : block.operations) {
     for (Block& nested : op.blocks) erase_restored_weights(function, nested);
   }
@@ -74,7 +75,8 @@ Reference::Reference(Experiment& shipped, const Features& step, const Features& 
     ++tally_.count;
     tally_.elements += function[id].type.has_static_shape() ? function[id].type.shape->count() : 0;
     // A whole number is seldom what another became, and a converter has many of its own.
-    if (is_weight || !looks_exact(stored, kFp16) || !survey_of(stored).is_whole) constants_[id].is_compressed = is_weight;
+    if (is_weight || !looks_exact(stored, kFp16) || !survey_of(stored).is_whole)
+      constants_[id].is_compressed = is_weight;
   }
   std::vector<Candidate> candidates;
   for (const NamedDatum& constant : recorded) candidates.push_back({constant.name, constant.tensor()});
@@ -138,7 +140,8 @@ std::shared_ptr<Reference> Reference::as_compressed() const {
   const auto twin = std::make_shared<Reference>(*this);
   twin->activations_ = {};
   // A source that shows its weights would have shown compressed ones too.
-  const size_t taken = std::erase_if(twin->constants_, [&](const auto& each) { return is_unknown(each.second) && !is_informed_; });
+  const size_t taken =
+      std::erase_if(twin->constants_, [&](const auto& each) { return is_unknown(each.second) && !is_informed_; });
   return taken > 0 || !activations_.empty() ? twin : nullptr;
 }
 

@@ -35,7 +35,7 @@ class RunWatch : public Observer {
   int64_t elements_read = 0;
   bool met_decision = false;
   std::map<std::string, double> few_floats;  // The peaks of those before a decision, by `floats_name`.
-  std::vector<const Operation*> origins;  // Of infinities and NaNs, whether or not fp64 has them too.
+  std::vector<const Operation*> origins;     // Of infinities and NaNs, whether or not fp64 has them too.
 
  private:
   const Function& function_;

@@ -14,7 +14,8 @@ bool has_fp16(const Function& function) {
 bool passes(NoiseTest& test, const FunctionQuestion& question, Look look, bool is_last = true) {
   test.look(look);
   if (!question.saves_runs) return test.passes_by_all_runs();
-  if (look == Look::kCloser ? test.passes(is_last ? 0 : policy::kRepeatableShare) : test.passes_by_fewest_runs()) return true;
+  if (look == Look::kCloser ? test.passes(is_last ? 0 : policy::kRepeatableShare) : test.passes_by_fewest_runs())
+    return true;
   question.run_source_at_fp64();
   return test.passes_by_fewest_runs() || (is_last && test.passes_by_all_runs());
 }
@@ -42,7 +43,8 @@ double squared_distance(std::span<const Target> targets, const Steps& outputs) {
 
 // Whether the source's own rounding is known, or at least is not fp16's.
 bool is_precise(const Target& target) {
-  return target.expected_fp64.defined() || (is_float(target.expected.dtype()) && !identical(target.expected.rounded_to(kFp16), target.expected));
+  return target.expected_fp64.defined() ||
+         (is_float(target.expected.dtype()) && !identical(target.expected.rounded_to(kFp16), target.expected));
 }
 
 // The declared precision's noise can swamp a signal, so it excuses only a small distance, or an imprecise source.
@@ -55,7 +57,8 @@ FunctionAnswer ask(NoiseTest& test, const std::shared_ptr<Reference>& reference,
   const bool looks_closer = !rounds || (is_near ? reference->is_informed() : is_source_precise());
   const bool has_second_look = rounds && (is_near || !looks_closer);
 
-  FunctionAnswer answer{looks_closer && passes(test, question, Look::kCloser, !has_second_look), reference, test.exact()};
+  FunctionAnswer answer{looks_closer && passes(test, question, Look::kCloser, !has_second_look), reference,
+                        test.exact()};
   if (!answer.is_same && has_second_look) {
     if (looks_closer && is_source_precise()) answer.differences = test.outputs();
     answer.is_same = passes(test, question, Look::kDeclared);
@@ -76,9 +79,12 @@ std::optional<FunctionAnswer> screen_function(const FunctionQuestion& question, 
   const Steps wide = is_wide ? on_trial : reference.run(Work::kScreen, Precision::kFp32, question.inputs);
   if (!is_within(policy::kCloserLookShare, question.targets, wide)) return std::nullopt;
   const auto rounded = [&] {
-    return is_plain ? on_trial : reference.run(Work::kScreen, Precision::kDeclared, question.inputs, reference.noise(0, 1).get());
+    return is_plain ? on_trial
+                    : reference.run(Work::kScreen, Precision::kDeclared, question.inputs, reference.noise(0, 1).get());
   };
-  const auto is_equal = [&](const Target& each) { return error_share(each, each.in(wide)) <= policy::kRepeatableShare; };
+  const auto is_equal = [&](const Target& each) {
+    return error_share(each, each.in(wide)) <= policy::kRepeatableShare;
+  };
   if (!std::ranges::all_of(question.targets, is_equal) && !is_within_rounding(question.targets, wide, rounded()))
     return std::nullopt;
   return FunctionAnswer{true, question.reference, wide};

@@ -48,7 +48,8 @@ Radii of_blockwise(Experiment& experiment, const Operation& op, const Shape& sha
 
 Radii of_sparse_blocks(Experiment& experiment, const Operation& op, const Tensor& weight) {
   // The blocks are not laid out, so a typical step stands for all.
-  const double step = magnitude_quantile(constant_argument(experiment, op, "scale").to_vector(), policy::kTypicalQuantile);
+  const double step =
+      magnitude_quantile(constant_argument(experiment, op, "scale").to_vector(), policy::kTypicalQuantile);
   return Radii(weight.count(), static_cast<float>(step / 2));
 }
 

@@ -8,7 +8,7 @@ namespace milrun::tuned {
 // Moves values at random, as rounding them to a narrower float might have. Values that are exact or not finite stay.
 struct Jitter {
   enum class Origin : uint8_t {
-    kStored,  // Rounded already, so they cannot say whether they were exact. Only zeros count.
+    kStored,    // Rounded already, so they cannot say whether they were exact. Only zeros count.
     kComputed,  // Exact if the narrower float holds them.
   };
 

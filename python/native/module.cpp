@@ -273,7 +273,9 @@ void bind(nb::module_& module) {
               bool is_chosen) { report.sizes.push_back({name, bytes, metric, value, is_uniform, is_chosen}); })
       .def("gravity", [](const golden::Report& report) { return golden::gravity_of(report.summary); })
       .def("failing_model",
-           [](const golden::Report& report) { return report.summary.has("part") ? report.summary.get<std::string>("part") : ""; })
+           [](const golden::Report& report) {
+             return report.summary.has("part") ? report.summary.get<std::string>("part") : "";
+           })
       .def("set_mistake", [](golden::Report& report, nb::handle rule,
                              nb::handle facts) { report.diagnosis = {.mistake = finding_from(rule, facts)}; })
       .def("set_source_op",

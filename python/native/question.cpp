@@ -82,9 +82,13 @@ golden::Criteria criteria_from(nb::handle question) {
 }
 
 golden::AppItem app_item_from(nb::handle outcome) {
-  golden::AppItem item{nb::cast<std::string>(outcome.attr("name")), {}, nb::cast<int64_t>(outcome.attr("compared")),
-                       nb::cast<double>(outcome.attr("error")), nb::cast<std::map<std::string, double>>(outcome.attr("metrics"))};
-  for (const nb::handle finding : outcome.attr("findings")) item.findings.push_back(finding_from(finding[0], finding[1]));
+  golden::AppItem item{nb::cast<std::string>(outcome.attr("name")),
+                       {},
+                       nb::cast<int64_t>(outcome.attr("compared")),
+                       nb::cast<double>(outcome.attr("error")),
+                       nb::cast<std::map<std::string, double>>(outcome.attr("metrics"))};
+  for (const nb::handle finding : outcome.attr("findings"))
+    item.findings.push_back(finding_from(finding[0], finding[1]));
   return item;
 }
 

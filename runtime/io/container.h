@@ -10,8 +10,8 @@
 
 namespace milrun {
 
-// The files that a model may name: those of one folder, of a zip archive, or in memory. Paths are relative to its root, and one
-// that leads out of it is refused. Symbolic links are followed, since a model hub's cache is made of them.
+// The files that a model may name: those of one folder, of a zip archive, or in memory. Paths are relative to its root,
+// and one that leads out of it is refused. Symbolic links are followed, since a model hub's cache is made of them.
 class Container {
  public:
   // Holds no file.

@@ -47,10 +47,12 @@ Container files_in(const Bytes& blob) {
   std::map<std::filesystem::path, Bytes> files;
   for (size_t node = nodes.size(); node-- > 0;) {
     if (!paths.contains(node)) continue;
-    for (const auto& [name, child] : nodes[node].at("children").items()) paths[child.get<size_t>()] = paths[node] / name;
+    for (const auto& [name, child] : nodes[node].at("children").items())
+      paths[child.get<size_t>()] = paths[node] / name;
     const nlohmann::json& region = nodes[node].at("dataRegion");
     require(paths[node].native().size() < PATH_MAX, kDamagedPte, "a path is too long");
-    if (nodes[node].at("kind") == 0) files[paths[node]] = aligned(part_of(blob, region.at("offset"), region.at("size")));
+    if (nodes[node].at("kind") == 0)
+      files[paths[node]] = aligned(part_of(blob, region.at("offset"), region.at("size")));
   }
   return Container(std::move(files));
 }
@@ -93,7 +95,10 @@ class PteFile {
       std::vector<std::string> own;
       for (const CoreMlCall& call : method.calls) parts.push_back(str(part++, " (", call.name, ")"));
       for (const auto& [name, count] : method.own_ops) own.push_back(count > 1 ? str(count, " ", name) : name);
-      lines.push_back(str("method ", method.name, ": ", parts.empty() ? "no Core ML" : "Core ML runs the part" + std::string(parts.size() > 1 ? "s " : " ") + join(parts),
+      lines.push_back(str("method ", method.name, ": ",
+                          parts.empty()
+                              ? "no Core ML"
+                              : "Core ML runs the part" + std::string(parts.size() > 1 ? "s " : " ") + join(parts),
                           own.empty() ? "" : "; ExecuTorch runs " + join(own)));
     }
     return join(lines, "\n");
@@ -125,7 +130,8 @@ class PteFile {
     throw Error(kDamagedPte, error.what());
   }
 
-  static void arrange(Function& function, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs) {
+  static void arrange(Function& function, const std::vector<std::string>& inputs,
+                      const std::vector<std::string>& outputs) {
     const auto position = [](const std::vector<Feature>& features, const std::string& name) {
       const auto found = std::ranges::find(features, name, &Feature::name);
       require(found != features.end(), kDamagedPte, "its model has no '", name, "'");
@@ -168,7 +174,8 @@ class PteFile {
 
   Bytes segment(uint32_t index) const {
     const pte::Segment* found = item_at(root_->segments(), index, "segment");
-    return part_of(part_of(file_, segments_start_, file_.view.size() - segments_start_), found->offset(), found->size());
+    return part_of(part_of(file_, segments_start_, file_.view.size() - segments_start_), found->offset(),
+                   found->size());
   }
   Bytes inline_blob(uint32_t index) const {
     const auto* bytes = item_at(root_->inline_blobs(), index, "blob")->bytes();
@@ -190,10 +197,12 @@ class PteFile {
 // False if the method has an input or an output that is not the call's.
 bool arrange_as_method(Function& function, const PteMethod& method) {
   const std::span<const int> values = method.calls[0].values;
-  const auto names_for = [](std::span<const int> wanted, std::span<const int> own, const std::vector<Feature>& features) {
+  const auto names_for = [](std::span<const int> wanted, std::span<const int> own,
+                            const std::vector<Feature>& features) {
     std::vector<std::string> names;
     for (const int value : wanted) {
-      if (const auto found = std::ranges::find(own, value); found != own.end()) names.push_back(features[found - own.begin()].name);
+      if (const auto found = std::ranges::find(own, value); found != own.end())
+        names.push_back(features[found - own.begin()].name);
     }
     return names;
   };
@@ -232,8 +241,9 @@ Program read_pte(const Bytes& file, const Stage& stage, const std::function<Prog
   // Another method must not stand in for the usual one unasked.
   const auto is_usual = [](const PteMethod& method) { return method.name == "forward" && !method.calls.empty(); };
   if (!whole || (std::ranges::any_of(pte.methods, is_usual) && whole->default_function != "forward")) {
-    throw Error("ExecuTorch does some of the work itself, so milrun cannot run or judge the whole. Choose one part with ",
-                    option_name("stage"), ", to check or audit it:\n", pte.outline());
+    throw Error(
+        "ExecuTorch does some of the work itself, so milrun cannot run or judge the whole. Choose one part with ",
+        option_name("stage"), ", to check or audit it:\n", pte.outline());
   }
   return std::move(*whole);
 }

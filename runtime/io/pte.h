@@ -13,7 +13,7 @@ namespace milrun {
 Program read_pte(const Bytes& file, const Stage& stage, const std::function<Program(const Container&)>& read);
 
 struct PteOutline {
-  std::string text;        // A line for each method: its parts, and what ExecuTorch runs itself.
+  std::string text;             // A line for each method: its parts, and what ExecuTorch runs itself.
   bool has_other_work = false;  // Some method has both.
   int parts = 0;
 };

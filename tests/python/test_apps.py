@@ -4,13 +4,14 @@ import copy
 import json
 
 import coremltools as ct
-import milrun
 import numpy as np
 import pytest
 import torch
 from conversions import Formula, from_torch, quantized, rules_of
 from PIL import Image
 from torch import nn
+
+import milrun
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 

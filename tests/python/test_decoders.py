@@ -1,11 +1,14 @@
 """Language models of transformers: a cache as state, and `generate` as an app."""
 
 import copy
+import subprocess
+import sys
 
 import coremltools as ct
-import milrun
 import pytest
 import torch
+
+import milrun
 
 transformers = pytest.importorskip("transformers")
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 99}
@@ -55,6 +58,23 @@ def test_a_decoder_with_state_answers_generate_in_an_app(windowed):
     other = copy.deepcopy(model)
     other.config.sliding_window = 3
     assert milrun.app_parity(lambda prompt: greedy(other, prompt, 8), {other: result.model}, [PROMPT]).kind == "logic"
+
+
+def test_the_commands_convert_a_folder_and_stream_its_answer(windowed, tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(99)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    for each in (windowed[0], transformers.PreTrainedTokenizerFast(tokenizer_object=words)):
+        each.save_pretrained(folder := str(tmp_path / "source"))
+    package = str(tmp_path / "model.mlpackage")
+
+    def run(*words):
+        return subprocess.run([sys.executable, "-m", "milrun", *words], capture_output=True, text=True)
+
+    assert run("convert", folder, "--output", package, "--context", "12").returncode == 0
+    assert str(tmp_path).encode() not in next(tmp_path.rglob("*.mlmodel")).read_bytes()
+    said = run("generate", package, "--tokenizer", folder, "--prompt", "w5 w17")
+    assert said.stdout.split() == [f"w{i}" for i in greedy(windowed[0], [5, 17], 11)] and "full" in said.stderr
 
 
 def test_a_recurrent_layer_keeps_a_state_too():

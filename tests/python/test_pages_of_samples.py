@@ -68,3 +68,20 @@ def test_compress_shows_size_against_quality(dense, photos, tmp_path):
     seen = read(page_of(report, tmp_path), 'seen.dots = texts("#sizes title"); seen.labels = texts("#sizes text");')
     assert [dot.split(":")[0] for dot in seen["dots"]] == [each["name"] for each in report.sizes]
     assert "required" in seen["labels"] and sum(label.startswith("chosen") for label in seen["labels"]) == 1
+
+
+@pytest.mark.parametrize("result", ["text", "boxes", "picture"])
+def test_an_apps_two_results_stand_side_by_side(net, result, tmp_path):
+    def run(photo):
+        y = net(torch.rand(SHAPE))[0]
+        found = {
+            "boxes": y[:4].abs()[None] * 9 + torch.tensor([0, 0, 3, 3]),
+            "scores": y[:1] * 0 + 0.9,
+            "labels": [HOSTILE],
+        }
+        return {"text": f"{HOSTILE} {y[0]:.7f}", "boxes": found, "picture": y[:48].reshape(3, 4, 4) + 0.5}[result]
+
+    model = from_torch(net, {"x": torch.rand(SHAPE)})[0]
+    page = page_of(milrun.app_parity(run, {net: model}, [Image.new("RGB", (8, 8))]), tmp_path)
+    shown = {"text": "mark", "boxes": "canvas + svg rect", "picture": "canvas"}[result]
+    assert read(page, f'seen.count = document.querySelectorAll(".sides {shown}").length;')["count"] == 2

@@ -214,6 +214,25 @@ def test_resolution(fresh_folder, seed, weights, factor, has_norm, form):
     assert ("small_difference" in rules_of(report.warnings)) == (factor == 1.0003) or not report
 
 
+@examples(0.05)
+@given(
+    st.sampled_from([None, 30]),
+    planted.samples(("usual", "usual", "odd"), 1),
+    st.sampled_from([None, {"gap": (None, 1e9)}]),
+    st.data(),
+)
+def test_whole(top, samples, require, choices):
+    """An app that hands on a model's outputs gets that model's verdict."""
+    source, items = squares(), [torch.tensor(each) for each in arrays_for(samples)]
+    model = from_torch(squares(top), {"x": torch.zeros(1, planted.WIDTH)}, minimum_deployment_target=ct.target.iOS16)[0]
+    alone = milrun.parity(model, source, data=items, time_limit=0)
+    options = {"metrics": {"gap": lambda *_: 0}, "require": require, "time_limit": 0}
+    for ordered in (items, choices.draw(st.permutations(items))):
+        report = milrun.app_parity(lambda item: source(item), {source: model}, ordered, **options)
+        assert (report.verdict, report.kind, report.samples) == (alone.verdict, alone.kind, len(items))
+        assert report.app["cause"] == (None if alone else "source")
+
+
 SIZE_TESTS = {
     "above": lambda size, mark: size > mark,
     "equal": lambda size, mark: size == mark,

@@ -4,13 +4,14 @@ import copy
 import json
 
 import coremltools as ct
-import milrun
 import pytest
 import torch
 from conversions import Formula, from_torch, quantized, rules_of
 from coremltools.optimize import coreml as optimize
 from torch import nn
 from torch.nn import functional
+
+import milrun
 
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
 

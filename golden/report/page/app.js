@@ -6,7 +6,7 @@ function boxesOn(picture, boxes) {
     : [2, 3].map((corner) => Math.max(1, ...boxes.map((box) => box[corner])));
   const drawn = ([left, top, right, bottom, text]) => [
     svg("rect", { x: left, y: top, width: Math.max(right - left, 0), height: Math.max(bottom - top, 0) }),
-    svg("text", { x: left, y: top + width / 30, "font-size": width / 30 }, text),
+    svg("text", { x: left, y: top + width / 30, style: `font-size:${width / 30}px` }, text),
   ];
   return svg("svg", { viewBox: `0 0 ${width} ${height}` }, boxes.map(drawn));
 }

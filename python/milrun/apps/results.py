@@ -91,7 +91,7 @@ def parting(actual: Run, expected: Run, budget: float) -> tuple[int, bool]:
 def _marked(ours: str, theirs: str) -> list[Any]:
     """For each side, its pieces, each with whether the other lacks it."""
     words = [re.split(r"(\s+)", text) for text in (ours, theirs)]
-    edits = difflib.SequenceMatcher(None, *words, autojunk=False).get_opcodes()
+    edits = difflib.SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes()
     return [
         {"text": [["".join(own[edit[1 + 2 * side] : edit[2 + 2 * side]]), edit[0] != "equal"] for edit in edits]}
         for side, own in enumerate(words)

@@ -177,8 +177,8 @@ class Trial:
         """The model that does the most harm by itself, and the call at which the runs part."""
         alone = {part.name: self._outcome(recording, [part]) if len(parts) > 1 else outcome for part in parts}
         calls = [call.module for call in recording.run.calls]
-        at = min(outcome.parts_at, len(calls) - 1)
         cause = max(alone, key=lambda name: self._badness(alone[name]))
+        at = min(alone[cause].parts_at, len(calls) - 1)
         return {
             "model": cause,
             "item": recording.name,

@@ -111,7 +111,8 @@ def convert_decoder(model: Any, context: int, options: dict[str, Any], arguments
     if result.model is not None and model.name_or_path and not os.path.exists(model.name_or_path):
         result.model.user_defined_metadata[_NAME_FOR_SWIFT] = model.name_or_path
     imports, definitions = text_of((each.__module__, each.__name__) for each in (Decoder, decoder_step))
-    start = f'if "module" in globals():\n    module, example = Decoder(module, {context}), decoder_step([1] * {prompt}, 2)\n'
+    wrapped = f"module, example = Decoder(module, {context}), decoder_step([1] * {prompt}, 2)"
+    start = f'if "module" in globals():\n    {wrapped}\n'
     head, _, rest = result.script.partition("\n\n\n")
     head = "\n".join(dict.fromkeys([*head.splitlines(), *imports])) + "\n"
     return replace(result, script="\n\n".join([head, *definitions, start, rest]))

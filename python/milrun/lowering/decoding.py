@@ -75,7 +75,7 @@ class Decoder(torch.nn.Module):
             input_ids=tokens, attention_mask=is_seen if self.slots else is_seen[:, past:], use_cache=True, **more
         ).logits
 
-    def forward(self, inputIds: Any, causalMask: Any) -> dict[str, Any]:  # noqa: N803
+    def forward(self, inputIds: Any, causalMask: Any) -> dict[str, Any]:
         """The mask's length tells the position. Its last row tells which earlier tokens are padding."""
         end = causalMask.shape[3]
         past = end - inputIds.shape[1]

@@ -40,7 +40,7 @@ class _Signature:
     defaults: tuple[Any, ...] = ()
 
     def numbers_in(self, named: dict[str, Any]) -> list[float]:
-        given = map(named.get, self.parameters, self.defaults)
+        given: Iterable[Any] = map(named.get, self.parameters, self.defaults)
         return [float(each) for each in given if type(each) in (int, float)]
 
 
