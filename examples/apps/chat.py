@@ -21,4 +21,4 @@ for prompt in ("Why is the sky blue?", "Write a poem about trains.", "How do I s
     scores = model(torch.tensor([ids + ours[:-1]])).logits[0, -48:].detach()
     behind = scores.amax(1) - scores[range(48), ours]  # Above 0 where PyTorch would take another token.
     print(f"{int((behind == 0).sum())} of 48 tokens are PyTorch's; the others are at most {behind.max():.3f} behind")
-    assert behind.max() < 0.2
+    assert behind.max() < 0.2 and milrun.load(package).states

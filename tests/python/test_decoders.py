@@ -72,6 +72,7 @@ def test_the_commands_convert_a_folder_and_stream_its_answer(windowed, tmp_path)
         return subprocess.run([sys.executable, "-m", "milrun", *words], capture_output=True, text=True)
 
     assert run("convert", folder, "--output", package, "--context", "12").returncode == 0
+    assert [each.name for each in milrun.load(package).states] == ["keyCache", "valueCache"]
     assert str(tmp_path).encode() not in next(tmp_path.rglob("*.mlmodel")).read_bytes()
     said = run("generate", package, "--tokenizer", folder, "--prompt", "w5 w17")
     assert said.stdout.split() == [f"w{i}" for i in greedy(windowed[0], [5, 17], 11)] and "full" in said.stderr

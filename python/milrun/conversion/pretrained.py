@@ -122,7 +122,9 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
     config.use_cache = False
     own = getattr(transformers, (config.architectures or [""])[0], None)
     is_remote = trusts_code and hasattr(config, "auto_map")
-    model = (transformers.AutoModel if is_remote or own is None else own).from_pretrained(
+    is_remote_decoder = is_remote and "AutoModelForCausalLM" in config.auto_map
+    automatic = transformers.AutoModelForCausalLM if is_remote_decoder else transformers.AutoModel
+    model = (automatic if is_remote or own is None else own).from_pretrained(
         name, config=config, **options
     )
     found, main = Pretrained(model.float().eval()), model.main_input_name
@@ -136,11 +138,8 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
         # Below the length, so that the verdict tries the longest text, and not also the largest batch of those.
         batch = 1 if has_both or longest < 8 else ct.RangeDim(1, min(LARGEST_BATCH, longest // 2), 1)
         _add_text(found, tokenizer, takes, longest, batch)
-        if model.can_generate() and "past_key_values" in takes and not config.is_encoder_decoder and not has_both:
-            is_causal = getattr(config, "is_decoder", False) or type(model).__name__.endswith(
-                ("CausalLM", "LMHeadModel")
-            )
-            found.text = tokenizer(" ".join(_SENTENCES))["input_ids"] if is_causal else None
+        if is_remote_decoder or type(model) is transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None):
+            found.text = tokenizer(" ".join(_SENTENCES))["input_ids"]
     if main == "pixel_values" or has_both:
         processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
         _add_picture(found, "pixel_values", lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0])
