@@ -109,8 +109,10 @@ bool PackageSource::trace(const Steps& inputs, bool at_fp64, SourceListener& lis
 
 Features PackageSource::weights() {
   Features found;
-  for (const Value& value : experiment_.function().values) {
-    if (value.constant.defined() && is_float(value.constant.dtype())) found.push_back({value.name, value.constant});
+  const Function& function = experiment_.function();
+  for (ValueId id = 0; id < std::ssize(function.values); ++id) {
+    if (experiment_.is_constant(id) && is_float(function[id].type.dtype))
+      found.push_back({function[id].name, experiment_.constant(id)});
   }
   return found;
 }

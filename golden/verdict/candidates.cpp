@@ -36,8 +36,11 @@ class Collector : public SourceListener {
 
   Id on_input(const Tensor& value) override { return announce({.shape = value.shape()}); }
   Id on_weight(const std::string& name, const Tensor& value) override {
-    add(name, value);
-    return announce({value.shape(), value, name});
+    // A source may give a new copy each time, as of bfloat16.
+    const Tensor& kept = name.empty() ? value : by_name_.try_emplace(name, value).first->second;
+    const Tensor& same = kept.data() != value.data() && identical(kept, value) ? kept : value;
+    add(name, same);
+    return announce({value.shape(), same, name});
   }
   Id on_result(const SourceOp& op, const std::vector<Id>& arguments, const std::string& /*name*/,
                const Tensor& value) override {
@@ -147,6 +150,7 @@ class Collector : public SourceListener {
   std::vector<Node> nodes_;
   std::set<std::pair<const void*, int64_t>> seen_;
   std::set<double> numbers_;
+  std::map<std::string, Tensor> by_name_;
 };
 
 }  // namespace
@@ -170,7 +174,7 @@ Tensor Candidate::head(int64_t count, bool transposed) const {
 
 std::vector<Candidate> source_candidates(Experiment& experiment, const Features& step) {
   Collector collector;
-  for (const NamedDatum& weight : experiment.source_weights()) collector.add(weight.name, weight.tensor());
+  for (const NamedDatum& weight : experiment.source_weights()) collector.on_weight(weight.name, weight.tensor());
   experiment.trace_source({step}, /*at_fp64=*/false, collector);
   return std::move(collector.found);
 }

@@ -114,6 +114,14 @@ def test_a_factor_in_a_quantized_weight_is_not_undone_with_the_quantization():
     assert milrun.parity(converted(wrong, x, "int8"), net, x, budget=10).module == "3.down"
 
 
+def test_a_source_with_a_rounding_of_its_own_gets_no_word():
+    net, x = transformer()
+    coarse = copy.deepcopy(net).bfloat16()
+    assert not milrun.parity(converted(copy.deepcopy(coarse).float(), x), coarse, x).warnings
+    compressed = converted(net, x, "int4")
+    assert not milrun.parity(compressed, compressed, x).warnings
+
+
 def shifted(y, frozen):
     return y * (frozen.weight * frozen.running_var.rsqrt())[:, None, None] + frozen.running_mean[:, None, None]
 

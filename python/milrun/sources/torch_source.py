@@ -247,12 +247,18 @@ class TorchSource(Source):
     def _run(self, inputs: Inputs, at_fp64: bool, tracer: Tracer | None, in_training: Sequence[Any] = ()) -> Outputs:
         sandbox = Sandbox(at_fp64, tracer)
         outputs = []
+
+        def take_input(array: np.ndarray, slot: Slot) -> torch.Tensor:
+            """No model has bfloat16 inputs, so rounding to that is the source's own."""
+            tensor = self._tensor_for(array, slot)
+            return sandbox.take_input(torch.tensor(array) if at_fp64 and tensor.dtype == torch.bfloat16 else tensor)
+
         with ONE_AT_A_TIME, ExitStack() as undo, self._as_converted(undo):
             buffers, attributes = self._buffers(), self._attributes()
             for module in in_training:
                 module.training = True
             for step in inputs:
-                arguments = self.deal(step, lambda array, slot: sandbox.take_input(self._tensor_for(array, slot)))
+                arguments = self.deal(step, take_input)
                 with sandbox.running():
                     result = self._call(list(step), arguments, tracer is not None)
                 outputs.append(copy_outputs(sandbox.take_outputs(result)))
