@@ -182,14 +182,18 @@ class CureSearch {
   // Halves the costliest group that would have to be kept, until what is left in groups is within the aim.
   void measure_groups() {
     for (Group& group : groups_) measure(group);
-    while (runs_ < policy::kMostCureRuns && runs_ * work_ < policy::kMostCureMultiplyAdds) {
+    while (runs_ < std::clamp<double>(policy::kMostCureMultiplyAdds / work_, policy::kMostCureRuns / 2,
+                                      policy::kMostCureRuns)) {
       const auto whole = std::ranges::partition(groups_, [](const Group& each) { return each.patterns.size() <= 1; });
       if (squares_of(whole) <= aim() * aim() / 2) return;
       Group& worst = *std::ranges::max_element(
           whole, {}, [&](const Group& each) { return std::pow(std::min(each.error, aim()), 2) * cost_of(each); });
       const auto middle = worst.patterns.begin() + std::ssize(worst.patterns) / 2;
       std::array<Group, 2> halves{{{{worst.patterns.begin(), middle}}, {{middle, worst.patterns.end()}}}};
-      for (Group& half : halves) measure(half);
+      measure(halves[0]);
+      // The other half has what one that hardly counts leaves.
+      halves[1].error = worst.error;
+      if (halves[0].error > std::min(worst.error, aim()) / 4) measure(halves[1]);
       worst = halves[0];
       groups_.push_back(halves[1]);
     }

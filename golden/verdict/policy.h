@@ -173,7 +173,8 @@ inline constexpr size_t kReductionReach = 10;
 
 // --- Remedies.
 
-// A cure measures groups of ops for so many runs, or until they have taken the second number of multiply-adds.
+// A cure measures groups of ops for so many runs, or for as few as half of them if they take the second number of
+// multiply-adds.
 inline constexpr int kMostCureRuns = 64;
 inline constexpr double kMostCureMultiplyAdds = 6e11;
 // It holds on so many of the samples, the worst among them.

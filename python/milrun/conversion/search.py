@@ -25,6 +25,8 @@ from milrun.judging.data import items_in, size_of
 from milrun.judging.report import Report
 
 MOST_ATTEMPTS = 24
+_USUAL_TIME_LIMIT = 300
+"""Longer than a report's, since a cure that is cut short keeps more ops at fp32 for good."""
 _PARAMETERS = tuple(inspect.signature(_converters_entry.convert).parameters)[1:]
 
 
@@ -115,6 +117,7 @@ def convert(module: Any, example: Any, options: dict[str, Any], arguments: dict[
         raise Error(f"neither convert nor ct.convert has the argument {unknown[0]!r}")
     package_dir = arguments.get("package_dir")
     folder = package_dir and _free_folder(package_dir)
+    options = {**options, "time_limit": _USUAL_TIME_LIMIT if options["time_limit"] is None else options["time_limit"]}
     subject = Subject(module, example, arguments.get("inputs"))
     # Each attempt reads the data again, and a stream may give it only once.
     data = options["data"]
