@@ -74,7 +74,8 @@ def test_a_metric_replaces_the_budget_inside_and_a_miss_is_traced_to_one_model()
 def test_an_overflow_is_named_by_app_parity_and_mended_by_convert_app():
     app = Sampler(gain=1000)
     report = milrun.app_parity(app, app.models(), [0, 1], require={"psnr": 30})
-    assert not report and report.app["cause"] == "decoder", report
+    assert (report.kind, report.app["cause"]) == ("overflow", "decoder"), report
+    assert milrun.app_parity(app, app.models(), [0], require={"psnr": 0}).kind == "overflow"
     result = milrun.convert_app(app, {"a": app.step, "b": app.decoder}, [0, 1], require={"psnr": 40}, **IOS18)
     assert result and result.conversions["b"].repairs and not result.conversions["a"].repairs, result
     assert milrun.app_parity(app, {app.step: result.models["a"], app.decoder: result.models["b"]}, [2, 3])

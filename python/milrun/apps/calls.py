@@ -18,7 +18,7 @@ import torch
 
 from milrun.base.arrays import is_instance
 from milrun.base.errors import Error
-from milrun.base.nests import children, map_leaves, paths
+from milrun.base.nests import children, paths
 from milrun.lowering.calling import is_value, output_name
 
 _BY_TOKEN = (
@@ -174,7 +174,7 @@ class App:
             within: list[Any] = []
             for module in self._submodules:
                 undo.enter_context(self._intercepted(module, answers.get(module), item, calls, within))
-            copied = map_leaves(lambda leaf: leaf, item) if isinstance(item, dict | list) else item
+            copied = item
             with suppress(TypeError, RuntimeError):
                 copied = copy.deepcopy(item)
             return Run(self.function(copied), calls)

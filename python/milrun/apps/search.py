@@ -83,24 +83,16 @@ def convert_app(
         raise Error(f"convert_app takes no {fixed[0]}, which would hold for all its models")
     trial = Trial(run, submodules, data, options)
     # Where the whole fails, the model at fault is held to the usual budget, and then kept at fp32.
-    stages: list[tuple[float | None, dict[str, Any]]] = [
-        (None, {}),
-        (None, {"compute_precision": ct.precision.FLOAT32}),
-    ]
-    stages = [(trial.budget_inside, {})] * bool(options["require"]) + stages
+    stages: list[tuple[bool, dict[str, Any]]] = [(False, {}), (False, {"compute_precision": ct.precision.FLOAT32})]
+    stages = [(True, {})] * bool(options["require"]) + stages
     stages_left = {name: iter(stages) for name in submodules}
 
-    def convert_one(name: str, budget: float | None, more: dict[str, Any]) -> Conversion:
+    def convert_one(name: str, is_lenient: bool, more: dict[str, Any]) -> Conversion:
         runs = [each for each in trial.calls_of(submodules[name]) if each]
         calls = [call for each in runs for call in each]
         _with_settings_fixed(calls)
-        own = {
-            **options,
-            "data": [tuple(call.values().values()) for call in calls],
-            "budget": budget,
-            "require": None,
-            "metrics": None,
-        }
+        own = {**options, "data": [tuple(call.values().values()) for call in calls], "require": None, "metrics": None}
+        own |= trial.asked_of(submodules[name]) if is_lenient else {}
         inputs = _inputs_for(name, submodules[name], runs, runs[0][-1])
         return convert(submodules[name], runs[0][-1].arguments, own, {**arguments, **more, "inputs": inputs})
 

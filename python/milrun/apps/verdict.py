@@ -20,8 +20,6 @@ from milrun.judging.data import Sample, items_in
 from milrun.judging.question import Question, amount, names_in, requirements_in
 from milrun.judging.report import Report
 
-NO_BUDGET = 1e9
-"""For the tensors inside an app whose result has a requirement. An infinity is beyond it."""
 _MOST_SHOWN = 8
 
 
@@ -120,9 +118,11 @@ class Trial:
                 Outcome(name, [("unreadable_samples", {"message": f"the app raises {refusal(error)}"})])
             )
 
-    @property
-    def budget_inside(self) -> float:
-        return NO_BUDGET if self._wanted else self._budget
+    def asked_of(self, module: Any) -> dict[str, Any]:
+        """The options for a model's own verdict. A requirement that all meet lifts its budget, and excuses no more."""
+        outputs = next(call for run in self.calls_of(module) for call in run).outputs
+        is_lifted = self._wanted and any(each.is_floating_point() for each in outputs.values())
+        return {"budget": self._budget, "require": {"psnr": -math.inf} if is_lifted else None}
 
     def calls_of(self, module: Any) -> list[list[Call]]:
         return [[call for call in each.run.calls if call.module is module] for each in self._recordings]
@@ -225,5 +225,8 @@ def app_parity(run: Any, models: Mapping[Any, Any], data: Any, options: Mapping[
     names = [name if names.count(name) == 1 else f"{name} {position + 1}" for position, name in enumerate(names)]
     trial = Trial(run, dict(zip(names, models, strict=True)), data, options)
     parts = [Part(name, *pair, options["threads"]) for name, pair in zip(names, models.items(), strict=True)]
-    own = {"budget": trial.budget_inside, **{name: options[name] for name in ("ignore", "threads", "time_limit")}}
-    return trial.judge(parts, {part.name: part.verdict(trial.calls_of(part.module), own) for part in parts})
+    own = {name: options[name] for name in ("ignore", "threads", "time_limit")}
+    verdicts = {
+        part.name: part.verdict(trial.calls_of(part.module), own | trial.asked_of(part.module)) for part in parts
+    }
+    return trial.judge(parts, verdicts)

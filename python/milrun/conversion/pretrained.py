@@ -124,9 +124,7 @@ def _of_transformers(name: str, context: int | None, trusts_code: bool) -> Pretr
     is_remote = trusts_code and hasattr(config, "auto_map")
     is_remote_decoder = is_remote and "AutoModelForCausalLM" in config.auto_map
     automatic = transformers.AutoModelForCausalLM if is_remote_decoder else transformers.AutoModel
-    model = (automatic if is_remote or own is None else own).from_pretrained(
-        name, config=config, **options
-    )
+    model = (automatic if is_remote or own is None else own).from_pretrained(name, config=config, **options)
     found, main = Pretrained(model.float().eval()), model.main_input_name
     takes = inspect.signature(model.forward).parameters
     has_both = main == "input_ids" and "pixel_values" in takes and hasattr(config, "vision_config")
