@@ -281,6 +281,13 @@ def test_experts_are_chosen_by_scores_at_fp32():
     assert not milrun.convert(Formula(lambda x: x.topk(2).values), torch.randn(4, 5), **IOS18).repairs
 
 
+def test_one_of_the_converters_own_passes_that_raises_is_left_out(monkeypatch):
+    name = "common::fuse_linear_bias"
+    monkeypatch.setattr(type(PASS_REGISTRY[name]), "apply", lambda self, program: 1 / 0)
+    result = milrun.convert(nn.Linear(5, 2), torch.randn(4, 5), **IOS18)
+    assert result and result.repairs == [f"Left out the pass {name}."], result
+
+
 def test_three_faults_in_one_model_are_all_mended(planted):
     net = Formula(lambda x: RmsNorm()(F.silu(F.leaky_relu(x, 0.5)) * 3000))
     result = milrun.convert(net, torch.randn(4, 5), data=DataLoader(Stream(), batch_size=None), **IOS18)

@@ -82,7 +82,7 @@ def obstacle_in(error: Exception, stage: Stage, lowering: Lowering | None) -> Ob
         ops = [each.name().partition(".")[0] for each in held("func", torch._ops.OpOverload)]
         return Obstacle(stage, message, ops[-1] if ops else "", module, *next(lines, ("", 0)))
 
-    names = {type(each): name for name, each in PASS_REGISTRY.passes.items()}
+    names = {each if isinstance(each, type) else type(each): name for name, each in PASS_REGISTRY.passes.items()}
     passes = (names[type(each)] for each in held("self", tuple(names)))
     being_read = (each.name for each in held("node", object) if hasattr(each, "kind"))
     nodes = (node_behind(lowering, name) for name in (*being_read, *(each.name for each in held("op", Operation))))
