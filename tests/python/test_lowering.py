@@ -50,6 +50,14 @@ def grouped(x: torch.Tensor, weights: torch.Tensor, ends: torch.Tensor) -> torch
 grouped.register_fake(lambda x, weights, ends: x.new_empty(x.shape[0], weights.shape[2]))
 
 
+def branches(x):
+    if x.sum() > 0:
+        return x * 2
+    if (x > 99).any():
+        raise ValueError("too large")
+    return x.cos()
+
+
 def six_axes(x):
     y = x.reshape(2, 2, 2, -1, 2, 2, 2)
     moved = y.permute(6, 1, 3, 5, 0, 2, 4)
@@ -248,7 +256,7 @@ FLEXIBLE = {
         F.batch_norm(F.conv_transpose2d(x, WEIGHT, groups=2), WEIGHT[:, 0, 0, 0], torch.arange(1.0, 5)),
     ),
     "six axes": six_axes,
-    "branches": lambda x: x * 2 if x.sum() > 0 else x.cos() if not (x > 99).any() else 1 / 0,
+    "branches": branches,
     "cond": lambda x: (
         torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
         if torch.compiler.is_compiling()
