@@ -17,6 +17,15 @@ struct StridedView {
 
   static StridedView whole(const Shape& shape) { return {shape, shape.strides()}; }
 
+  // Whether its elements follow one another in memory, in order.
+  bool is_one_run() const {
+    const Shape dense = shape.strides();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
+    }
+    return true;
+  }
+
   // Axis i of the result is axis `order[i]` of this one.
   StridedView permuted(const Shape& order) const {
     StridedView view = *this;

@@ -16,24 +16,27 @@ namespace {
 
 using Fold = ChannelKernel::Fold;
 constexpr int kPixels = ChannelBlock::kPixels;
+constexpr uint64_t kStrip = ChannelBlock::kStrip;
 
-template <class T, Fold kFold, int kTaps, int kStride, class Extent>
-HWY_INLINE void fold_vector(const ChannelBlock& block, int64_t channel, Extent extent) {
-  using V = Vector<T>;
-  const Tag<T> d;
+template <Fold kFold, int kTaps, int kStride, class D, class Extent>
+HWY_INLINE void fold_vector(D d, const ChannelBlock& block, int64_t channel, Extent extent) {
+  using V = hn::Vec<D>;
+  using T = hn::TFromD<D>;
   constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
   V totals[kPixels];
   const V start = block.bias != nullptr ? extent.load(d, static_cast<const T*>(block.bias) + channel)
                                         : splat<V>(kFold == Fold::kMaximum ? -kInfinity<T> : 0);
   MILRUN_UNROLL for (V& total : totals) total = start;
   const T* x = displaced(static_cast<const T*>(block.x), channel * sizeof(T));
-  int64_t weight_position = channel;
+  const uint64_t strip = (channel + hn::MaxLanes(d) - 1) / kStrip;
+  const int64_t strip_start = std::min<int64_t>(strip * kStrip, std::max<int64_t>(block.channels - kStrip, 0));
+  int64_t weight_position = strip * block.strip_stride + channel - strip_start;
   for (const uintptr_t* run = block.sources; run != block.sources + block.runs * kSpan; run += kSpan) {
     V weights[kTaps];
     MILRUN_UNROLL for (V& weight : weights) {
       if constexpr (kFold == Fold::kWeightedSum)
-        weight = extent.load(d, static_cast<const T*>(block.weights) + weight_position);
-      weight_position += block.channels;
+        weight = hn::LoadU(d, static_cast<const T*>(block.weights) + weight_position);
+      weight_position += kStrip;
     }
     MILRUN_UNROLL for (int source = 0; source < kSpan; ++source) {
       const V value = extent.load(d, displaced(x, run[source]));
@@ -59,34 +62,65 @@ HWY_INLINE void fold_vector(const ChannelBlock& block, int64_t channel, Extent e
   }
 }
 
-template <class T, Fold kFold, int kTaps, int kStride>
-void fold_block(const ChannelBlock& given) {
-  const ChannelBlock block = given;
-  for_each_vector<T>(0, block.channels, [&](int64_t channel, auto extent) MILRUN_INLINE_LAMBDA {
-    fold_vector<T, kFold, kTaps, kStride>(block, channel, extent);
-  });
+// The processor does not foresee so many short runs.
+HWY_INLINE void fetch_next(const ChannelBlock& block, int64_t sources, int64_t offset_bytes) {
+  const auto* x = static_cast<const std::byte*>(block.x);
+  for (int64_t i = sources - block.fresh_sources; i < sources; ++i)
+    __builtin_prefetch(displaced(x, block.sources[i] + block.to_next_bytes + offset_bytes), 0, 2);
 }
 
-template <class T, Fold kFold, int kTaps = 1, int kStride = 1>
-constexpr ChannelKernel kKernel{fold_block<T, kFold, kTaps, kStride>, kTaps, kStride};
-
-template <class T>
-ChannelKernel kernel_for(Fold fold, int64_t width, int64_t stride) {
-  if (fold == Fold::kMaximum) return kKernel<T, Fold::kMaximum>;
-  if (fold == Fold::kMean) return kKernel<T, Fold::kMean>;
-  if constexpr (sizeof(T) == 4 && HWY_TARGET != HWY_SSE2) {
-    if (width == 3 && stride == 1) return kKernel<T, Fold::kWeightedSum, 3, 1>;
-    if (width == 3 && stride == 2) return kKernel<T, Fold::kWeightedSum, 3, 2>;
-    if (width == 5 && stride == 1) return kKernel<T, Fold::kWeightedSum, 5, 1>;
-    if (width == 7 && stride == 1) return kKernel<T, Fold::kWeightedSum, 7, 1>;
+// The channels fill a vector of `D`. The last one overlaps the one before it.
+template <class D, Fold kFold, int kTaps, int kStride>
+void fold_block(const ChannelBlock& given) {
+  constexpr int64_t kWidth = hn::MaxLanes(D());
+  const ChannelBlock block = given;
+  for (int64_t channel = 0; channel < block.channels; channel += kWidth) {
+    if (const int64_t offset_bytes = channel * sizeof(hn::TFromD<D>); offset_bytes % 64 == 0)
+      fetch_next(block, block.runs * ((kPixels - 1) * kStride + kTaps), offset_bytes);
+    fold_vector<kFold, kTaps, kStride>(D(), block, std::min(channel, block.channels - kWidth), Whole());
   }
-  return kKernel<T, Fold::kWeightedSum>;
+}
+
+template <class T, Fold kFold>
+void fold_few_channels(const ChannelBlock& block) {
+  fold_vector<kFold, 1, 1>(Tag<T>(), block, 0, Part{static_cast<size_t>(block.channels)});
+}
+
+template <class D, Fold kFold, int kTaps = 1, int kStride = 1>
+constexpr ChannelKernel kKernel{fold_block<D, kFold, kTaps, kStride>, kTaps, kStride};
+
+template <class T, Fold kFold>
+ChannelKernel kernel_for(int64_t channels, int64_t width, int64_t stride) {
+  using D = Tag<T>;
+  if constexpr (sizeof(T) == 4 && HWY_TARGET != HWY_SSE2) {
+    const auto is_made_of = [&](int taps, int step) { return width % taps == 0 && stride == step; };
+    if constexpr (kFold == Fold::kWeightedSum) {
+      if (channels >= 4 && channels < kLanes<T> && is_made_of(3, 1)) return kKernel<hn::Full128<T>, kFold, 3, 1>;
+    }
+    if (channels < kLanes<T>) return {fold_few_channels<T, kFold>, 1, 1};
+    if constexpr (kFold == Fold::kWeightedSum) {
+      if (is_made_of(7, 1)) return kKernel<D, kFold, 7, 1>;
+      if (is_made_of(5, 1)) return kKernel<D, kFold, 5, 1>;
+      if (is_made_of(5, 2)) return kKernel<D, kFold, 5, 2>;
+    }
+    if (is_made_of(3, 1)) return kKernel<D, kFold, 3, 1>;
+    if (is_made_of(3, 2)) return kKernel<D, kFold, 3, 2>;
+  }
+  return channels < kLanes<T> ? ChannelKernel{fold_few_channels<T, kFold>, 1, 1} : kKernel<D, kFold>;
+}
+
+template <Fold kFold>
+ChannelKernel kernel_for(DType dtype, int64_t channels, int64_t width, int64_t stride) {
+  return dtype == kFp32 ? kernel_for<float, kFold>(channels, width, stride)
+                        : kernel_for<double, kFold>(channels, width, stride);
 }
 
 }  // namespace
 
-ChannelKernel find_channel_kernel(Fold fold, DType dtype, int64_t width, int64_t stride) {
-  return dtype == kFp32 ? kernel_for<float>(fold, width, stride) : kernel_for<double>(fold, width, stride);
+ChannelKernel find_channel_kernel(Fold fold, DType dtype, int64_t channels, int64_t width, int64_t stride) {
+  if (fold == Fold::kMaximum) return kernel_for<Fold::kMaximum>(dtype, channels, width, stride);
+  if (fold == Fold::kMean) return kernel_for<Fold::kMean>(dtype, channels, width, stride);
+  return kernel_for<Fold::kWeightedSum>(dtype, channels, width, stride);
 }
 
 }  // namespace milrun::tuned::HWY_NAMESPACE
@@ -97,8 +131,8 @@ namespace milrun::tuned {
 
 HWY_EXPORT(find_channel_kernel);
 
-ChannelKernel ChannelKernel::find(Fold fold, DType dtype, int64_t width, int64_t stride) {
-  return HWY_DYNAMIC_DISPATCH(find_channel_kernel)(fold, dtype, width, stride);
+ChannelKernel ChannelKernel::find(Fold fold, DType dtype, int64_t channels, int64_t width, int64_t stride) {
+  return HWY_DYNAMIC_DISPATCH(find_channel_kernel)(fold, dtype, channels, width, stride);
 }
 
 }  // namespace milrun::tuned

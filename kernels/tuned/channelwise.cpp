@@ -1,5 +1,6 @@
 #include "kernels/tuned/channelwise.h"
 
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -13,6 +14,8 @@ namespace {
 using Kind = Channelwise::Kind;
 using Fold = ChannelKernel::Fold;
 constexpr int kPixels = ChannelBlock::kPixels;
+constexpr int64_t kCachedBytes = 512 << 10;  // A larger image comes from beyond the second-level cache.
+constexpr int64_t kStrip = ChannelBlock::kStrip;
 
 // A pool's window has no dilation.
 double cells_inside(const Window& window, const Index& output) {
@@ -25,11 +28,12 @@ double cells_inside(const Window& window, const Index& output) {
   return static_cast<double>(cells);
 }
 
-ChannelKernel kernel_for(Kind kind, const Window& window, DType dtype) {
+ChannelKernel kernel_for(Kind kind, int64_t channels, const Window& window, DType dtype) {
   const Fold fold = kind == Kind::kConvolution ? Fold::kWeightedSum
                     : kind == Kind::kMaximum   ? Fold::kMaximum
                                                : Fold::kMean;
-  return ChannelKernel::find(fold, dtype, window.dilations[-1] == 1 ? window.kernel[-1] : 1, window.strides[-1]);
+  return ChannelKernel::find(fold, dtype, channels, window.dilations[-1] == 1 ? window.kernel[-1] : 1,
+                             window.strides[-1]);
 }
 
 }  // namespace
@@ -41,23 +45,31 @@ Channelwise::Channelwise(Kind kind, int64_t batch, int64_t channels, const Windo
       element_bytes_(byte_size(dtype, 1)),
       staging_(Shape{batch, channels}.joined(window.input), Shape{batch, channels}.joined(window.output), {}, layouts,
                dtype),
-      kernel_(kernel_for(kind, window, dtype)),
+      kernel_(kernel_for(kind, channels, window, dtype)),
       row_count_(window.kernel.count() / window.kernel[-1]),
       margin_(channels * element_bytes_) {
   const bool shares_loads = kernel_.taps > 1;
   for (int64_t tap = 0; tap < window.kernel[-1]; tap += kernel_.taps) {
     for (int64_t i = 0; i < kernel_.span(); ++i)
-      columns_.push_back(shares_loads ? i : i * window.strides[-1] + tap * window.dilations[-1]);
+      columns_.push_back(shares_loads ? tap + i : i * window.strides[-1] + tap * window.dilations[-1]);
   }
   for (int64_t channel = 0; kind == Kind::kMaximum && channel < channels; ++channel)
     ref::store(margin_.data(), dtype, channel, -std::numeric_limits<double>::infinity());
 
   const int64_t taps = window.kernel.count();
-  if (kind == Kind::kConvolution)
-    transpose_weight_ = ViewCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, element_bytes_);
   if (kind == Kind::kMean) divisors_.assign(window.output.count(), static_cast<double>(taps));
   if (kind == Kind::kMeanOfInside) {
     for_each_index(window.output, [&](const Index& output) { divisors_.push_back(cells_inside(window, output)); });
+  }
+}
+
+void Channelwise::pack(const void* weight, void* packed) const {
+  const int64_t taps = window_.kernel.count();
+  std::memset(packed, 0, packed_bytes());
+  for (int64_t first = 0; first < channels_; first += kStrip) {
+    const int64_t count = std::min(kStrip, channels_);
+    ViewCopy({taps, count}, {{1, taps}, std::min(first, channels_ - count) * taps}, {{kStrip, 1}, first * taps},
+             element_bytes_)(weight, packed);
   }
 }
 
@@ -69,6 +81,7 @@ void Channelwise::operator()(const void* x, const void* packed_weight, const voi
     const ChannelBlock block{.runs = row_count_ * std::ssize(columns_) / kernel_.span(),
                              .channels = channels_,
                              .weights = packed_weight,
+                             .strip_stride = window_.kernel.count() * kStrip,
                              .bias = bias,
                              .stages = epilogue.leading,
                              .to_addend_bytes = bytes_between(staged_y, epilogue.operands[0])};
@@ -119,6 +132,10 @@ void Channelwise::run_lines(ChannelBlock block, const void* x, void* y, const Ep
   const Scratch inside_table(row_count_ * columns_.size() * sizeof(uintptr_t));
   const Scratch edge_table(row_count_ * columns_.size() * sizeof(uintptr_t));
   bool has_inside_table = false;
+  if (window_.input.count() * pixel_bytes > kCachedBytes) {
+    block.fresh_sources = std::min(window_.strides[0], row_count_) * std::ssize(columns_);
+    block.to_next_bytes = kPixels * window_.strides[-1] * pixel_bytes;
+  }
   for (int64_t line = begin; line < end; ++line) {
     find_rows(x, line, rows);
     const bool has_all_rows = std::find(rows, rows + row_count_, nullptr) == rows + row_count_;

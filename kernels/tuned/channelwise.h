@@ -5,6 +5,7 @@
 #include "kernels/tuned/channel_block.h"
 #include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/image.h"
+#include "kernels/tuned/scratch.h"
 
 namespace milrun::tuned {
 
@@ -21,8 +22,10 @@ class Channelwise {
   Channelwise(Kind kind, int64_t batch, int64_t channels, const Window& window, Layouts layouts, DType dtype);
 
   // For a convolution. The weight has the dtype of x.
-  int64_t packed_bytes() const { return window_.kernel.count() * channels_ * element_bytes_; }
-  void pack(const void* weight, void* packed) const { transpose_weight_(weight, packed); }
+  int64_t packed_bytes() const {
+    return window_.kernel.count() * round_up(channels_, ChannelBlock::kStrip) * element_bytes_;
+  }
+  void pack(const void* weight, void* packed) const;
 
   int64_t scratch_bytes() const { return staging_.scratch_bytes(); }
   // The epilogue sees y with its channels last. Only a convolution has a weight, and maybe a bias.
@@ -44,7 +47,6 @@ class Channelwise {
   std::vector<int64_t> columns_;   // Those that a block reads in each row, from the start of its first window.
   std::vector<std::byte> margin_;  // One pixel, which stands for all outside x.
   std::vector<double> divisors_;   // For one image.
-  ViewCopy transpose_weight_;
 };
 
 }  // namespace milrun::tuned

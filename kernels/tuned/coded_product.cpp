@@ -26,13 +26,14 @@ struct Job {
   const float* x;  // [rows, padded_depth], in the order in which the codes are read.
   const float* bias;
   std::span<float* const> y;
-  const float* scale_tables = nullptr;  // For `ByTableOfScale`. One for all rows spares registers.
+  const void* scale_tables = nullptr;  // For `ByTableOfScale`. One for all rows spares registers.
 };
 
 // --- How the two vectors of a step are read.
 
 // The even terms, then the odd ones. The bits above a code are not cleared.
 struct Nibbles {
+  static constexpr int kSteps = 1;
   static constexpr int64_t kStepBytes = kStep / 2;
   static HWY_INLINE std::array<Codes, 2> load(const uint8_t* from) {
     const Codes both = load_widened(Tag<int32_t>(), from);
@@ -42,6 +43,7 @@ struct Nibbles {
 
 template <class Byte>
 struct BytesOf {
+  static constexpr int kSteps = 1;
   static constexpr int64_t kStepBytes = kStep;
   static HWY_INLINE std::array<Codes, 2> load(const uint8_t* from) {
     const auto* codes = reinterpret_cast<const Byte*>(from);
@@ -51,6 +53,7 @@ struct BytesOf {
 using Bytes = BytesOf<uint8_t>;
 
 struct Decoded {
+  static constexpr int kSteps = 1;
   static constexpr int64_t kStepBytes = kStep * sizeof(float);
   static HWY_INLINE std::array<Floats, 2> load(const uint8_t* from) {
     const auto* weights = reinterpret_cast<const float*>(from);
@@ -75,7 +78,7 @@ struct ByTable {
 // An int4 block with an fp16 scale is a palette that depends on the scale alone. Loading it is cheaper than rounding.
 struct ByTableOfScale {
   HWY_INLINE ByTable<16> in_block(const Job& job, int64_t block) const {
-    return {job.scale_tables + 16 * size_t{scale_bits[block]}};
+    return {static_cast<const float*>(job.scale_tables) + 16 * size_t{scale_bits[block]}};
   }
   const uint16_t* scale_bits;
 };
@@ -101,6 +104,47 @@ const float* tables_of_scales() {
   }();
   return reinterpret_cast<const float*>(tables.get());
 }
+
+#if HWY_TARGET == HWY_AVX2
+// A byte for each: the even terms in the lower half, and the odd ones in the upper.
+struct NibblesOfTwoSteps {
+  static constexpr int kSteps = 2;
+  static constexpr int64_t kStepBytes = Nibbles::kStepBytes;
+  static HWY_INLINE Vector<uint8_t> load(const uint8_t* from) {
+    const Tag<uint8_t> d;
+    const Tag<uint32_t> words;
+    const auto shifted =
+        hn::Shr(hn::BitCast(words, hn::LoadDup128(d, from)), hn::And(hn::Iota(words, 0), hn::Set(words, 4)));
+    return hn::And(hn::BitCast(d, shifted), hn::Set(d, 15));
+  }
+};
+
+struct ByByteTable {
+  HWY_INLINE ByByteTable in_block(const Job& /*job*/, int64_t /*block*/) const { return *this; }
+  HWY_INLINE std::array<Floats, 4> operator()(Vector<uint8_t> codes) const { return table->look_up(codes); }
+  const ByteTable* table;
+};
+
+struct ByByteTableOfScale {
+  HWY_INLINE ByByteTable in_block(const Job& job, int64_t block) const {
+    return {static_cast<const ByteTable*>(job.scale_tables) + scale_bits[block]};
+  }
+  const uint16_t* scale_bits;
+};
+
+const ByteTable* byte_tables_of_scales() {
+  static const auto tables = []() HWY_ATTR {
+    const Tag<float> d;
+    auto made = std::make_unique_for_overwrite<ByteTable[]>(1 << 16);
+    for (int bits = 0; bits < 1 << 16; ++bits) {
+      const Floats scale = hn::Set(d, from_fp16_bits(bits));
+      made[bits].fill(hn::Mul(hn::Iota(d, 0), scale), hn::Mul(hn::Iota(d, -8), scale));
+    }
+    return made;
+  }();
+  return tables.get();
+}
+#endif
 
 // w * (2^13 + 1), once rounded to fp32, less w * 2^13 is w rounded to fp16's 11 bits (Veltkamp). That costs half of a
 // conversion there and back. A subnormal w is a multiple of its scale, and so needs no rounding.
@@ -144,32 +188,43 @@ struct Group {
   const uint8_t* upcoming;  // Only fetched.
 };
 
+template <class Decoder, class Read>
+HWY_INLINE auto weights_of(const Decoder& decode, const Read& codes) {
+  if constexpr (requires { codes.size(); }) {
+    return std::array{decode(codes[0]), decode(codes[1])};
+  } else {
+    return decode(codes);
+  }
+}
+
 // Each sum has one vector to itself, so it is the same whichever rows it is taken with.
 template <class Reader, int kRows, bool kBlockIsOneStep, class Decoder>
 HWY_INLINE void sum_group(const Job& job, const Group<Decoder>& group, int64_t first_row) {
   constexpr int64_t kGroupBytes = kGroup * std::min(Reader::kStepBytes, Bytes::kStepBytes);
+  constexpr int kVectors = 2 * Reader::kSteps;
   // Weights that came into the first-level cache early would push the tables out.
-  constexpr int kLocality = std::is_same_v<Decoder, ByTableOfScale> ? 2 : 3;
+  constexpr int kLocality = requires(Decoder each) { each.scale_bits; } ? 2 : 3;
   const Tag<float> d;
   const int64_t depth = job.padded_depth;
-  const int64_t block_steps = kBlockIsOneStep ? 1 : group.block_steps;
+  const int64_t block_steps = kBlockIsOneStep ? Reader::kSteps : group.block_steps;
   const float* x = job.x + first_row * depth;
   Floats sums[kRows * kGroup];
   MILRUN_UNROLL for (Floats& sum : sums) sum = hn::Zero(d);
   for (int64_t block = 0, first_step = 0; first_step < depth / kStep; ++block, first_step += block_steps) {
     decltype(group.decoders[0].in_block(job, 0)) decode[kGroup];
     MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) decode[n] = group.decoders[n].in_block(job, block);
-    for (int64_t step = first_step; step < first_step + block_steps; ++step, x += kStep) {
+    for (int64_t step = first_step; step < first_step + block_steps;
+         step += Reader::kSteps, x += Reader::kSteps * kStep) {
       MILRUN_UNROLL for (int64_t line = 0; line < kGroupBytes; line += 64) {
         __builtin_prefetch(displaced(group.upcoming, step * kGroupBytes + line), 0, kLocality);
       }
       MILRUN_UNROLL for (int n = 0; n < kGroup; ++n) {
-        const auto codes = Reader::load(group.codes[n] + step * Reader::kStepBytes);
-        MILRUN_UNROLL for (int half = 0; half < 2; ++half) {
-          const Floats weights = decode[n](codes[half]);
+        const std::array<Floats, kVectors> weights =
+            weights_of(decode[n], Reader::load(group.codes[n] + step * Reader::kStepBytes));
+        MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
           MILRUN_UNROLL for (int r = 0; r < kRows; ++r) {
             Floats& sum = sums[r * kGroup + n];
-            sum = hn::MulAdd(hn::LoadU(d, x + r * depth + half * kLanes<float>), weights, sum);
+            sum = hn::MulAdd(hn::LoadU(d, x + r * depth + v * kLanes<float>), weights[v], sum);
           }
         }
       }
@@ -203,8 +258,8 @@ HWY_INLINE void sum_rows(const Job& job, int64_t first, int64_t last, int64_t bl
     int64_t row = 0;
     for (; row + kMostRows <= std::ssize(job.y); row += kMostRows) sum_group<Reader, kMostRows, false>(job, group, row);
     for (; row < std::ssize(job.y); ++row) {
-      if constexpr (kIsAvx512 && std::is_same_v<Decoder, ByTableOfScale>) {
-        if (block_depth == kStep) {
+      if constexpr ((kIsAvx512 || Reader::kSteps > 1) && requires(Decoder each) { each.scale_bits; }) {
+        if (block_depth == Reader::kSteps * kStep) {
           sum_group<Reader, 1, true>(job, group, row);
           continue;
         }
@@ -218,7 +273,7 @@ template <class Reader, class DecoderOf>
 HWY_INLINE void sum_codes(const Job& job, int64_t first, int64_t last, int64_t block_depth,
                           const DecoderOf& decoder_of) {
   const int64_t depth = job.matrix.depth;
-  if constexpr (std::is_same_v<Reader, Nibbles>) {
+  if constexpr (Reader::kStepBytes == Nibbles::kStepBytes) {
     const auto* codes = static_cast<const uint8_t*>(job.matrix.codes.data);
     sum_rows<Reader>(
         job, first, last, block_depth, [&](int64_t row, int) { return codes + row * depth / 2; }, decoder_of);
@@ -268,18 +323,38 @@ void sum_by_table(const Job& job, int64_t first, int64_t last) {
   });
 }
 
+template <class Reader, class Decoder, auto kTables>
 void sum_by_table_of_scale(const Job& given, int64_t first, int64_t last) {
   const CodedMatrix& matrix = given.matrix;
   Job job = given;
-  job.scale_tables = matrix.rounds_to_fp16 ? tables_of_scales<true>() : tables_of_scales<false>();
+  job.scale_tables = kTables();
   const auto [block_rows, block_depth] = matrix.scale_block;
   const int64_t per_row = matrix.depth / block_depth;
-  sum_codes<Nibbles>(job, first, last, block_depth, [=, scales = matrix.scales->data](int64_t row, int) {
+  sum_codes<Reader>(job, first, last, block_depth, [=, scales = matrix.scales->data](int64_t row, int) {
     const uint16_t* own = static_cast<const uint16_t*>(scales) + (block_rows == 1 ? row : row / block_rows) * per_row;
     for (int64_t i = 0; i < per_row; i += 32) __builtin_prefetch(displaced(own + i, 1024));
-    return ByTableOfScale{own};
+    return Decoder{own};
   });
 }
+
+#if HWY_TARGET == HWY_AVX2
+void sum_by_byte_table(const Job& job, int64_t first, int64_t last) {
+  const Tag<float> d;
+  const CodedMatrix& matrix = job.matrix;
+  const RowValues tables(matrix.tables, matrix.table_block.rows, matrix.entries(), first, last);
+  const RowValues scales(matrix.scales, matrix.scale_block.rows, 1, first, last);
+  const RowValues offsets(matrix.offsets, matrix.scale_block.rows, 1, first, last);
+  ByteTable own[kGroup];
+  sum_codes<NibblesOfTwoSteps>(job, first, last, matrix.depth, [&](int64_t row, int n) MILRUN_INLINE_LAMBDA {
+    const auto entries = [&](int64_t i) MILRUN_INLINE_LAMBDA {
+      const Floats stored = hn::LoadU(d, tables.of(row) + i);
+      return matrix.scales ? scaled(stored, hn::Set(d, *scales.of(row)), hn::Set(d, *offsets.of(row)), false) : stored;
+    };
+    own[n].fill(entries(0), entries(kLanes<float>));
+    return ByByteTable{own + n};
+  });
+}
+#endif
 
 template <class Reader, int kBits, bool kIsCentred = false>
 void sum_by_scale(const Job& job, int64_t first, int64_t last) {
@@ -313,12 +388,24 @@ Method method_for(const CodedMatrix& matrix) {
   if (matrix.tables) {
     if (matrix.table_block.depth < matrix.depth || (matrix.scales && matrix.scale_block.depth < matrix.depth))
       return {sum_decoded};
+#if HWY_TARGET == HWY_AVX2
+    const bool is_fp16 = matrix.scales ? matrix.rounds_to_fp16 : matrix.tables->dtype != kFp32;
+    if (bits == 4 && is_fp16 && matrix.depth % (2 * kStep) == 0) return {sum_by_byte_table, true};
+#endif
     if (bits == 4) return {sum_by_table<Nibbles, 16>, true};
     return {bits < 4 ? sum_by_table<Bytes, 16> : bits < 8 ? sum_by_table<Bytes, 64> : sum_by_table<Bytes, 256>};
   }
   if (matrix.scale_block.depth % kStep != 0) return {sum_decoded};
-  if (matrix.codes.dtype == kInt4 && matrix.scales->dtype == kFp16 && !matrix.offsets)
-    return {sum_by_table_of_scale, true};
+  if (matrix.codes.dtype == kInt4 && matrix.scales->dtype == kFp16 && !matrix.offsets) {
+#if HWY_TARGET == HWY_AVX2
+    if (matrix.rounds_to_fp16 && matrix.scale_block.depth % (2 * kStep) == 0)
+      return {sum_by_table_of_scale<NibblesOfTwoSteps, ByByteTableOfScale, byte_tables_of_scales>, true};
+#else
+    return {matrix.rounds_to_fp16 ? sum_by_table_of_scale<Nibbles, ByTableOfScale, tables_of_scales<true> >
+                                  : sum_by_table_of_scale<Nibbles, ByTableOfScale, tables_of_scales<false> >,
+            true};
+#endif
+  }
   if (matrix.may_overflow) return {sum_decoded};
   if (matrix.codes.dtype == kInt8 && !matrix.offsets) return {sum_by_scale<BytesOf<int8_t>, 8, true>};
   return bits == 4 ? Method{sum_by_scale<Nibbles, 4>, true} : Method{sum_by_scale<Bytes, 8>};

@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "kernels/tuned/coded_matrix.h"
@@ -156,6 +157,38 @@ HWY_INLINE Floats look_up(const float* table, Codes index) {
   }
 #endif
 }
+
+#if HWY_TARGET == HWY_AVX2
+// AVX2 looks floats up slowly, and bytes fast. So a table of 16 weights that fp16 holds is kept as their low and their
+// high bytes.
+struct alignas(32) ByteTable {
+  HWY_INLINE void fill(Floats lower, Floats upper) {
+    const hn::Full128<hwy::float16_t> halves;
+    const hn::Full128<uint8_t> d;
+    const auto first = hn::BitCast(d, hn::DemoteTo(halves, lower));
+    const auto second = hn::BitCast(d, hn::DemoteTo(halves, upper));
+    hn::Store(hn::ConcatEven(d, second, first), d, low);
+    hn::Store(hn::ConcatOdd(d, second, first), d, high);
+  }
+  // The weights of codes 0 to 7, 16 to 23, 8 to 15 and 24 to 31.
+  HWY_INLINE std::array<Floats, 4> look_up(Vector<uint8_t> codes) const {
+    const Tag<uint8_t> bytes;
+    const auto lows = hn::TableLookupBytes(hn::LoadDup128(bytes, low), codes);
+    const auto highs = hn::TableLookupBytes(hn::LoadDup128(bytes, high), codes);
+    // Through memory, which widens the upper halves for less than a shuffle does.
+    HWY_ALIGN hwy::float16_t halves[4 * kLanes<float>];
+    hn::Store(hn::InterleaveLower(bytes, lows, highs), bytes, reinterpret_cast<uint8_t*>(halves));
+    hn::Store(hn::InterleaveUpper(bytes, lows, highs), bytes, reinterpret_cast<uint8_t*>(halves + 2 * kLanes<float>));
+    asm("" : "+m"(halves));
+    std::array<Floats, 4> weights;
+    MILRUN_UNROLL for (int v = 0; v < 4; ++v) weights[v] = load_widened(Tag<float>(), halves + v * kLanes<float>);
+    return weights;
+  }
+
+  uint8_t low[16];
+  uint8_t high[16];
+};
+#endif
 
 // Calls `body` with the size of `look_up` that serves so many entries.
 template <class Body>

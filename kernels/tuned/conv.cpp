@@ -10,6 +10,8 @@ namespace {
 
 using Method = Conv::Method;
 
+constexpr int64_t kMostCachedBytes = 256 << 10;
+
 struct Progression {
   int64_t first;
   int64_t step;
@@ -150,25 +152,47 @@ void Conv::operator()(const Call& call, const Epilogue& epilogue) const {
   });
 }
 
+Product::Call Conv::call_for(const Call& call, const Phase& phase, int64_t group, const Epilogue* epilogue) const {
+  const int64_t packed_offset = phase.packed_offset_bytes + group * phase.product.packed_bytes();
+  return {
+      .x = skip_bytes(call.x, group * group_inputs_ * element_bytes_),
+      .weights = call.packed_weight != nullptr
+                     ? Weights{skip_bytes(call.packed_weight, packed_offset), true}
+                     : Weights{weight_of(call.weight, phase, group), false, call.coded_weight},
+      .bias = call.bias != nullptr ? skip_bytes(call.bias, group * group_outputs_ * element_bytes_) : nullptr,
+      .y = call.y,
+      .y_offset = phase.y_offset + group * group_outputs_,
+      .epilogue = epilogue,
+  };
+}
+
 void Conv::run_phases(const Call& call, const Epilogue& epilogue) const {
+  if (groups_ > 1 && phases_.size() == 1 && call.packed_weight != nullptr && packed_bytes_ <= kMostCachedBytes)
+    return run_groups_in_turn(call, epilogue);
   for (const Phase& phase : phases_) {
     const int64_t grain = grain_of(phase.product.multiply_adds(), kMultiplyAddsPerThread);
     parallel_for_outer(groups_, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) {
-        const int64_t packed_offset = phase.packed_offset_bytes + group * phase.product.packed_bytes();
-        phase.product({
-            .x = skip_bytes(call.x, group * group_inputs_ * element_bytes_),
-            .weights = call.packed_weight != nullptr
-                           ? Weights{skip_bytes(call.packed_weight, packed_offset), true}
-                           : Weights{weight_of(call.weight, phase, group), false, call.coded_weight},
-            .bias = call.bias != nullptr ? skip_bytes(call.bias, group * group_outputs_ * element_bytes_) : nullptr,
-            .y = call.y,
-            .y_offset = phase.y_offset + group * group_outputs_,
-            .epilogue = &epilogue,
-        });
-      }
+      for (int64_t group = begin; group < end; ++group) phase.product(call_for(call, phase, group, &epilogue));
     });
   }
+}
+
+// Narrow groups share cache lines. So all of them work on a few pixels, which are then finished as one run.
+void Conv::run_groups_in_turn(const Call& call, const Epilogue& epilogue) const {
+  const Phase& phase = phases_[0];
+  const int64_t outputs = groups_ * group_outputs_;
+  const int64_t pixel_bytes = (groups_ * group_inputs_ + outputs) * element_bytes_;
+  const int64_t step = round_up(ceil_div(kMostCachedBytes / 4, pixel_bytes), 4 * ProductTile::kRows);
+  const int64_t rows = phase.product.rows();
+  const int64_t grain = grain_of(groups_ * phase.product.multiply_adds() / rows, kMultiplyAddsPerThread);
+  parallel_for(rows, grain, [&](int64_t begin, int64_t end) {
+    for (; begin < end; begin += step) {
+      const int64_t count = std::min(step, end - begin);
+      for (int64_t group = 0; group < groups_; ++group)
+        phase.product(call_for(call, phase, group, nullptr), begin, begin + count);
+      epilogue.apply(call.y, element_bytes_, begin * outputs, count * outputs);
+    }
+  });
 }
 
 }  // namespace milrun::tuned

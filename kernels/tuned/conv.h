@@ -48,6 +48,8 @@ class Conv {
   };
 
   void run_phases(const Call& call, const Epilogue& epilogue) const;
+  void run_groups_in_turn(const Call& call, const Epilogue& epilogue) const;
+  Product::Call call_for(const Call& call, const Phase& phase, int64_t group, const Epilogue* epilogue) const;
   const void* weight_of(const void* weight, const Phase& phase, int64_t group) const;
 
   ImageStaging staging_;

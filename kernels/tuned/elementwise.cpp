@@ -17,28 +17,46 @@ constexpr int64_t kShortestRow = 8;
 }  // namespace
 
 void Epilogue::apply(void* result, int64_t element_bytes, int64_t first, int64_t count) const {
+  alignas(64) std::byte aside[kTile * sizeof(double)];
   for (const int64_t end = first + count; first < end; first += kTile) {
     void* tile = skip_bytes(result, first * element_bytes);
+    const void* latest = tile;
     for (const Stage& stage : stages) {
-      Stream streams[] = {{tile}, {tile}};
-      if (stage.operand >= 0) {
-        const int64_t offset_bytes = stage.operand_repeats ? 0 : first * element_bytes;
-        streams[stage.operand_is_first ? 0 : 1] = {skip_bytes(operands[stage.operand], offset_bytes),
-                                                   stage.operand_repeats};
+      void* target = stage.is_aside ? aside : tile;
+      const int64_t length = std::min(kTile, end - first);
+      const auto run = [&](int64_t at, int64_t part, Stream other) {
+        const Stream own{skip_bytes(latest, at * element_bytes)};
+        const Stream streams[] = {stage.operand_is_first ? other : own, stage.operand_is_first ? own : other};
+        stage.kernel(streams, skip_bytes(target, at * element_bytes), part, stage.coefficients);
+      };
+      if (stage.operand < 0) {
+        run(0, length, {tile});
+      } else if (stage.period <= 1) {
+        run(0, length,
+            {skip_bytes(operands[stage.operand], stage.period == 1 ? 0 : first * element_bytes), stage.period == 1});
+      } else {
+        for (int64_t at = 0, phase = first % stage.period; at < length; at += stage.period - std::exchange(phase, 0))
+          run(at, std::min(stage.period - phase, length - at),
+              {skip_bytes(operands[stage.operand], phase * element_bytes)});
       }
-      stage.kernel(streams, tile, std::min(kTile, end - first), stage.coefficients);
+      latest = target;
     }
   }
 }
 
+void Epilogue::apply_to_all(void* result, int64_t element_bytes, int64_t count) const {
+  parallel_for(stages.empty() ? 0 : count, kElementsPerThread,
+               [&](int64_t begin, int64_t end) { apply(result, element_bytes, begin, end - begin); });
+}
+
 InlineStages leading_stages(std::span<const Stage> stages, DType dtype) {
   InlineStages leading;
-  const auto next_is = [&](RowKernel kernel) {
-    const int next = leading.count();
-    return next < std::ssize(stages) && stages[next].kernel == kernel && !stages[next].operand_repeats;
+  const auto next_is = [&](RowKernel kernel, int operand = -1) {
+    const Stage next = leading.count() < std::ssize(stages) ? stages[leading.count()] : Stage();
+    return kernel != nullptr && next.kernel == kernel && next.operand == operand && next.period == 0 && !next.is_aside;
   };
   leading.rounds = next_is(unary_kernel(Unary::kRoundToFp16, dtype));
-  leading.adds = next_is(binary_kernel(Binary::kAdd, dtype));
+  leading.adds = next_is(binary_kernel(Binary::kAdd, dtype), /*operand=*/0);
   leading.rounds_sum = next_is(unary_kernel(Unary::kRoundToFp16, dtype));
   if (next_is(unary_kernel(Unary::kClip, dtype))) {
     leading.low = stages[leading.count()].coefficients.a;

@@ -32,7 +32,10 @@ enum class Unary : uint8_t {
   kLinear,       // a * x + b
   kHardSigmoid,  // a * x + b, clipped to [0, 1]
   kLeakyRelu,    // a * x where x is negative
+  kClampedRelu,  // The same, and at most b
+  kThresholded,  // 0 where x is below a
   kElu,          // a * (exp(x) - 1) where x is negative
+  kSoftsign,
   kSigmoid,
   kSwish,  // x * sigmoid(a * x)
   kSoftplus,
@@ -82,15 +85,18 @@ RowKernel select_kernel(DType dtype);
 struct Stage {
   RowKernel kernel = nullptr;
   Coefficients coefficients;
-  // A binary step's other operand, as an index into `Epilogue::operands`. It is laid out like the result, or repeats.
+  // A binary step's other operand, as an index into `Epilogue::operands`. Without one, it is what the result holds.
   int operand = -1;
-  bool operand_repeats = false;
+  // After so many elements the operand starts again, as a bias does in each row. 0 if it is as large as the result.
+  int64_t period = 0;
   bool operand_is_first = false;
+  // Its values go to the next stage and not into the result, which a later stage still needs, as in x * f(x).
+  bool is_aside = false;
 };
 
 // What a kernel does to each finished part of its result: the rounding, and any ops that were fused into it.
 struct Epilogue {
-  static constexpr int kMostOperands = 4;
+  static constexpr int kMostOperands = 6;
 
   // Works in place on the elements [first, first + count) of `result`.
   template <class T>
@@ -98,6 +104,8 @@ struct Epilogue {
     if (!stages.empty()) apply(result, sizeof(T), first, count);
   }
   void apply(void* result, int64_t element_bytes, int64_t first, int64_t count) const;
+  // As a pass of its own, on all threads.
+  void apply_to_all(void* result, int64_t element_bytes, int64_t count) const;
 
   // What is left for a kernel that applies `leading` itself.
   Epilogue rest() const { return {stages.subspan(leading.count()), operands}; }

@@ -4,6 +4,11 @@
 
 namespace milrun::tuned {
 
+StridedView whole_view(const Shape& shape, Layout layout) {
+  if (layout == Layout::kChannelsFirst) return StridedView::whole(shape);
+  return {shape, channels_last(shape).strides().erased(shape.rank() - 1).inserted(1, 1)};
+}
+
 ViewCopy to_channels_first(const Shape& shape, DType dtype) {
   const Shape sizes = channels_last(shape);
   return {sizes, {sizes.strides()}, {channels_last(shape.strides())}, static_cast<int64_t>(byte_size(dtype, 1))};

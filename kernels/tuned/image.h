@@ -20,6 +20,11 @@ struct Layouts {
 inline bool layout_matters(const Shape& shape) { return shape[1] > 1 && shape.count(2, shape.rank()) > 1; }
 // Moves the entry for axis 1 to the end.
 inline Shape channels_last(const Shape& shape) { return shape.erased(1).joined({shape[1]}); }
+inline Shape in_memory_order(const Shape& by_axis, Layout layout) {
+  return layout == Layout::kChannelsLast ? channels_last(by_axis) : by_axis;
+}
+// All of a tensor of this shape and layout, with its axes in their usual order.
+StridedView whole_view(const Shape& shape, Layout layout);
 // Reorders a channels-last tensor of this shape to channels-first.
 ViewCopy to_channels_first(const Shape& shape, DType dtype);
 

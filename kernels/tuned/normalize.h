@@ -7,6 +7,9 @@
 // These work on each row of floats [rows, length]. x may be y, and no size may be 0.
 namespace milrun::tuned {
 
+// About so many elements are finished at a time, while they are in the first-level cache.
+inline constexpr int64_t kTileElements = 2048;
+
 // A row that holds NaN or +inf, or nothing but -inf, gives NaN.
 void softmax(DType dtype, int64_t rows, int64_t length, const void* x, void* y, const Epilogue& epilogue);
 
@@ -29,5 +32,8 @@ struct Normalization {
 };
 void normalize(const Normalization& normalization, DType dtype, int64_t rows, int64_t length, const void* x, void* y,
                const Epilogue& epilogue);
+// The same bits for given statistics, where each column is a channel.
+void normalize_columns(const Normalization& normalization, DType dtype, int64_t rows, const void* x, void* y,
+                       const Epilogue& epilogue);
 
 }  // namespace milrun::tuned

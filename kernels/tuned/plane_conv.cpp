@@ -17,8 +17,9 @@ PlaneConv::PlaneConv(int64_t batch, int64_t channels, const Window& window, DTyp
       element_bytes_(byte_size(dtype, 1)),
       staging_(Shape{1, 1}.joined(window.input), Shape{1, 1}.joined(window.output), ImageStaging::Reach::of(window), {},
                dtype),
-      kernel_(ChannelKernel::find(ChannelKernel::Fold::kWeightedSum, dtype, 1, 1)),
-      repeat_weight_({window.kernel.count(), window.output[1]}, {{1, 0}}, {{window.output[1], 1}}, element_bytes_),
+      kernel_(ChannelKernel::find(ChannelKernel::Fold::kWeightedSum, dtype, window.output[1], 1, 1)),
+      repeat_weight_({window.kernel.count(), ChannelBlock::kStrip}, {{1, 0}}, {{ChannelBlock::kStrip, 1}},
+                     element_bytes_),
       repeat_bias_({window.output[1]}, {{0}}, {{1}}, element_bytes_) {
   for_each_index(window.kernel.joined({ChannelBlock::kPixels}), [&](const Index& i) {
     const int64_t row = i[0] * window.dilations[0] + i[2] * window.strides[0] - window.pad_before[0];
@@ -34,7 +35,7 @@ void PlaneConv::operator()(const void* x, const void* weight, const void* bias, 
   const int64_t count = window_.output.count();
   parallel_for(batch_ * channels_, grain_of(count * taps / 4), [&](int64_t begin, int64_t end) {
     const Scratch padded(staging_.scratch_bytes());
-    const Scratch weights(taps * width * element_bytes_);
+    const Scratch weights(taps * ChannelBlock::kStrip * element_bytes_);
     const Scratch biases(width * element_bytes_);
     for (int64_t plane = begin; plane < end; ++plane) {
       const int64_t channel = plane % channels_;

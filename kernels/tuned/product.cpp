@@ -127,7 +127,7 @@ void Product::run_part(const Call& call, int64_t first_row, int64_t last_row, in
   // A single row uses each weight once, so it gains nothing from blocks, and reads best in long runs.
   // Weights that are packed here have the cache to themselves, unless they are decoded first.
   const int64_t step = last_row - first_row == 1
-                           ? 4 * width
+                           ? (call.weights.is_packed ? last_column - first_column : 4 * width)
                            : block_columns_ * (call.weights.is_packed || call.weights.coded != nullptr ? 1 : 2);
   const int64_t block_bytes = ceil_div(std::min(step, last_column - first_column), width) * panel_bytes_;
   const int64_t packed_here_bytes = call.weights.is_packed ? 0 : block_bytes;

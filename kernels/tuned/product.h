@@ -18,9 +18,9 @@ struct Weights {
   const CodedMatrix* coded = nullptr;
 };
 
-// y[row, column] = bias[column] + the sum over k of x[row, k] * w[k, column], at fp32 or fp64. Rows and terms may lie
-// anywhere, so this is a convolution as much as a matrix product. The order of each sum depends on the depth alone,
-// but for a few rows times coded weights: see `multiply_few_rows`.
+// y[row, column] = bias[column] + the sum over k of x[row, k] * w[k, column], at fp32 or fp64, or in int32, which
+// wraps. Rows and terms may lie anywhere, so this is a convolution as much as a matrix product. The order of each sum
+// depends on the depth alone, but for a few rows times coded weights: see `multiply_few_rows`.
 class Product {
  public:
   // Where each row starts, in elements. The columns of y are consecutive.
@@ -31,7 +31,7 @@ class Product {
   };
   // Where each weight is stored. k runs over `depth_sizes` in row-major order.
   struct WeightLayout {
-    DType dtype;  // Any float.
+    DType dtype;  // Any float, or int32 for int32.
     int64_t columns;
     int64_t column_stride;
     Shape depth_sizes;
@@ -61,7 +61,12 @@ class Product {
     bool bias_goes_by_row = false;  // Not by column.
   };
   void operator()(const Call& call) const;
+  // Only these rows, on this thread. The weights must not be coded.
+  void operator()(const Call& call, int64_t first_row, int64_t last_row) const {
+    run_part(call, first_row, last_row, 0, columns_);
+  }
 
+  int64_t rows() const { return row_sizes_.count(); }
   int64_t multiply_adds() const { return row_sizes_.count() * columns_ * depth_; }
 
  private:

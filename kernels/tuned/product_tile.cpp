@@ -66,6 +66,11 @@ HWY_INLINE void sum_terms(const ProductTile& tile, int64_t x_offset, int64_t pan
     for (int64_t k = x_offset + segment.offset; k < end; ++k, weights += kPanelWidth<T>, upcoming += 16) {
       if constexpr (kRows > 2 && kVectors >= 2) prefetch(upcoming);
       if constexpr (kRows > 2 && kVectors == 4) prefetch(upcoming + tile.upcoming_stride_bytes);
+      // One row waits for memory.
+      if (kRows == 1 && k * kPanelWidth<T> * sizeof(Weight) % 64 == 0) {
+        MILRUN_UNROLL for (int v = 0; v < kVectors / 2; ++v)
+            __builtin_prefetch(displaced(weights + v * panel_stride, 256));
+      }
       Vector<T> w[kVectors];
       MILRUN_UNROLL for (int v = 0; v < kVectors; ++v) {
         w[v] = load_widened(d, weights + v / 2 * panel_stride + v % 2 * kLanes<T>);
@@ -154,6 +159,7 @@ void multiply_tile(const ProductTile& tile) {
 
 TileKernel find_tile_kernel(DType dtype, DType panel_dtype) {
   if (dtype == kFp64) return {multiply_tile<double, double>, kPanelWidth<double>};
+  if (dtype == kInt32) return {multiply_tile<int32_t, int32_t>, kPanelWidth<int32_t>};
   if (panel_dtype == kFp32) return {multiply_tile<float, float>, kPanelWidth<float>};
   return {multiply_tile<float, hwy::float16_t>, kPanelWidth<float>, kIsAvx512};
 }

@@ -69,11 +69,10 @@ HWY_NOINLINE void fold_down(const T* x, int64_t length, int64_t stride, int64_t 
   using Lane = typename Fold::Lane;
   constexpr int64_t kRows = 8;  // Taken between one load and one store of the totals.
   const Tag<Lane> d;
-  std::fill_n(totals, round_up(count, kLanes<Lane>), Fold::kStart);
   for (int64_t top = 0; top < length; top += kRows) {
     const int64_t bottom = std::min(top + kRows, length);
     for_each_vector<Lane>(0, count, [=](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
-      Vector<Lane> total = hn::LoadU(d, totals + i);
+      Vector<Lane> total = top == 0 ? hn::Set(d, Fold::kStart) : hn::LoadU(d, totals + i);
       for (int64_t row = top; row < bottom; ++row)
         total = Fold().step(total, load_widened(d, x + row * stride + i, extent));
       hn::StoreU(total, d, totals + i);
@@ -85,7 +84,9 @@ HWY_NOINLINE void fold_down(const T* x, int64_t length, int64_t stride, int64_t 
 template <class Fold, class Join, class T>
 void reduce_by(Reduction reduction, const ReductionSizes& sizes, const T* x, T* y) {
   using Lane = typename Fold::Lane;
-  const auto& [outer, length, inner] = sizes;
+  const int64_t outer = sizes.outer;
+  const int64_t length = sizes.length;
+  const int64_t inner = sizes.inner;
   const auto finish = [&](double total) {
     if (reduction == Reduction::kMean) return static_cast<T>(total / static_cast<double>(length));
     return static_cast<T>(reduction == Reduction::kEuclideanNorm ? std::sqrt(total) : total);
@@ -93,15 +94,26 @@ void reduce_by(Reduction reduction, const ReductionSizes& sizes, const T* x, T* 
   if (inner > 1) {
     constexpr int64_t kColumns = 1024;
     const int64_t strips = ceil_div(inner, kColumns);
-    return parallel_for(outer * strips, grain_of(length * std::min(inner, kColumns)), [&](int64_t begin, int64_t end) {
-      Lane totals[kColumns];
-      for (int64_t strip = begin; strip < end; ++strip) {
-        const int64_t column = strip % strips * kColumns;
-        const int64_t count = std::min(kColumns, inner - column);
-        fold_down<Fold>(x + strip / strips * length * inner + column, length, inner, count, totals);
-        std::transform(totals, totals + count, y + strip / strips * inner + column, finish);
-      }
-    });
+    return parallel_for(outer * strips, grain_of(length * std::min(inner, kColumns)),
+                        [&](int64_t begin, int64_t end) HWY_ATTR {
+                          Lane totals[kColumns];
+                          for (int64_t strip = begin; strip < end; ++strip) {
+                            const int64_t column = strip % strips * kColumns;
+                            const int64_t count = std::min(kColumns, inner - column);
+                            fold_down<Fold>(x + strip / strips * length * inner + column, length, inner, count, totals);
+                            T* results = y + strip / strips * inner + column;
+                            for_each_vector<Lane>(0, count, [&](int64_t i, auto extent) MILRUN_INLINE_LAMBDA {
+                              Vector<Lane> total = hn::LoadU(Tag<Lane>(), totals + i);
+                              if (reduction == Reduction::kMean) total = hn::Div(total, splat<Vector<Lane>>(length));
+                              if (reduction == Reduction::kEuclideanNorm) total = hn::Sqrt(total);
+                              if constexpr (std::is_same_v<T, Lane>) {
+                                extent.store(total, results + i);
+                              } else {
+                                extent.store(hn::DemoteTo(hn::Rebind<T, Tag<Lane>>(), total), results + i);
+                              }
+                            });
+                          }
+                        });
   }
   // A long row is cut at fixed places, so that its sum does not depend on the number of threads.
   const int64_t pieces = ceil_div(length, kElementsPerThread);

@@ -17,7 +17,6 @@ class Resize {
   int64_t scratch_bytes() const { return 2 * between_bytes_; }
   void operator()(const void* x, void* y, void* scratch, const Epilogue& epilogue) const;
 
- private:
   // A result lies `fraction` of the way from x[below] to the next element.
   struct Sample {
     int64_t below;
@@ -31,9 +30,7 @@ class Resize {
     std::vector<Sample> samples;
   };
 
-  template <class T>
-  static void run_pass(const Pass& pass, const T* x, T* y, const Epilogue& epilogue);
-
+ private:
   DType dtype_;
   std::vector<Pass> passes_;
   int64_t between_bytes_ = 0;

@@ -49,6 +49,9 @@ HWY_INLINE V evaluate(V x, V a, V b) {
   if constexpr (kFunction == kLinear) return hn::MulAdd(a, x, b);
   if constexpr (kFunction == kHardSigmoid) return at_most(at_least(hn::MulAdd(a, x, b), zero), one);
   if constexpr (kFunction == kLeakyRelu) return hn::IfThenElse(hn::Lt(x, zero), hn::Mul(a, x), x);
+  if constexpr (kFunction == kClampedRelu) return at_most(evaluate<kLeakyRelu>(x, a, b), b);
+  if constexpr (kFunction == kThresholded) return hn::IfThenZeroElse(hn::Lt(x, a), x);
+  if constexpr (kFunction == kSoftsign) return hn::Div(x, hn::Add(one, hn::Abs(x)));
   if constexpr (kFunction == kElu) return hn::IfThenElse(hn::Lt(x, zero), hn::Mul(a, expm1_of_negative(x)), x);
   if constexpr (kFunction == kSigmoid) return sigmoid(x);
   if constexpr (kFunction == kSwish) return hn::Mul(x, sigmoid(hn::Mul(a, x)));

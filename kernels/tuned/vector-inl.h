@@ -155,7 +155,9 @@ HWY_INLINE V round_to_fp16(V x) {
 
 // Gives the bits that the stages' row kernels would. `addend(i)` loads the operand that goes with `vectors[i]`.
 template <class V, int kCount, class Addend>
-HWY_INLINE void apply_inline(const InlineStages& stages, V (&vectors)[kCount], const Addend& addend) {
+HWY_INLINE void apply_inline(const InlineStages& stages, V (&vectors)[kCount], const Addend& addend)
+  requires(hwy::IsFloat<hn::TFromV<V>>())
+{
   if (stages.rounds) MILRUN_UNROLL for (V& v : vectors) v = round_to_fp16(v);
   if (stages.adds) MILRUN_UNROLL for (int i = 0; i < kCount; ++i) vectors[i] = hn::Add(vectors[i], addend(i));
   if (stages.rounds_sum) MILRUN_UNROLL for (V& v : vectors) v = round_to_fp16(v);
@@ -165,6 +167,9 @@ HWY_INLINE void apply_inline(const InlineStages& stages, V (&vectors)[kCount], c
     MILRUN_UNROLL for (V& v : vectors) v = at_most(at_least(v, low), high);
   }
 }
+// Nothing is fused into a kernel of integers.
+template <class V, int kCount, class Addend>
+HWY_INLINE void apply_inline(const InlineStages& /*none*/, V (& /*vectors*/)[kCount], const Addend& /*addend*/) {}
 
 }  // namespace milrun::tuned::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

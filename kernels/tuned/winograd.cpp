@@ -19,7 +19,7 @@ Shape tiles_of(const ConvGeometry& g, int side) {
 
 // Each block reads all of the weights, so it is as large as the cache allows, and the blocks are of like size.
 int64_t tiles_per_block(const ConvGeometry& g, int side) {
-  const int64_t channels = g.in_channels + g.out_channels;
+  const int64_t channels = (g.in_channels + g.out_channels) / g.groups;
   const int64_t most = channels <= 128 ? 3072 / channels : 60;
   const int64_t tiles = tiles_of(g, side).count();
   return std::min(tiles, round_up(ceil_div(tiles, ceil_div(tiles, most)), ProductTile::kRows));
@@ -29,9 +29,8 @@ int64_t tiles_per_block(const ConvGeometry& g, int side) {
 
 int Winograd::side_for(const ConvGeometry& geometry) {
   const Window& window = geometry.window;
-  const auto is_wide = [](int64_t channels) { return channels >= 32 && channels % 16 == 0; };
-  const bool applies = window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} &&
-                       window.dilations == Shape{1, 1} && geometry.groups == 1;
+  const auto is_wide = [&](int64_t channels) { return channels / geometry.groups >= WinogradTile::kFewestChannels; };
+  const bool applies = window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1};
   if (!applies || !is_wide(geometry.in_channels) || !is_wide(geometry.out_channels)) return 0;
   const int64_t shortest = std::min(window.output[0], window.output[1]);
   return shortest >= 14 ? 4 : shortest >= 6 ? 2 : 0;
@@ -40,7 +39,8 @@ int Winograd::side_for(const ConvGeometry& geometry) {
 int Winograd::side_for_weight(const ConvGeometry& geometry, const void* weight, DType weight_dtype) {
   constexpr float kWidestSpread = 16;   // Between the taps of one filter, each summed over the channels.
   constexpr float kFewestChannels = 3;  // A filter's size over that of its largest channel.
-  std::vector<float> filter(geometry.in_channels * kTaps);
+  const int64_t inputs = geometry.in_channels / geometry.groups;
+  std::vector<float> filter(inputs * kTaps);
   bool is_spread_over_channels = true;
   bool has_short_fractions_only = true;  // Then small tiles keep a sum of integers exact.
   for (int64_t o = 0; o < geometry.out_channels; ++o) {
@@ -48,7 +48,7 @@ int Winograd::side_for_weight(const ConvGeometry& geometry, const void* weight, 
             std::ssize(filter));
     std::array<float, kTaps> by_tap{};
     float largest_channel = 0;
-    for (int64_t i = 0; i < geometry.in_channels; ++i) {
+    for (int64_t i = 0; i < inputs; ++i) {
       float channel = 0;
       for (int64_t tap = 0; tap < kTaps; ++tap) {
         by_tap[tap] += std::abs(filter[i * kTaps + tap]);
@@ -67,11 +67,12 @@ int Winograd::side_for_weight(const ConvGeometry& geometry, const void* weight, 
 Winograd::Winograd(const ConvGeometry& geometry, int side, Layouts layouts, DType weight_dtype)
     : tile_(WinogradTile::of_side(side)),
       window_(geometry.window),
-      inputs_(geometry.in_channels),
-      outputs_(geometry.out_channels),
+      groups_(geometry.groups),
+      inputs_(geometry.in_channels / groups_),
+      outputs_(geometry.out_channels / groups_),
       tiles_(tiles_of(geometry, side)),
-      staging_(Shape{geometry.batch, inputs_}.joined(window_.input),
-               Shape{geometry.batch, outputs_}.joined(window_.output), {}, layouts, kFp32),
+      staging_(Shape{geometry.batch, geometry.in_channels}.joined(window_.input),
+               Shape{geometry.batch, geometry.out_channels}.joined(window_.output), {}, layouts, kFp32),
       margin_(inputs_),
       weight_dtype_(weight_dtype),
       block_tiles_(tiles_per_block(geometry, side)),
@@ -79,6 +80,13 @@ Winograd::Winograd(const ConvGeometry& geometry, int side, Layouts layouts, DTyp
       last_block_(matrix_product(kFp32, (tiles_.count() - 1) % block_tiles_ + 1, inputs_, outputs_, kFp32, true)) {}
 
 void Winograd::pack(const void* weight, void* packed) const {
+  for (int64_t group = 0; group < groups_; ++group) {
+    pack_group(skip_bytes(weight, byte_size(weight_dtype_, group * outputs_ * inputs_ * kTaps)),
+               skip_bytes(packed, packed_bytes() / groups_ * group));
+  }
+}
+
+void Winograd::pack_group(const void* weight, void* packed) const {
   // A few filters at a time, so that nothing the size of the weight is needed on the way.
   const int64_t width = tile_kernel(kFp32, kFp32).panel_width;
   const int64_t stride = width * inputs_ + 16;
@@ -100,25 +108,39 @@ void Winograd::pack(const void* weight, void* packed) const {
 
 void Winograd::operator()(const Conv::Call& call, const Epilogue& epilogue) const {
   staging_.run(call.x, call.y, call.scratch, [&](const void* x, void* y) {
-    const Conv::Call staged{x, call.weight, call.packed_weight, call.bias, y};
-    const Scratch flags(tiles_.count());
-    bool* is_done = flags.data<bool>();
-    // With only a few blocks, the threads share each one, or some would stand idle.
-    const int64_t blocks = ceil_div(tiles_.count(), block_tiles_);
-    const bool divides_well = blocks % thread_count() == 0 || blocks >= 4 * thread_count();
-    parallel_for(blocks, divides_well ? 1 : blocks, [&](int64_t begin, int64_t end) {
-      for (int64_t first = begin * block_tiles_; first < end * block_tiles_; first += block_tiles_)
-        run_block(first, staged, epilogue, is_done + first);
+    if (groups_ == 1) return run_group({x, call.weight, call.packed_weight, call.bias, y}, epilogue);
+    parallel_for_outer(groups_, groups_ % thread_count() == 0 ? 1 : 4, [&](int64_t begin, int64_t end) {
+      for (int64_t group = begin; group < end; ++group) {
+        const int64_t to_outputs = byte_size(kFp32, group * outputs_);
+        run_group({skip_bytes(x, byte_size(kFp32, group * inputs_)),
+                   skip_bytes(call.weight, byte_size(weight_dtype_, group * outputs_ * inputs_ * kTaps)),
+                   skip_bytes(call.packed_weight, packed_bytes() / groups_ * group),
+                   call.bias != nullptr ? skip_bytes(call.bias, to_outputs) : nullptr, skip_bytes(y, to_outputs)},
+                  {});
+      }
     });
-
-    std::array<int64_t, 48> left_over{};
-    size_t count = 0;
-    for (int64_t tile = 0; tile < tiles_.count(); ++tile) {
-      if (!is_done[tile]) left_over[count++] = tile;
-      if (count == left_over.size() || (count > 0 && tile + 1 == tiles_.count()))
-        run_directly({left_over.data(), std::exchange(count, 0)}, staged, epilogue);
-    }
+    epilogue.apply_to_all(y, sizeof(float), tiles_[0] * window_.output.count() * groups_ * outputs_);
   });
+}
+
+void Winograd::run_group(const Conv::Call& call, const Epilogue& epilogue) const {
+  const Scratch flags(tiles_.count());
+  bool* is_done = flags.data<bool>();
+  // With only a few blocks, the threads share each one, or some would stand idle.
+  const int64_t blocks = ceil_div(tiles_.count(), block_tiles_);
+  const bool divides_well = blocks % thread_count() == 0 || blocks >= 4 * thread_count();
+  parallel_for(blocks, divides_well ? 1 : blocks, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * block_tiles_; first < end * block_tiles_; first += block_tiles_)
+      run_block(first, call, epilogue, is_done + first);
+  });
+
+  std::array<int64_t, 48> left_over{};
+  size_t count = 0;
+  for (int64_t tile = 0; tile < tiles_.count(); ++tile) {
+    if (!is_done[tile]) left_over[count++] = tile;
+    if (count == left_over.size() || (count > 0 && tile + 1 == tiles_.count()))
+      run_directly({left_over.data(), std::exchange(count, 0)}, call, epilogue);
+  }
 }
 
 Winograd::Place Winograd::place_of(int64_t tile) const {
@@ -134,19 +156,19 @@ Winograd::Patch Winograd::patch_at(const Place& place, const void* x) const {
   const auto width = static_cast<uint64_t>(window_.input[1]);
   const uint64_t top = place.top - window_.pad_before[0];
   const uint64_t left = place.left - window_.pad_before[1];
-  const float* image = static_cast<const float*>(x) + place.image * height * width * inputs_;
+  const float* image = static_cast<const float*>(x) + place.image * height * width * groups_ * inputs_;
   const uint64_t side = tile_.side + 2;
   Patch patch;
   auto* pixel = patch.begin();
   for (uint64_t row = top; row != top + side; ++row) {
     for (uint64_t column = left; column != left + side; ++column)
-      *pixel++ = row < height && column < width ? image + (row * width + column) * inputs_ : margin_.data();
+      *pixel++ = row < height && column < width ? image + (row * width + column) * groups_ * inputs_ : margin_.data();
   }
   return patch;
 }
 
 int64_t Winograd::y_offset(const Place& place, int64_t row) const {
-  return ((place.image * window_.output[0] + place.top + row) * window_.output[1] + place.left) * outputs_;
+  return ((place.image * window_.output[0] + place.top + row) * window_.output[1] + place.left) * groups_ * outputs_;
 }
 
 void Winograd::run_block(int64_t first, const Conv::Call& call, const Epilogue& epilogue, bool* is_done) const {
@@ -192,8 +214,8 @@ void Winograd::run_block(int64_t first, const Conv::Call& call, const Epilogue& 
       for (int row = 0; row < tile_.side; ++row) {
         const int64_t start = y_offset(place, row);
         for (int column = 0; column < tile_.side; ++column)
-          *result++ =
-              row < place.rows && column < place.columns ? y + start + column * outputs_ : outside.data<float>();
+          *result++ = row < place.rows && column < place.columns ? y + start + column * groups_ * outputs_
+                                                                 : outside.data<float>();
       }
       is_done[i] = is_done[i] && tile_.transform_output(products + i * outputs_, out_stride, outputs_,
                                                         static_cast<const float*>(call.bias), results.data());
@@ -223,8 +245,10 @@ void Winograd::run_directly(std::span<const int64_t> tiles, const Conv::Call& ca
     const Place place = place_of(tiles[i]);
     for (int64_t row = 0; row < place.rows; ++row) {
       auto* y = static_cast<float*>(call.y);
-      std::copy_n(results.data<float>() + (i * side + row) * side * outputs_, place.columns * outputs_,
-                  y + y_offset(place, row));
+      for (int64_t column = 0; column < place.columns; ++column) {
+        std::copy_n(results.data<float>() + ((i * side + row) * side + column) * outputs_, outputs_,
+                    y + y_offset(place, row) + column * groups_ * outputs_);
+      }
       epilogue.apply(y, y_offset(place, row), place.columns * outputs_);
     }
   }

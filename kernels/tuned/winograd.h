@@ -16,7 +16,7 @@ class Winograd {
 
   Winograd(const ConvGeometry& geometry, int side, Layouts layouts, DType weight_dtype);
 
-  int64_t packed_bytes() const { return tile_.positions() * full_block_.packed_bytes(); }
+  int64_t packed_bytes() const { return groups_ * tile_.positions() * full_block_.packed_bytes(); }
   void pack(const void* weight, void* packed) const;
 
   int64_t scratch_bytes() const { return staging_.scratch_bytes(); }
@@ -33,6 +33,9 @@ class Winograd {
   };
   using Patch = std::array<const float*, WinogradTile::kMostPixels>;
 
+  void pack_group(const void* weight, void* packed) const;
+  // `call` points at the group's first channels and weights.
+  void run_group(const Conv::Call& call, const Epilogue& epilogue) const;
   Place place_of(int64_t tile) const;
   Patch patch_at(const Place& place, const void* x) const;
   int64_t y_offset(const Place& place, int64_t row) const;
@@ -42,7 +45,8 @@ class Winograd {
 
   WinogradTile tile_;
   Window window_;
-  int64_t inputs_;
+  int64_t groups_;
+  int64_t inputs_;  // Of one group, as are the outputs.
   int64_t outputs_;
   Shape tiles_;  // The batch, rows and columns.
   ImageStaging staging_;

@@ -22,6 +22,11 @@ using V = Vector<float>;
 constexpr double kA = 0.625;
 constexpr double kB = 1.5;
 
+// The last vector overlaps the one before it.
+HWY_INLINE int64_t whole_vector_at(int64_t channel, int64_t channels) {
+  return std::min(channel, channels - kLanes<float>);
+}
+
 HWY_INLINE void spread(V (&v)[4]) {
   const V sum = hn::Add(v[1], v[2]);
   v[0] = hn::Sub(v[0], v[2]);
@@ -63,7 +68,8 @@ HWY_INLINE void gather(V (&v)[6]) {
 template <int kSide, int kPatch = kSide + 2>
 void transform_input(const float* const* patch, int64_t channels, float* positions, int64_t stride) {
   const Tag<float> d;
-  for (int64_t c = 0; c < channels; c += kLanes<float>) {
+  for (int64_t next = 0; next < channels; next += kLanes<float>) {
+    const int64_t c = whole_vector_at(next, channels);
     V columns[kPatch][kPatch];
     for (int j = 0; j < kPatch; ++j) {
       V v[kPatch];
@@ -85,7 +91,8 @@ template <int kSide, int kPatch = kSide + 2>
 bool transform_output(const float* positions, int64_t stride, int64_t channels, const float* bias, float* const* y) {
   const Tag<float> d;
   V poison = hn::Zero(d);
-  for (int64_t c = 0; c < channels; c += kLanes<float>) {
+  for (int64_t next = 0; next < channels; next += kLanes<float>) {
+    const int64_t c = whole_vector_at(next, channels);
     V rows[kPatch][kSide];
     const float* position = positions + c;
     for (int i = 0; i < kPatch; ++i) {
@@ -106,14 +113,15 @@ bool transform_output(const float* positions, int64_t stride, int64_t channels, 
   return hn::AllFalse(d, hn::IsNaN(poison));
 }
 
-// Four pixels that all the windows of 2x2 results share.
+// Four pixels that all the windows of 2x2 results share. Channels that fill no vector are left out of these and counted
+// twice in the norm, which errs towards a direct sum.
 using Core = std::array<const float*, 4>;
 
 HWY_INLINE bool is_dense(const Core& core, int64_t channels) {
   constexpr size_t kEnough = 6;
   const Tag<float> d;
   size_t nonzero = 0;
-  for (int64_t c = 0; c < channels && nonzero < kEnough; c += kLanes<float>) {
+  for (int64_t c = 0; c + kLanes<float> <= channels && nonzero < kEnough; c += kLanes<float>) {
     MILRUN_UNROLL for (const float* pixel : core) nonzero +=
         hn::CountTrue(d, hn::Ne(hn::LoadU(d, pixel + c), hn::Zero(d)));
   }
@@ -123,7 +131,7 @@ HWY_INLINE bool is_dense(const Core& core, int64_t channels) {
 HWY_INLINE float sum_of_magnitudes(const Core& core, int64_t channels) {
   const Tag<float> d;
   V sum = hn::Zero(d);
-  for (int64_t c = 0; c < channels; c += kLanes<float>) {
+  for (int64_t c = 0; c + kLanes<float> <= channels; c += kLanes<float>) {
     const auto size = [&](int i) MILRUN_INLINE_LAMBDA { return hn::Abs(hn::LoadU(d, core[i] + c)); };
     sum = hn::Add(sum, hn::Add(hn::Add(size(0), size(1)), hn::Add(size(2), size(3))));
   }
@@ -137,7 +145,7 @@ HWY_INLINE float norm_of_large_patch(const float* const* patch, int64_t channels
   for (int first = 0; first < 36; first += 6) {
     for (int64_t c = 0; c < channels; c += kLanes<float>) {
       MILRUN_UNROLL for (int j = 0; j < 6; ++j) {
-        const V x = hn::LoadU(d, patch[first + j] + c);
+        const V x = hn::LoadU(d, patch[first + j] + whole_vector_at(c, channels));
         sums[j] = hn::MulAdd(x, x, sums[j]);
       }
     }

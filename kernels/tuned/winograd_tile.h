@@ -3,12 +3,12 @@
 #include <cstdint>
 
 // The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), at fp32 and with the channels last. A tile of `side` x
-// `side` results comes from a patch of x that is 2 wider. Pixels are listed row by row, and channels are a multiple
-// of 16.
+// `side` results comes from a patch of x that is 2 wider. Pixels are listed row by row.
 namespace milrun::tuned {
 
 struct WinogradTile {
   static constexpr int kMostPixels = 36;
+  static constexpr int kFewestChannels = 32;  // With 16, too few errors cancel to keep the bound of a direct sum.
 
   static WinogradTile of_side(int side);
   int positions() const { return (side + 2) * (side + 2); }

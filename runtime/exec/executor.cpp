@@ -15,13 +15,16 @@
 namespace milrun {
 namespace {
 
+// What is known of so many ops stays in the cache, unless their own data sweeps it out, and then they are not small.
+constexpr size_t kMostCachedOps = 256;
+
 // Already names its op, so the ops that enclose it pass it on as it is.
 struct OperationError : Error {
   explicit OperationError(const Error& error) : Error(error) {}
 };
 
-const Tensor& bound_tensor(const Call& call, const Call::Binding& binding) {
-  return binding.argument < 0 ? *binding.default_value : std::get<Tensor>(*call.operands()[binding.argument].datum);
+const Tensor& bound_tensor(std::span<const Call::Operand> operands, const Call::Binding& binding) {
+  return binding.argument < 0 ? *binding.default_value : std::get<Tensor>(*operands[binding.argument].datum);
 }
 
 Tensor converted_constant(const Tensor& constant, DType dtype) {
@@ -110,9 +113,8 @@ void Executor::advance(PausedRun& run, size_t until, Observer& observer) {
 }
 
 std::vector<Datum> Executor::evaluate(const Operation& op, std::span<const Call::Operand> operands) {
-  Call call(function_, op, operands, this);
   Step step;
-  compute(call, step);
+  compute(op, operands, step);
   std::vector<Datum> results;
   for (const ValueId id : op.results) results.push_back(std::exchange(slots_[id], {}));
   return results;
@@ -138,7 +140,7 @@ const Datum& Executor::datum(ValueId id) const {
 std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
   for (size_t i = 0; i < block.operations.size(); ++i) {
-    fetch_ahead(std::span(block.operations).subspan(i));
+    if (block.operations.size() > kMostCachedOps) fetch_ahead(std::span(block.operations).subspan(i));
     run_in_turn(block, block.operations[i]);
   }
   std::vector<Datum> outputs;
@@ -203,8 +205,7 @@ void Executor::run_operation(const Operation& op, Step& step, bool is_observed) 
   if (is_observed) {
     run_observed(op, step);
   } else {
-    Call call(function_, op, step.operands, this);
-    compute(call, step);
+    compute(op, step.operands, step);
   }
   for (const ValueId id : step.weights_on_demand) {
     for (const ValueId result : schedule_.on_demand(id)->results) slots_[result] = {};
@@ -234,19 +235,18 @@ void Executor::run_observed(const Operation& op, Step& step) {
     operands[i].datum = &arguments[i];
   }
   Step own_step;
-  Call call(function_, op, operands, this);
-  compute(call, constant_replaced ? own_step : step);
+  compute(op, operands, constant_replaced ? own_step : step);
 
-  call.results().clear();
+  Call call(function_, op, operands, this);
   for (const ValueId id : op.results) call.results().push_back(std::move(slots_[id]));
   observer_->after(call);
   for (size_t i = 0; i < op.results.size(); ++i) slots_[op.results[i]] = std::move(call.results()[i]);
 }
 
 // Leaves the results in their slots.
-void Executor::compute(Call& call, Step& step) try {
-  const Operation& op = call.op();
+void Executor::compute(const Operation& op, std::span<const Call::Operand> operands, Step& step) try {
   if (op.def->nature == Nature::kControl) {
+    Call call(function_, op, operands, this);
     op.def->execute(call);
     require(call.results().size() == op.results.size(), "it gave ", call.results().size(), " results, but declares ",
             op.results.size());
@@ -254,29 +254,30 @@ void Executor::compute(Call& call, Step& step) try {
     return;
   }
   const auto unchanged = [&](const Layout& layout) {
-    const auto& tensor = std::get<Tensor>(*call.operands()[layout.argument].datum);
+    const auto& tensor = std::get<Tensor>(*operands[layout.argument].datum);
     return tensor.dtype() == layout.dtype && tensor.shape() == layout.shape &&
            (!layout.elements || std::memcmp(layout.elements->data(), tensor.data(), tensor.size_bytes()) == 0);
   };
-  if (!step.reusable || !std::ranges::all_of(step.layouts, unchanged)) prepare(call, step);
+  if (!step.reusable || !std::ranges::all_of(step.layouts, unchanged)) prepare(op, operands, step);
 
   if (op.def->nature == Nature::kView) {
-    slots_[op.results[0]] = call.tensor(op.def->parameters[0].name).reshaped(step.result_shapes[0]);
+    slots_[op.results[0]] = std::get<Tensor>(*operands[step.viewed_argument].datum).reshaped(step.result_shapes[0]);
   } else if (step.kernel) {
-    run_tuned(call, step);
+    run_tuned(op, operands, step);
   } else {
-    run_reference(call, step);
+    run_reference(op, operands, step);
   }
 } catch (const OperationError&) {
   throw;
 } catch (const Error& error) {
-  throw OperationError(call.explained(error));
+  throw OperationError(Call(function_, op, operands, this).explained(error));
 } catch (const LimitReached& limit) {
-  throw LimitReached(describe(function_, call.op()), ": ", limit.what());
+  throw LimitReached(describe(function_, op), ": ", limit.what());
 }
 
-void Executor::prepare(Call& call, Step& step) {
-  const Operation& op = call.op();
+void Executor::prepare(const Operation& op, std::span<const Call::Operand> operands, Step& step) {
+  Call call(function_, op, operands, this);
+  if (op.def->nature == Nature::kView) step.viewed_argument = op.find_argument(op.def->parameters[0].name);
   step.reusable = false;
   step.result_shapes = op.def->shapes(call);
   require(step.result_shapes.size() == op.results.size(), "its arguments give ", step.result_shapes.size(),
@@ -301,7 +302,7 @@ void Executor::prepare(Call& call, Step& step) {
   for (size_t i = 0; step.kernel && i < step.converted.size(); ++i) {
     const Call::Binding& binding = step.request.bindings[i];
     if (binding.argument >= 0 && !call.operands()[binding.argument].is_constant) continue;
-    const Tensor& constant = bound_tensor(call, binding);
+    const Tensor& constant = bound_tensor(operands, binding);
     step.converted[i] = constant.dtype() == binding.dtype
                             ? constant
                             : call.shared(str("argument ", binding.argument, " ", i, " as ", binding.dtype),
@@ -342,8 +343,8 @@ std::optional<DType> Executor::rounding_after_kernel(const Call& call, int resul
   return due ? std::optional(target) : std::nullopt;
 }
 
-void Executor::run_reference(Call& call, const Step& step) {
-  const Operation& op = call.op();
+void Executor::run_reference(const Operation& op, std::span<const Call::Operand> operands, const Step& step) {
+  Call call(function_, op, operands, this);
   call.set_results(step.result_shapes, std::nullopt);
   op.def->reference(call);
   for (int i = 0; i < std::ssize(op.results); ++i) {
@@ -395,12 +396,11 @@ Tensor Executor::memory_for_result(const Operation& op, const Step& step, int re
   return fresh;
 }
 
-void Executor::run_tuned(const Call& call, const Step& step) {
-  const Operation& op = call.op();
+void Executor::run_tuned(const Operation& op, std::span<const Call::Operand> operands, const Step& step) {
   input_pointers_.clear();
   for (size_t i = 0; i < step.converted.size(); ++i) {
     const Call::Binding& binding = step.request.bindings[i];
-    const Tensor* tensor = step.converted[i].defined() ? &step.converted[i] : &bound_tensor(call, binding);
+    const Tensor* tensor = step.converted[i].defined() ? &step.converted[i] : &bound_tensor(operands, binding);
     if (tensor->dtype() != binding.dtype) {
       Tensor& copy = temporaries_.emplace_back(resources_->pool.take(binding.dtype, tensor->shape()));
       tuned::convert(tensor->data(), tensor->dtype(), copy.mutable_data(), copy.dtype(), copy.count());

@@ -70,6 +70,7 @@ class Executor final : public Context {
     std::vector<Call::Operand> operands;
     std::vector<ValueId> weights_on_demand;
     bool reusable = false;
+    int viewed_argument = -1;
     std::vector<Layout> layouts;  // Of the arguments that are not constant.
     std::vector<Shape> result_shapes;
     std::vector<ResultDTypes> result_dtypes;
@@ -87,13 +88,13 @@ class Executor final : public Context {
   void run_operation(const Operation& op, Step& step, bool is_observed);
   void forget_kernels(const Operation& op);
   void run_observed(const Operation& op, Step& step);
-  void compute(Call& call, Step& step);
-  void prepare(Call& call, Step& step);
+  void compute(const Operation& op, std::span<const Call::Operand> operands, Step& step);
+  void prepare(const Operation& op, std::span<const Call::Operand> operands, Step& step);
   Kernel make_kernel(Call& call);
   std::optional<DType> rounding_after_kernel(const Call& call, int result) const;
-  void run_reference(Call& call, const Step& step);
+  void run_reference(const Operation& op, std::span<const Call::Operand> operands, const Step& step);
   void take_views(const Operation& op, const Step& step, const Tensor& whole);
-  void run_tuned(const Call& call, const Step& step);
+  void run_tuned(const Operation& op, std::span<const Call::Operand> operands, const Step& step);
   const Tensor* overwritable(const Operation& op, const Step& step) const;
   Tensor memory_for_result(const Operation& op, const Step& step, int result);
 

@@ -86,7 +86,7 @@ OpDef softmax_op() {
             return std::vector{c.shape("x")};
           },
       .reference = [](Call& c) { ref::map_groups(c.in("x"), AxisSet().set(single_axis(c)), ref::softmax, c.out()); },
-      .tuned = tuned_softmax,
+      .tuned = tuned_softmax(),
       .open_behaviour = softmax_of_nothing,
       .reading = "A row that is all -inf gives NaN, as in PyTorch.",
   };

@@ -99,7 +99,7 @@ OpDef split() {
             for (int i = 0; i < std::ssize(pieces.widths); ++i) parts.push_back(c.out(i));
             ref::split(pieces, c.in("x"), parts);
           },
-      .tuned = tuned_split,
+      .tuned = [](Call& c) { return tuned_split(c, resolve_split(c)); },
   };
 }
 
@@ -132,7 +132,7 @@ OpDef pad() {
             return std::vector{shape};
           },
       .reference = [](Call& c) { ref::pad(resolve_pad(c), c.in("x"), c.out()); },
-      .tuned = tuned_pad,
+      .tuned = [](Call& c) { return tuned_pad(c, tuned::Layout::kChannelsFirst); },
       .open_behaviour = pad_open_behaviour,
       .reading = "`reflect` and `replicate` work on any axis, though Core ML refuses all but the last two.",
   };

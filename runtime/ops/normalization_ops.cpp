@@ -37,7 +37,7 @@ OpDef batch_norm_op() {
           [](Call& c) {
             ref::batch_norm(c.in("x"), c.in("mean"), c.in("variance"), c.real("epsilon"), scale_and_shift(c), c.out());
           },
-      .tuned = tuned_batch_norm,
+      .tuned = tuned_batch_norm(),
   };
 }
 
@@ -52,7 +52,7 @@ OpDef instance_norm_op() {
             return per_channel_shape(c);
           },
       .reference = [](Call& c) { ref::instance_norm(c.in("x"), c.real("epsilon"), scale_and_shift(c), c.out()); },
-      .tuned = tuned_instance_norm,
+      .tuned = tuned_instance_norm(),
   };
 }
 
@@ -73,7 +73,7 @@ OpDef layer_norm_op() {
       .shapes = layer_norm_shape,
       .reference =
           [](Call& c) { ref::layer_norm(c.in("x"), listed_axes(c), c.real("epsilon"), scale_and_shift(c), c.out()); },
-      .tuned = tuned_layer_norm,
+      .tuned = tuned_layer_norm(),
       .reading = "`gamma` and `beta` follow the order of x's axes, whatever the order of `axes`.",
   };
 }
@@ -89,7 +89,7 @@ OpDef l2_norm_op() {
             return normalized_shape(c, {});
           },
       .reference = [](Call& c) { ref::l2_norm(c.in("x"), c.real("epsilon"), c.out()); },
-      .tuned = tuned_l2_norm,
+      .tuned = tuned_l2_norm(),
   };
 }
 

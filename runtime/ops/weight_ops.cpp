@@ -1,3 +1,5 @@
+#include "kernels/tuned/scratch.h"
+#include "kernels/tuned/sparse.h"
 #include "runtime/ops/coded_weights.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/quantization.h"
@@ -128,9 +130,14 @@ void run_lut_to_sparse(Call& c) {
   ref::look_up(palette, result_mask, stored(indices), add_copied_result(c, "lut"));
 }
 
-void run_sparse_to_dense(Call& c) {
-  const Tensor mask = c.opset() >= kIos18 ? as_declared(c, "mask") : unpacked(c, "mask", kUint1);
+Tensor checked_mask(const Call& c) {
+  Tensor mask = c.opset() >= kIos18 ? as_declared(c, "mask") : unpacked(c, "mask", kUint1);
   require_one_value_per_bit(c, mask, "nonzero_data");
+  return mask;
+}
+
+void run_sparse_to_dense(Call& c) {
+  const Tensor mask = checked_mask(c);
   ref::fill_sparse(stored(mask), stored(c.tensor("nonzero_data")), add_copied_result(c, "nonzero_data"));
 }
 
@@ -190,6 +197,53 @@ TunedFactory tuned_expansion(std::string_view codes, std::string_view offset = "
       tuned::decode(now, io.out(), held);
     };
   };
+}
+
+// Each component of the vectors is a palette of its own over the same indices.
+Kernel tuned_vector_palette(Call& c) {
+  const ref::Palette palette = dense_palette_layout(c);
+  const Shape& shape = c.shape("indices");
+  const Shape& grid = palette.blocking.grid;
+  const DType held = c.held_dtype("lut");
+  const bool has_whole_blocks = shape[palette.vector_axis] % grid[palette.vector_axis] == 0;
+  const auto block = has_whole_blocks ? block_of({shape, grid}) : std::nullopt;
+  if (!block || (held != kFp16 && held != kFp32) || c.held_dtype("indices") != c.dtype("indices")) return {};
+  const int64_t bytes = byte_size(held, 1);
+  const int64_t entries = grid.count() * palette.entries;
+  const int64_t size = palette.vector_size;
+  const int64_t inner = shape.count(palette.vector_axis + 1, shape.rank());
+  const tuned::ViewCopy pick({entries}, {{size}}, {{1}}, bytes);
+  const tuned::ViewCopy spread({shape.count() / inner, inner}, {{inner, 1}}, {{size * inner, 1}}, bytes);
+  c.take_rounding();
+  c.write_as(held);
+  c.reserve_scratch((entries + shape.count()) * bytes);
+  return [=, indices = c.bind_as_held("indices"), lut = c.bind_as_held("lut"),
+          index = c.dtype("indices")](const Operands& io) {
+    const tuned::CodedMatrix component{.rows = shape[0],
+                                       .depth = shape.count() / shape[0],
+                                       .codes = {io.in(indices), index, shape.count()},
+                                       .tables = ref::StoredIn{io.scratch(), held, entries},
+                                       .table_block = *block};
+    void* decoded = tuned::skip_bytes(io.scratch(), entries * bytes);
+    for (int64_t i = 0; i < size; ++i) {
+      pick(tuned::skip_bytes(io.in(lut), i * bytes), io.scratch());
+      tuned::decode(component, decoded, held);
+      spread(decoded, tuned::skip_bytes(io.out(), i * inner * bytes));
+    }
+  };
+}
+
+Kernel tuned_palette(Call& c) {
+  return dense_palette_layout(c).vector_size > 1 ? tuned_vector_palette(c) : tuned_expansion("indices")(c);
+}
+
+Kernel tuned_sparse_to_dense(Call& c) {
+  const DType held = c.held_dtype("nonzero_data");
+  if (bit_width(held) < 8 || (held != c.dtype("nonzero_data") && held != kFp32)) return {};
+  c.take_rounding();
+  c.write_as(held);
+  return [=, mask = checked_mask(c), count = c.shape("nonzero_data").count(), values = c.bind_as_held("nonzero_data")](
+             const Operands& io) { tuned::fill_sparse(stored(mask), {io.in(values), held, count}, io.out()); };
 }
 
 DTypeRule mask_and_dtype_of(std::string_view name) {
@@ -267,7 +321,7 @@ std::vector<OpDef> weight_ops() {
           .dtypes = dtype_of("lut"),
           .shapes = [](const Call& c) { return std::vector{dense_palette_layout(c).blocking.shape}; },
           .reference = run_lut_to_dense,
-          .tuned = tuned_expansion("indices"),
+          .tuned = tuned_palette,
       },
       {
           .name = "constexpr_lut_to_sparse",
@@ -303,6 +357,7 @@ std::vector<OpDef> weight_ops() {
                 return std::vector{c.opset() >= kIos18 ? c.shape("mask") : packed_shape(c, "mask", kUint1)};
               },
           .reference = run_sparse_to_dense,
+          .tuned = tuned_sparse_to_dense,
       },
   };
   for (OpDef& op : ops) op.nature = Nature::kWeight;

@@ -52,7 +52,8 @@ class Deferral {
     Operation* op = element_reads_[id] == 1 ? producers_[id] : nullptr;
     if (op == nullptr) return false;
     if (op->def->nature == Nature::kView) return defer(*op, op->def->parameters[0].name);
-    if (op->type != "tile" && op->type != "slice_by_index") return false;
+    // One without its reference kernel reads x in another layout.
+    if ((op->type != "tile" && op->type != "slice_by_index") || !op->def->reference) return false;
     const StridedRule resolve = op->type == "tile" ? resolve_tile : resolve_slice;
     const bool x_is_deferred = op->type == "tile" && defer(*op, "x");
     OpDef& own = rewrite_.redefine(*op);

@@ -13,7 +13,8 @@ void fold_constants(Rewrite& rewrite);
 void share_size_arithmetic(Rewrite& rewrite);
 
 // Leaves the results of convolutions and pools with their channels last, as those kernels compute them, for as long as
-// their readers can take that: other such ops, elementwise ops, resizes and concats.
+// their readers can take that: other such ops, elementwise ops, norms, resizes and what moves elements. A transpose
+// between the two layouts then copies nothing.
 void keep_channels_last(Rewrite& rewrite);
 
 // Moves an elementwise op into the kernel that makes its operand, where the value is still in the cache.

@@ -109,7 +109,8 @@ void Rewrite::replace_factory(Operation& op, std::function<Kernel(Call&)> factor
   own.shapes = [rule = std::move(own.shapes)](const Call& c) {
     if (!has_declared_shapes(c)) throw DeclaredShapeRefuted{};
     std::vector<Shape> shapes = rule(c);
-    if (!c.function()[c.op().results[0]].type.admits(shapes[0]) || !fused_operands_fit(c, shapes[0]))
+    const auto admits = [&](ValueId id, const Shape& shape) { return c.function()[id].type.admits(shape); };
+    if (!std::ranges::equal(c.op().results, shapes, admits) || !fused_operands_fit(c, shapes[0]))
       throw DeclaredShapeRefuted{};
     return shapes;
   };

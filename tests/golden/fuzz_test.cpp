@@ -90,7 +90,7 @@ TEST(Fuzz, LeavesOutOnlyWhatHasNoSingleResult) {
 TEST(Fuzz, ShrinksAFailureAndRepeatsItFromItsSeed) {
   Tamper tamper("add", [](double value) { return std::abs(value) == 5 ? 0 : value; });
   const std::vector<FuzzFailure> found =
-      failures_of({.only = {"mul", "add"}, .seed = 3, .calls = 2000, .tamper = &tamper});
+      failures_of({.only = {"less", "add"}, .seed = 3, .calls = 2000, .tamper = &tamper});
   ASSERT_EQ(found.size(), 1);
   EXPECT_THAT(found[0].problem, HasSubstr("1 of 1 elements differ"));
   EXPECT_THAT(describe(found[0]), HasSubstr(str("milrun fuzz --only add --seed ", found[0].seed, " --calls 1")));

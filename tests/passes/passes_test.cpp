@@ -62,6 +62,13 @@ class Net {
     return Session(std::make_shared<const Plan>(program_)).run(inputs_, observer);
   }
 
+  void run_rewritten(const Pass& pass, Observer& observer) const {
+    const Plan plan(program_);
+    Rewrite rewrite(plan);
+    pass(rewrite);
+    Session(std::make_shared<const Plan>(std::move(rewrite).finish())).run(inputs_, &observer);
+  }
+
   static void expect_same(const Features& got, const Features& expected) {
     ASSERT_EQ(got.size(), expected.size());
     for (size_t i = 0; i < got.size(); ++i)
@@ -107,29 +114,52 @@ TEST(FuseElementwise, TakesAChainWithOperandsOnEitherSide) {
   const ValueId product = net.linear(net.input({13, 600}));
   const ValueId later = net.op("softmax", net.input({13, 150}));
   net.finish({net.op("real_div", net.op("sub", later, net.op("gelu", product)), net.weight({}))});
-  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("softmax", "linear"));
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("linear", "softmax"));
 }
 
 TEST(FuseElementwise, LeavesAValueThatIsReadAgain) {
   Net net;
-  const ValueId x = net.input({3, 5});
-  const ValueId twice = net.op("exp", x);
-  const ValueId output = net.op("mul", twice, twice);
+  const ValueId x = net.op("exp", net.input({3, 5}));
+  const ValueId output = net.op("mul", net.op("softmax", x), x);
   net.finish({output, net.op("tanh", output)});
-  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("exp", "mul", "tanh"));
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("exp", "softmax", "tanh"));
 }
 
-TEST(FuseElementwise, LeavesBroadcastsAndComparisons) {
+TEST(FuseElementwise, TakesAllReadersOfAValueThatMeetAgain) {
   Net net;
-  const ValueId sum = net.op("add", net.linear(net.input({3, 5})), net.weight({150}));
+  const ValueId x = net.linear(net.input({13, 20}));
+  const ValueId inner = net.op("sub", x, net.op("mul", net.op("tanh", x), net.weight({150})));
+  const ValueId gated = net.op("mul", net.op("sigmoid", inner), x);
+  net.finish({net.op("add", gated, gated)});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("linear"));
+}
+
+TEST(FuseElementwise, TakesAnOperandThatRepeatsAsAWhole) {
+  for (const Shape& shape : {Shape{150}, Shape{1, 9, 150}}) {
+    Net net;
+    net.finish({net.op("real_div", net.weight(shape), net.linear(net.input({3, 9, 5})))});
+    EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("linear"));
+  }
+}
+
+TEST(FuseElementwise, LeavesOtherBroadcastsAndComparisons) {
+  Net net;
+  const ValueId sum = net.op("add", net.linear(net.input({150, 5})), net.weight({150, 1}));
   net.finish({net.op("less", sum, net.weight({}))});
   EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("linear", "add", "less"));
+}
+
+TEST(FuseElementwise, TakesNoSlopeOfAChannelForThatOfAColumn) {
+  Net net;
+  const ValueId x = net.op("sin", net.input({1, 16, 2, 16}));
+  net.finish({net.builder.op("prelu", {{"x", x}, {"alpha", net.weight({16})}})});
+  EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("sin", "prelu"));
 }
 
 TEST(FuseElementwise, StartsANewKernelWhenOneHasAllTheOperandsItCanTake) {
   Net net;
   ValueId sum = net.input({3000});
-  for (int i = 0; i < 7; ++i) sum = net.op("add", sum, net.input({3000}));
+  for (int i = 0; i < 9; ++i) sum = net.op("add", sum, net.input({3000}));
   net.finish({sum});
   EXPECT_THAT(net.after(fuse_elementwise_into_producer), ElementsAre("add", "add"));
 }
@@ -156,6 +186,45 @@ TEST(KeepChannelsLast, ReordersOnlyWhereAnOpNeedsIt) {
   net.finish({net.op("softmax", pooled), pooled});
   EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "conv", "mul", "prelu", "concat", "upsample_bilinear",
                                                          "max_pool", "to_channels_first", "softmax"));
+}
+
+TEST(KeepChannelsLast, CarriesThemThroughNormsAndWhatMovesElements) {
+  Net net;
+  Builder& b = net.builder;
+  const ValueId x = net.conv(net.input({2, 3, 7, 6}), 19);
+  const ValueId variance = net.op("exp", net.weight({19}));
+  ValueId y =
+      b.op("batch_norm", {{"x", x}, {"mean", net.weight({19})}, {"variance", variance}, {"beta", net.weight({19})}});
+  y = b.op("layer_norm", {{"x", y}, {"axes", b.integers({1})}, {"gamma", net.weight({19})}});
+  y = b.op("pad",
+           {{"x", net.op("instance_norm", y)}, {"pad", b.integers({1, 0, 2, 1, 0, 3})}, {"mode", b.text("reflect")}});
+  y = b.op("slice_by_index", {{"x", y},
+                              {"begin", b.integers({1, 18, 1, 0})},
+                              {"end", b.integers({2, 1, 9, 9})},
+                              {"stride", b.integers({1, -2, 1, 3})}});
+  y = b.op("reshape", {{"x", y}, {"shape", b.integers({1, 9, 4, 6})}});
+  net.finish({b.op("reduce_mean", {{"x", y}, {"axes", b.integers({2, 3})}})});
+  EXPECT_THAT(net.after(keep_channels_last), ElementsAre("conv", "exp", "batch_norm", "layer_norm", "instance_norm",
+                                                         "pad", "slice_by_index", "reshape", "reduce_mean"));
+}
+
+TEST(KeepChannelsLast, CopiesNothingForATransposeBetweenTheLayouts) {
+  struct Copies : Observer {
+    void after(Call& call) override {
+      if (call.op().type == "transpose") count += call.tensor("x").data() != std::get<Tensor>(call.results()[0]).data();
+    }
+    int count = 0;
+  } copies;
+  Net net;
+  Builder& b = net.builder;
+  const ValueId pixels =
+      b.op("transpose", {{"x", net.conv(net.input({2, 3, 7, 6}), 5)}, {"perm", b.integers({0, 2, 3, 1})}});
+  const ValueId image = b.op("transpose", {{"x", net.linear(pixels)}, {"perm", b.integers({0, -1, 1, 2})}});
+  net.finish({b.op("transpose", {{"x", net.conv(image, 4)}, {"perm", b.integers({3, 1, 0, 2})}})});
+  EXPECT_THAT(net.after(keep_channels_last),
+              ElementsAre("conv", "transpose", "linear", "transpose", "conv", "transpose"));
+  net.run_rewritten(keep_channels_last, copies);
+  EXPECT_EQ(copies.count, 1);
 }
 
 TEST(KeepChannelsLast, ReordersToMeetAnOperandThatHasItsChannelsFirst) {

@@ -39,6 +39,37 @@ ValueId arithmetic(Draw& d, const std::vector<ValueId>& chain, const Type& type)
   return d.emit(d.pick({"add", "mul", "sub", "real_div", "maximum"}))[0];
 }
 
+// What the passes can do in either layout.
+ValueId rearrangement(Draw& d, ValueId x, const Type& type) {
+  const Draw::Name op = d.pick({"transpose", "transpose", "reshape", "split", "pad", "slice_by_index", "reduce_mean",
+                                "layer_norm", "batch_norm", "softmax"});
+  const Shape& shape = *type.shape;
+  const auto give_integers = [&](Draw::Name name, const Shape& values) {
+    give_setting(d, name, Tensor::of(kInt32, {values.rank()}, {values.begin(), values.end()}));
+  };
+  d.refer("x", x);
+  if (op == "transpose") give_integers("perm", d.pick({Shape{0, 2, 3, 1}, Shape{0, 3, 1, 2}, Shape{1, 0, 3, 2}}));
+  if (op == "reshape")
+    give_integers("shape", d.pick({Shape{shape[0], shape[1], -1, 1}, Shape{shape[0], -1, 1, shape[3]}}));
+  if (op == "softmax") give_setting(d, "axis", Tensor::scalar(kInt32, d.pick({1, -1})));
+  if (op == "pad") give_integers("pad", {d.integer(0, 1), 0, 1, 0, 0, 2});
+  if (op == "reduce_mean" || op == "layer_norm") give_integers("axes", d.pick({Shape{2, 3}, Shape{1}}));
+  if (op == "slice_by_index") {
+    give_integers("begin", {0, shape[1] / 2, 0, shape[3] / 3});
+    give_integers("end", shape);
+    give_integers("stride", {1, 1, d.integer(1, 2), 1});
+  }
+  if (op == "split") {
+    give_setting(d, "axis", Tensor::scalar(kInt32, 1));
+    give_integers("split_sizes", {shape[1] - shape[1] / 2, shape[1] / 2});
+  }
+  if (op == "batch_norm") {
+    d.refer("mean", moderate(d, type.dtype, {shape[1]}, /*is_constant=*/true));
+    give_setting(d, "variance", Tensor::full(type.dtype, {shape[1]}, 3));
+  }
+  return d.emit(op)[0];
+}
+
 ValueId image_layer(Draw& d, ValueId x, const Type& type) {
   const Draw::Name op = d.pick({"conv", "conv", "max_pool", "avg_pool", "concat"});
   const int64_t channels = (*type.shape)[1];
@@ -75,8 +106,8 @@ void append_followers(Draw& d) {
   for (int64_t left = d.integer(1, 4); left > 0; --left) {
     const Type type = d.function()[chain.back()].type;
     if (!is_float(type.dtype) || !type.has_static_shape()) break;
-    if (type.shape->rank() == 4 && type.shape->count() > 0 && d.chance(0.3)) {
-      chain.push_back(image_layer(d, chain.back(), type));
+    if (type.shape->rank() == 4 && type.shape->count() > 0 && d.chance(0.5)) {
+      chain.push_back((d.chance(0.5) ? image_layer : rearrangement)(d, chain.back(), type));
     } else {
       chain.push_back(d.chance(0.5) ? arithmetic(d, chain, type) : activation(d, chain.back(), type));
     }

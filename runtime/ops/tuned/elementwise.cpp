@@ -30,6 +30,7 @@ const std::map<std::string_view, UnaryRule>& unary_rules() {
   static const std::map<std::string_view, UnaryRule> rules{
       {"abs", {kAbs}},
       {"ceil", {kCeil}},
+      {"clamped_relu", {kClampedRelu, {}, "alpha", "beta"}},
       {"clip", {kClip, {}, "alpha", "beta"}},
       {"cos", {kCos}},
       {"elu", {kElu, {}, "alpha"}},
@@ -52,10 +53,12 @@ const std::map<std::string_view, UnaryRule>& unary_rules() {
       {"silu", {kSwish, {1}}},
       {"sin", {kSin}},
       {"softplus", {kSoftplus}},
+      {"softsign", {kSoftsign}},
       {"sqrt", {kSqrt}},
       {"square", {kSquare}},
       {"tanh", {kTanh}},
       {"threshold", {kClip, {0, kInfinity}, "alpha"}},
+      {"thresholded_relu", {kThresholded, {}, "alpha"}},
   };
   return rules;
 }
@@ -106,15 +109,6 @@ Formula unary_formula(const Call& c, const UnaryRule& named, DType dtype) {
 
 bool has_formula(const Call& c) { return formula_of(c, kFp32).has_value(); }
 
-// The operand's shape at the result's rank, in the order in which its elements lie.
-Shape shape_in_memory(const Call& c, std::string_view name, tuned::Layout layout) {
-  const int rank = c.result_shape().rank();
-  const Shape& given = c.shape(name);
-  const Shape shape = name == "alpha" ? Shape::filled(rank, 1).with(1, given[0])  // prelu's slopes go by channel.
-                                      : Shape::filled(rank - given.rank(), 1).joined(given);
-  return layout == tuned::Layout::kChannelsLast ? tuned::channels_last(shape) : shape;
-}
-
 Kernel make(Call& c, const Fusion& fusion) {
   const Formula formula = *formula_of(c, c.context().working_dtype(kFp32));
   std::vector<tuned::Elementwise::Operand> operands;
@@ -122,7 +116,8 @@ Kernel make(Call& c, const Fusion& fusion) {
   Shape result;
   for (const std::string_view name : formula.operands) {
     slots[operands.size()] = c.bind(name);
-    operands.push_back({shape_in_memory(c, name, fusion.layouts.y), c.working_dtype(name)});
+    operands.push_back(
+        {shape_in_memory(name, c.shape(name), c.result_shape().rank(), fusion.layouts.y), c.working_dtype(name)});
     result = broadcast(result, operands.back().shape);
   }
   const tuned::Elementwise kernel(formula.kernel, formula.coefficients, operands, {result, c.result_working_dtype()});
@@ -157,6 +152,12 @@ std::optional<Formula> formula_of(const Call& c, DType floats) {
     formula = {tuned::select_kernel(held("a")), {}, {"cond", "a", "b"}};
   }
   return formula.kernel != nullptr ? std::optional(std::move(formula)) : std::nullopt;
+}
+
+Shape shape_in_memory(std::string_view name, const Shape& given, int rank, tuned::Layout layout) {
+  const Shape shape = name == "alpha" ? Shape::filled(rank, 1).with(1, given[0])  // prelu's slopes go by channel.
+                                      : Shape::filled(rank - given.rank(), 1).joined(given);
+  return tuned::in_memory_order(shape, layout);
 }
 
 TunedFactory tuned_elementwise(std::string_view op) {

@@ -6,6 +6,7 @@
 #include "kernels/movement.h"
 #include "kernels/reference/ordering.h"
 #include "kernels/sampling.h"
+#include "kernels/tuned/image.h"
 #include "runtime/ops/op_def.h"
 
 // The values of `OpDef::tuned`, by family. Each gives an empty kernel for what it does not cover, which includes every
@@ -24,8 +25,8 @@ Kernel tuned_cast(Call& c);
 Kernel tuned_strided_read(Call& c, const StridedView& view);
 Kernel tuned_slice_update(Call& c);
 Kernel tuned_join(Call& c, const Pieces& pieces);
-Kernel tuned_split(Call& c);
-Kernel tuned_pad(Call& c);
+Kernel tuned_split(Call& c, const Pieces& pieces);
+Kernel tuned_pad(Call& c, tuned::Layout layout);
 Kernel tuned_shape(Call& c);
 Kernel tuned_fill(Call& c);
 Kernel tuned_sequence(Call& c, const Sequence& sequence);
@@ -36,12 +37,14 @@ Kernel tuned_scatter(Call& c);
 
 // --- statistics.cpp
 // Goes by the op's name, as `tuned_elementwise` does.
-TunedFactory tuned_reduction(std::string_view op);
-Kernel tuned_softmax(Call& c);
-Kernel tuned_layer_norm(Call& c);
-Kernel tuned_instance_norm(Call& c);
-Kernel tuned_batch_norm(Call& c);
-Kernel tuned_l2_norm(Call& c);
+// It takes an x with its channels last only if it `reduces_images`: the whole of each channel, and no more.
+TunedFactory tuned_reduction(std::string_view op, tuned::Layout layout = {});
+bool reduces_images(const Call& c);
+TunedFactory tuned_softmax();
+TunedFactory tuned_layer_norm();
+TunedFactory tuned_instance_norm();
+TunedFactory tuned_batch_norm();
+TunedFactory tuned_l2_norm();
 // Writes the ranked values, if it `gives_values`, and their positions, if the op has a further result.
 Kernel tuned_ranking(Call& c, const ref::Ranking& ranking, bool gives_values);
 

@@ -41,6 +41,8 @@ struct Fusable {
   std::function<bool(const Call&)> covers;
   std::function<Kernel(Call&, const Fusion&)> make;
   Layouts takes = Layouts::kChannelsFirst;
+  // Optional, for one that takes them `kAlike`: false if it would only reorder the channels there and back.
+  std::function<bool(const Call&)> suits_channels_last;
   Fusion fusion;
 };
 

@@ -20,14 +20,6 @@ using tuned::ViewCopy;
 
 int64_t element_bytes(const Call& c) { return byte_size(c.result_working_dtype(), 1); }
 
-bool is_one_run(const StridedView& view) {
-  const Shape dense = view.shape.strides();
-  for (int axis = 0; axis < view.shape.rank(); ++axis) {
-    if (view.shape[axis] != 1 && view.strides[axis] != dense[axis]) return false;
-  }
-  return true;
-}
-
 // One copy for each piece, between it and its place in the whole.
 std::vector<ViewCopy> piece_copies(const Call& c, const Pieces& pieces, bool into_whole) {
   int64_t total = 0;
@@ -80,7 +72,7 @@ Tensor DeferredCopy::copied() const {
 Kernel tuned_strided_read(Call& c, const StridedView& view) {
   const ViewCopy copy(view.shape, {view.strides, view.offset}, {view.shape.strides()}, element_bytes(c));
   const Slot x = c.bind("x");
-  if (is_one_run(view)) c.allow_views(x, {view.offset});
+  if (view.is_one_run()) c.allow_views(x, {view.offset});
   return [copy, x](const Operands& io) { copy(io.in(x), io.out()); };
 }
 
@@ -111,8 +103,7 @@ Kernel tuned_join(Call& c, const Pieces& pieces) {
   };
 }
 
-Kernel tuned_split(Call& c) {
-  const Pieces pieces = resolve_split(c);
+Kernel tuned_split(Call& c, const Pieces& pieces) {
   const Slot x = c.bind("x");
   if (pieces.rows == 1) {
     std::vector<int64_t> offsets(pieces.widths.size());
@@ -124,8 +115,11 @@ Kernel tuned_split(Call& c) {
   };
 }
 
-Kernel tuned_pad(Call& c) {
-  const tuned::Pad pad(StridedView::whole(c.shape("x")), resolve_pad(c), c.result_working_dtype());
+Kernel tuned_pad(Call& c, tuned::Layout layout) {
+  Padding padding = resolve_pad(c);
+  for (Shape* side : {&padding.before, &padding.after}) *side = tuned::in_memory_order(*side, layout);
+  const tuned::Pad pad(StridedView::whole(tuned::in_memory_order(c.shape("x"), layout)), padding,
+                       c.result_working_dtype());
   return [pad, x = c.bind("x")](const Operands& io) { pad(io.in(x), io.out()); };
 }
 

@@ -9,7 +9,7 @@ namespace milrun {
 namespace {
 
 bool covers(const Call& c, std::string_view y) {
-  return is_float(c.dtype("x")) && is_float(c.dtype(y)) && c.shape("x").count() > 0 && c.shape(y).count() > 0;
+  return is_float(c.dtype("x")) == is_float(c.dtype(y)) && c.shape("x").count() > 0 && c.shape(y).count() > 0;
 }
 
 Kernel coded_product(Call& c, MatmulGeometry geometry, const Fusion& fusion) {

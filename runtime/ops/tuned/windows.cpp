@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "kernels/tuned/channelwise.h"
 #include "kernels/tuned/conv.h"
@@ -19,10 +20,22 @@ namespace {
 using Kind = tuned::Channelwise::Kind;
 using Method = tuned::Conv::Method;
 
+constexpr int64_t kFewestFilters = 8;  // Of a group, to fill the vectors of a product.
+
 Kernel channelwise(Call& c, Kind kind, const Window& window, const Fusion& fusion) {
-  const tuned::Channelwise kernel(kind, c.shape("x")[0], c.shape("x")[1], window, fusion.layouts,
-                                  c.result_working_dtype());
-  c.reserve_scratch(kernel.scratch_bytes());
+  const Shape& x = c.shape("x");
+  const int64_t channels = c.result_shape()[1];
+  const int64_t element_bytes = byte_size(c.result_working_dtype(), 1);
+  tuned::Layouts layouts = fusion.layouts;
+  // Where each channel has several filters, it is first written out that often.
+  std::optional<tuned::ViewCopy> repeat;
+  if (channels > x[1]) {
+    const Shape sizes = tuned::channels_last(x).joined({channels / x[1]});
+    const Shape strides = tuned::whole_view(x, std::exchange(layouts.x, tuned::Layout::kChannelsLast)).strides;
+    repeat = {sizes, {tuned::channels_last(strides).joined({0})}, {sizes.strides()}, element_bytes};
+  }
+  const tuned::Channelwise kernel(kind, x[0], channels, window, layouts, c.result_working_dtype());
+  c.reserve_scratch(kernel.scratch_bytes() + (repeat ? x.with(1, channels).count() * element_bytes : 0));
   const std::array slots{c.bind("x"), c.bind("weight"), c.bind("bias")};
   const bool has_weight = kind == Kind::kConvolution;
   const Tensor packed = has_weight && c.is_constant("weight")
@@ -31,8 +44,10 @@ Kernel channelwise(Call& c, Kind kind, const Window& window, const Fusion& fusio
   return [=, finish = Finish(c, fusion)](const Operands& io) {
     const tuned::Scratch packed_here(has_weight && !packed.defined() ? kernel.packed_bytes() : 0);
     if (has_weight && !packed.defined()) kernel.pack(io.in(slots[1]), packed_here.data());
-    kernel(io.in(slots[0]), packed.defined() ? packed.data() : packed_here.data(), io.in(slots[2]), io.out(),
-           io.scratch(), finish(io));
+    void* repeated = tuned::skip_bytes(io.scratch(), kernel.scratch_bytes());
+    if (repeat) (*repeat)(io.in(slots[0]), repeated);
+    kernel(repeat ? repeated : io.in(slots[0]), packed.defined() ? packed.data() : packed_here.data(), io.in(slots[2]),
+           io.out(), io.scratch(), finish(io));
   };
 }
 
@@ -82,8 +97,9 @@ Kernel make_conv(Call& c, const Fusion& fusion) {
   const ConvGeometry geometry = conv_geometry(c);
   if (fusion.coded) return coded_convolution(c, geometry, fusion);
   const DType dtype = c.result_working_dtype();
-  if (geometry.groups > 1 && geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels) {
-    if (!tuned::PlaneConv::suits(geometry.window, fusion.layouts))
+  if (geometry.groups > 1 && geometry.groups == geometry.in_channels &&
+      geometry.out_channels < kFewestFilters * geometry.groups) {
+    if (geometry.out_channels > geometry.groups || !tuned::PlaneConv::suits(geometry.window, fusion.layouts))
       return channelwise(c, Kind::kConvolution, geometry.window, fusion);
     return unpacked_convolution(c, tuned::PlaneConv(geometry.batch, geometry.groups, geometry.window, dtype), fusion);
   }

@@ -16,6 +16,7 @@ using Values = std::function<double(const Index&)>;
 
 const Shape kSmallImage{2, 32, 9, 15};
 const Shape kLargeImage{2, 32, 17, 22};
+constexpr int64_t kGroupWidth = 35;
 const Shape kWeight{48, 32, 3, 3};
 
 Tensor tensor_of(const Shape& shape, const Values& value) {
@@ -25,11 +26,16 @@ Tensor tensor_of(const Shape& shape, const Values& value) {
 }
 
 // Holds the convolution to the bound of a direct sum.
-Tensor check_on(const Shape& image, const Values& x_values, const Values& weight_values) {
+Tensor check_on(const Shape& image, const Values& x_values, const Values& weight_values,
+                const Shape& weight = kWeight) {
   Builder builder;
-  const ValueId y = builder.op("conv", {{"x", builder.input("x", kFp32, image)},
-                                        {"weight", builder.constant(tensor_of(kWeight, weight_values))},
-                                        {"pad_type", builder.text("same")}});
+  const ValueId y = builder.op(
+      "conv",
+      {{"x", builder.input("x", kFp32, image)},
+       {"weight", builder.constant(tensor_of(weight, weight_values))},
+       {"bias", builder.constant(tensor_of({weight[0]}, [](const Index& i) { return i[0] % 4 == 3 ? i[0] : 0; }))},
+       {"groups", builder.integer(image[1] / weight[1])},
+       {"pad_type", builder.text("same")}});
   const auto program = std::make_shared<const Program>(std::move(builder).finish({y}));
   const Features inputs{{"x", tensor_of(image, x_values)}};
   on_every_target([&] {
@@ -44,7 +50,11 @@ Tensor check_on(const Shape& image, const Values& x_values, const Values& weight
 }
 
 void check(const Values& x_values, const Values& weight_values) {
-  for (const Shape& image : {kSmallImage, kLargeImage}) check_on(image, x_values, weight_values);
+  for (const Shape& image : {kSmallImage, kLargeImage}) {
+    check_on(image, x_values, weight_values);
+    // Two groups, whose channels fill no vectors.
+    check_on(image.with(1, 2 * kGroupWidth), x_values, weight_values, {66, kGroupWidth, 3, 3});
+  }
 }
 
 class Winograd : public ::testing::Test {
@@ -81,8 +91,8 @@ TEST_F(Winograd, StaysAccurateWhereTheImageOrTheChannelsAreUneven) {
     const auto size = [&](int64_t key) { return std::exp(spread * Random(key).normal()); };
     const auto rectified = [&] { return std::max(random.normal(), 0.0); };
     check([&](const Index& i) { return rectified() * size(100 * i[2] + i[3]); }, normal);
-    check([&](const Index& i) { return rectified() * size(i[1]); }, normal);
-    check([&](const Index& i) { return rectified() * size(i[1]); },
+    check([&](const Index& i) { return rectified() * size(i[1] % kGroupWidth); }, normal);
+    check([&](const Index& i) { return rectified() * size(i[1] % kGroupWidth); },
           [&](const Index& i) { return random.normal() / size(i[1]); });
     check([&](const Index&) { return random.chance(0.2 / spread) ? random.normal() : 0; }, normal);
   }
