@@ -161,8 +161,9 @@ void check_conversion(Experiment& experiment, const Steps& inputs, const ParityO
   trials.run(inputs, [&](int64_t count) { text.count_samples(count, options.trials.data.size); });
   text.end_samples();
   report.take(decide(trials.results, report.criteria));
-  // The report gives the figures of a full judgement.
-  while (!report.measures.is_partial && report.decisive && trials.deepen(*report.decisive))
+  // The report gives the figures of a full judgement, where they come cheaply.
+  while (!report.measures.is_partial && report.decisive && !trials.is_large(*report.decisive) &&
+         trials.deepen(*report.decisive))
     report.take(decide(trials.results, report.criteria));
 
   const std::vector<const Judgement*> samples = trials.judgements_for(report);
@@ -208,6 +209,7 @@ Report check_parity(const std::shared_ptr<const Program>& program, SourceModel* 
       if (options.progress) options.progress(work);
       text.tell_work(work);
     });
+    experiment.remember_source_in(options.source_memory);
     Report report{.source = source != nullptr ? "source" : "", .criteria = options.judge.criteria};
     if (source == nullptr && options.check_ops) {
       check_kernels_only(experiment, inputs, *options.oracle, report);

@@ -19,6 +19,7 @@ struct ParityOptions {
   bool check_ops = false;  // Check them in any case. Without a source, do nothing else.
   bool list_ops = false;   // Make every noise run, and list the ops and costs of a pass too.
   Progress progress;
+  SourceMemory* source_memory = nullptr;
 
   // Called as soon as the verdict, its kind and its summary are final. Locating and curing follow, for so many seconds.
   std::function<void(const Report&)> on_verdict;

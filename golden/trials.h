@@ -30,6 +30,7 @@ class Trials {
   void run(const Steps& inputs, const std::function<void(int64_t)>& on_item);
   // Judges a sample that was only screened in full. False if there is nothing to add.
   bool deepen(size_t position);
+  bool is_large(size_t position) const { return kept_.contains(position) && kept_.at(position).judgement.is_large; }
   void add(Finding of_the_model) { results.push_back({.findings = {std::move(of_the_model)}}); }
 
   // The decisive sample's, with the scales that all samples gave, and then a few on which a cure must hold too. Empty

@@ -3,12 +3,17 @@
 #include <cmath>
 #include <utility>
 
+#include "base/caller.h"
 #include "base/interrupt.h"
 #include "base/system.h"
 #include "golden/verdict/policy.h"
 
 namespace milrun::golden {
 namespace {
+
+size_t most_alternating_bytes() {
+  return static_cast<size_t>(policy::kMostAlternatingShare * static_cast<double>(limits().memory_bytes));
+}
 
 Steps refusing(const std::function<Steps()>& run_source) try { return run_source(); } catch (const Error& error) {
   throw SourceRefusal(error.what());
@@ -74,7 +79,7 @@ void Experiment::make_room(std::optional<Form> spared) {
     if (spared == form || !runner.session) continue;
     const bool has_its_turn_soon =
         bench_->is_screening && spared && form.precision != Precision::kFp64 && spared->precision != Precision::kFp64;
-    const size_t most = has_its_turn_soon ? policy::kMostAlternatingBytes : policy::kMostIdleBytes;
+    const size_t most = has_its_turn_soon ? most_alternating_bytes() : policy::kMostIdleBytes;
     if (runner.plan->shared_bytes() + runner.session->buffer_bytes() <= most) continue;
     runner.session.reset();
     runner.plan->forget_shared();
@@ -138,7 +143,8 @@ Steps Experiment::run_source(const Steps& inputs) {
 
 Steps Experiment::run_source_again(const Steps& inputs) {
   announce(Work::kRunSource);
-  return refusing([&] { return source_->run_again(inputs); });
+  const auto run = [&] { return refusing([&] { return source_->run_again(inputs); }); };
+  return source_memory_ != nullptr ? source_memory_->outputs_for(inputs, most_alternating_bytes(), run) : run();
 }
 
 std::optional<Steps> Experiment::run_source_at_fp64(const Steps& inputs) {
@@ -181,7 +187,7 @@ Experiment Experiment::twin(std::shared_ptr<const Program> other) const {
   size_t bytes = 0;
   for (const Value& value : experiment.function_.values)
     bytes += value.constant.defined() ? value.constant.size_bytes() : 0;
-  experiment.options_.session.runs_once = experiment.program_ != program_ && bytes > 2 * policy::kMostAlternatingBytes;
+  experiment.options_.session.runs_once = experiment.program_ != program_ && bytes > most_alternating_bytes();
   return experiment;
 }
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "golden/sources/source.h"
+#include "golden/experiment/source_memory.h"
 #include "runtime/exec/observer.h"
 #include "runtime/session/session.h"
 
@@ -116,6 +116,7 @@ class Experiment {
   Steps run_source(const Steps& inputs);
   // For one sample of many.
   Steps run_source_again(const Steps& inputs);
+  void remember_source_in(SourceMemory* memory) { source_memory_ = memory; }
   std::optional<Steps> run_source_at_fp64(const Steps& inputs);
   bool trace_source(const Steps& inputs, bool at_fp64, SourceListener& listener);
   std::optional<Steps> run_source_in_training_mode(const Steps& inputs);
@@ -154,6 +155,7 @@ class Experiment {
   std::shared_ptr<const Program> program_;
   const Function& function_;
   SourceModel* source_;
+  SourceMemory* source_memory_ = nullptr;
   RunOptions options_;
   Progress progress_;
   Producers producers_;

@@ -1,8 +1,13 @@
 #include "golden/verdict/compare.h"
 
-#include <cmath>
+#include <Eigen/Core>
+#include <bit>
+#include <mutex>
 
 #include "base/error.h"
+#include "kernels/tuned/convert.h"
+#include "kernels/tuned/scratch.h"
+#include "kernels/tuned/threads.h"
 
 namespace milrun::golden {
 namespace {
@@ -48,33 +53,131 @@ std::vector<int> pair_step(const Features& outputs, const Features& expected) {
   return paired;
 }
 
+constexpr int64_t kWholeBytes = 8;  // So many elements of any dtype fill them.
+constexpr std::array kDecades{1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0};
+
 size_t histogram_bin(double share) {
-  constexpr int kDecades = 9;
-  if (share == 0) return 0;
-  if (!std::isfinite(share)) return kDecades + 2;
-  return static_cast<size_t>(std::clamp<double>(std::floor(std::log10(share)) + kDecades + 1, 1, kDecades + 1));
+  if (!std::isfinite(share)) return kDecades.size() + 2;
+  // The power of two leaves one of two decades, which spares a logarithm.
+  const int exponent = static_cast<int>(std::bit_cast<uint64_t>(share) >> 52) - 1023;
+  const auto below = static_cast<size_t>(std::clamp((exponent * 1233 >> 12) + 9, 0, 8));
+  return share == 0 ? 0 : 1 + below + (share >= kDecades[below] ? 1 : 0);
 }
 
-class MapBuilder {
+// Calls `visit(first, values, expected, expected_fp64)` for short runs. An output may be too large to widen whole.
+template <class Visit>
+void for_each_run(const Target& target, const Tensor& actual, int64_t begin, int64_t end, const Visit& visit) {
+  constexpr int64_t kRun = 512;
+  double runs[3][kRun];
+  for (; begin < end; begin += kRun) {
+    const auto widened = [&](const Tensor& all, double* run) {
+      const std::span<double> values(run, std::min(kRun, end - begin));
+      tuned::convert(tuned::skip_bytes(all.data(), byte_size(all.dtype(), begin)), all.dtype(), run, kFp64,
+                     std::ssize(values));
+      return values;
+    };
+    const std::span<double> expected = widened(target.expected, runs[1]);
+    visit(begin, widened(actual, runs[0]), expected,
+          target.expected_fp64.defined() ? widened(target.expected_fp64, runs[2]) : expected);
+  }
+}
+
+// What `compare` finds in some of the elements.
+class PartReport {
  public:
-  explicit MapBuilder(const Shape& shape)
-      : width_(shape.rank() == 0 ? 1 : shape[-1]), height_(width_ == 0 ? 0 : shape.count() / width_) {
-    map_.rows = static_cast<int>(std::min<int64_t>(height_, 48));
-    map_.columns = static_cast<int>(std::min<int64_t>(width_, 96));
-    map_.cells.resize(static_cast<size_t>(map_.rows) * map_.columns);
+  PartReport(const Target& target, const Shape& shape)
+      : target_(target), width_(shape.rank() == 0 ? 1 : shape[-1]), height_(width_ == 0 ? 0 : shape.count() / width_) {
+    ErrorMap& map = report.map;
+    map = {static_cast<int>(std::min<int64_t>(height_, 48)), static_cast<int>(std::min<int64_t>(width_, 96))};
+    map.cells.resize(static_cast<size_t>(map.rows) * map.columns);
+    report.histogram.resize(histogram_bin(INFINITY) + 1);
   }
-  void add(int64_t element, double error) {
-    const int64_t row = element / width_ * map_.rows / height_;
-    double& cell = map_.cells[row * map_.columns + element % width_ * map_.columns / width_];
-    cell = std::max(cell, error);
+
+  // They come in order.
+  void add(const Element& element, double excess) {
+    const double error = distance(element.value, element.expected);
+    const double scale = target_.scales->of(element.index);
+    const double share = times_over(error, scale);
+    ++report.compared;
+    ++report.histogram[histogram_bin(share)];
+    report.differing += excess <= 1 ? 0 : 1;
+    if (!(excess < std::get<0>(rank_))) offer({std::isnan(excess) ? INFINITY : excess, error, -element.index}, element);
+    own_error = std::max(own_error, times_over(element.own_error(), scale));
+    report.error = std::max(report.error, share);
+    if (element.expected != 0)
+      report.max_rel_error =
+          std::max(report.max_rel_error, std::isfinite(error) ? error / std::abs(element.expected) : error);
+    if (element.index >= cell_end_) enter_cell(element.index);
+    report.map.cells[cell_] = std::max(report.map.cells[cell_], error);
   }
-  ErrorMap take() { return std::move(map_); }
+
+  void add(const PartReport& other) {
+    report.compared += other.report.compared;
+    report.differing += other.report.differing;
+    report.error = std::max(report.error, other.report.error);
+    report.max_rel_error = std::max(report.max_rel_error, other.report.max_rel_error);
+    own_error = std::max(own_error, other.own_error);
+    std::ranges::transform(report.histogram, other.report.histogram, report.histogram.begin(), std::plus());
+    std::ranges::transform(report.map.cells, other.report.map.cells, report.map.cells.begin(), std::ranges::max);
+    offer(other.rank_, other.worst);
+  }
+
+  OutputReport report;
+  double own_error = 0;
+  Element worst{};
 
  private:
+  using Rank = std::tuple<double, double, int64_t>;
+
+  void offer(const Rank& rank, const Element& element) {
+    if (rank > rank_) std::tie(rank_, worst) = std::pair(rank, element);
+  }
+  void enter_cell(int64_t index) {
+    const int64_t column = index % width_ * report.map.columns / width_;
+    cell_ = index / width_ * report.map.rows / height_ * report.map.columns + column;
+    cell_end_ = index - index % width_ + ceil_div((column + 1) * width_, report.map.columns);
+  }
+
+  const Target& target_;
   int64_t width_;
   int64_t height_;
-  ErrorMap map_;
+  Rank rank_{-1, -1, 0};
+  int64_t cell_ = 0;
+  int64_t cell_end_ = 0;
 };
+
+template <class Excess>
+OutputReport compare_by(const Target& target, const Tensor& actual, const Excess& excess) {
+  if (!same_shape(actual.shape(), target.expected.shape()))
+    return {target.name, target.step, actual.shape(), target.expected.shape(), false};
+  PartReport all(target, actual.shape());
+  std::mutex mutex;
+  tuned::parallel_for(ceil_div(actual.count(), kWholeBytes), tuned::grain_of(kWholeBytes),
+                      [&](int64_t begin, int64_t end) {
+                        PartReport part(target, actual.shape());
+                        for_each_run(target, actual, begin * kWholeBytes, std::min(end * kWholeBytes, actual.count()),
+                                     [&](int64_t first, auto values, auto expected, auto wide) {
+                                       for (int64_t i = 0; i < std::ssize(values); ++i) {
+                                         const Element element{first + i, values[i], expected[i], wide[i]};
+                                         if (!target.is_left_out(element.index)) part.add(element, excess(element));
+                                       }
+                                     });
+                        const std::scoped_lock lock(mutex);
+                        all.add(part);
+                      });
+  OutputReport report = std::move(all.report);
+  std::tie(report.name, report.step, report.shape, report.expected_shape) =
+      std::tie(target.name, target.step, actual.shape(), target.expected.shape());
+  report.ok = report.differing == 0;
+  report.left_out = actual.count() - report.compared;
+  if (target.expected_fp64.defined()) report.source_error = all.own_error;
+  if (report.compared == 0) return report;
+  report.max_abs_error = std::ranges::max(report.map.cells);
+  report.worst_index = unravel(all.worst.index, actual.shape());
+  report.worst_value = all.worst.value;
+  report.worst_expected = all.worst.expected;
+  return report;
+}
 
 std::shared_ptr<const Scales> scales_of(const Tensor& tensor) {
   if (tensor.dtype() == kString) return nullptr;
@@ -95,11 +198,6 @@ OutputReport compare_labels(const Target& target, const Tensor& actual) {
 }
 
 }  // namespace
-
-double distance(double a, double b) {
-  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
-  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : INFINITY;
-}
 
 double magnitude_quantile(std::span<const double> values, double share) {
   std::vector<double> sizes;
@@ -147,85 +245,25 @@ void add_expected_fp64(std::span<Target> targets, const Steps& wide, const Steps
   }
 }
 
-ExpectedValues::ExpectedValues(const Target& target)
-    : values_(target.expected.to_vector()),
-      values_fp64_(target.expected_fp64.defined() ? target.expected_fp64.to_vector() : std::vector<double>()) {}
-
-double ExpectedValues::distance_to(int64_t element, double value) const {
-  const double plain = distance(value, values_[element]);
-  return values_fp64_.empty() ? plain : std::min(plain, distance(value, values_fp64_[element]));
-}
-
-double ExpectedValues::own_error(int64_t element) const {
-  const double error = values_fp64_.empty() ? 0 : distance(values_[element], values_fp64_[element]);
-  return std::isfinite(error) ? error : 0;
-}
-
-OutputReport compare(const Target& target, const Tensor& actual, const std::function<double(int64_t, double)>& excess) {
-  OutputReport report{target.name, target.step, actual.shape(), target.expected.shape()};
-  report.ok = same_shape(actual.shape(), target.expected.shape());
-  if (!report.ok) return report;
-
-  const ExpectedValues expected(target);
-  const std::vector<double> values = actual.to_vector();
-  MapBuilder map(actual.shape());
-  report.histogram.resize(histogram_bin(INFINITY) + 1);
-  double worst_excess = -1;
-  double worst_error = -1;
-  double own_error = 0;
-  int64_t worst = -1;
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (target.is_left_out(i)) {
-      ++report.left_out;
-      continue;
-    }
-    const double error = distance(values[i], expected.values()[i]);
-    const double over = excess(i, values[i]);
-    ++report.compared;
-    report.differing += over <= 1 ? 0 : 1;
-    if (!(over <= worst_excess) || (over == worst_excess && error > worst_error)) {
-      worst_excess = over;
-      worst_error = error;
-      worst = i;
-    }
-    const double share = times_over(error, target.scales->of(i));
-    own_error = std::max(own_error, times_over(expected.own_error(i), target.scales->of(i)));
-    report.error = std::max(report.error, share);
-    ++report.histogram[histogram_bin(share)];
-    if (error == 0) continue;
-    report.max_abs_error = std::max(report.max_abs_error, error);
-    if (expected.values()[i] != 0) {
-      report.max_rel_error =
-          std::max(report.max_rel_error, std::isfinite(error) ? error / std::abs(expected.values()[i]) : error);
-    }
-    map.add(i, error);
-  }
-  report.ok = report.differing == 0;
-  report.map = map.take();
-  if (target.expected_fp64.defined()) report.source_error = own_error;
-  if (worst >= 0) {
-    report.worst_index = unravel(worst, actual.shape());
-    report.worst_value = values[worst];
-    report.worst_expected = expected.values()[worst];
-  }
-  return report;
+OutputReport compare(const Target& target, const Tensor& actual, const std::function<double(const Element&)>& excess) {
+  return compare_by(target, actual, excess);
 }
 
 OutputReport compare_within_budget(const Target& target, const Tensor& actual, const Criteria& criteria) {
   if (actual.dtype() == kString || target.expected.dtype() == kString) return compare_labels(target, actual);
-  const ExpectedValues expected(target);
   const bool has_budget = criteria.has_budget_for(target.name);
-  return compare(target, actual, [&](int64_t i, double value) {
+  const bool is_discrete = target.is_discrete();
+  return compare_by(target, actual, [&](const Element& each) {
     // No metric measures a mask.
-    if (!has_budget && !target.scales->is_mask(i))
-      return std::isfinite(expected.distance_to(i, value)) ? 0.0 : INFINITY;
+    if (!has_budget && !target.scales->is_mask(each.index))
+      return std::isfinite(each.nearest_distance()) ? 0.0 : INFINITY;
     if (criteria.tolerance) {
-      const double size = std::isfinite(expected.values()[i]) ? std::abs(expected.values()[i]) : 0;
-      return times_over(distance(value, expected.values()[i]),
+      const double size = std::isfinite(each.expected) ? std::abs(each.expected) : 0;
+      return times_over(distance(each.value, each.expected),
                         criteria.tolerance->atol + criteria.tolerance->rtol * size);
     }
-    const double allowed = target.is_discrete() ? 0 : criteria.budget * target.scales->of(i) + expected.own_error(i);
-    return times_over(expected.distance_to(i, value), allowed);
+    const double allowed = is_discrete ? 0 : criteria.budget * target.scales->of(each.index) + each.own_error();
+    return times_over(each.nearest_distance(), allowed);
   });
 }
 
@@ -239,13 +277,24 @@ std::vector<OutputReport> compare_within_budget(std::span<const Target> targets,
 double error_share(const Target& target, const Tensor& actual) {
   if (actual.dtype() == kString || target.expected.dtype() == kString) return compare_labels(target, actual).ok ? 0 : 1;
   if (!same_shape(actual.shape(), target.expected.shape())) return INFINITY;
-  const ExpectedValues expected(target);
-  const std::vector<double> values = actual.to_vector();
+  std::vector<double> by_kind(target.scales->count());
+  const bool is_plain = by_kind.size() == 1 && target.left_out.empty() && !target.expected_fp64.defined();
+  for_each_run(target, actual, 0, actual.count(), [&](int64_t first, auto values, auto expected, auto wide) {
+    using Run = Eigen::Map<const Eigen::ArrayXd>;
+    const auto gaps = (Run(values.data(), std::ssize(values)) - Run(expected.data(), std::ssize(values))).abs();
+    if (is_plain && std::isfinite(gaps.sum())) {
+      by_kind[0] = std::max(by_kind[0], gaps.maxCoeff());
+      return;
+    }
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      double& largest = by_kind[target.scales->kind(first + i)];
+      if (!target.is_left_out(first + i))
+        largest = std::max(largest, Element{first + i, values[i], expected[i], wide[i]}.nearest_distance());
+    }
+  });
   double largest = 0;
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (!target.is_left_out(i))
-      largest = std::max(largest, times_over(expected.distance_to(i, values[i]), target.scales->of(i)));
-  }
+  for (int kind = 0; kind < std::ssize(by_kind); ++kind)
+    largest = std::max(largest, times_over(by_kind[kind], target.scales->of_kind(kind)));
   return largest;
 }
 

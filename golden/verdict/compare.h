@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <span>
@@ -16,7 +17,10 @@
 namespace milrun::golden {
 
 // |a - b|, where NaN equals NaN and each infinity itself. Otherwise what is not finite is infinitely far away.
-double distance(double a, double b);
+inline double distance(double a, double b) {
+  const double gap = std::abs(a - b);
+  return !std::isnan(gap) ? gap : a == b || (std::isnan(a) && std::isnan(b)) ? 0 : INFINITY;
+}
 // The value below which `share` of the finite magnitudes lie; 0 if there are none.
 double magnitude_quantile(std::span<const double> values, double share);
 // Equal, counting rank 0 as shape [1].
@@ -59,24 +63,24 @@ std::vector<Target> pair_outputs(const Steps& outputs, const Steps& expected);
 // Takes from the source's run at fp64 the outputs that have the number and shape of its usual ones.
 void add_expected_fp64(std::span<Target> targets, const Steps& wide, const Steps& usual);
 
-// A target's values as doubles, with the distance from it.
-class ExpectedValues {
- public:
-  explicit ExpectedValues(const Target& target);
+// One element of an output, beside the source's.
+struct Element {
+  int64_t index;
+  double value;
+  double expected;
+  double expected_fp64;  // The same, if the source has no such run.
 
-  const std::vector<double>& values() const { return values_; }
   // From the source as it is or at fp64, whichever is nearer: the source's rounding is not the program's fault.
-  double distance_to(int64_t element, double value) const;
-  // How far the source is from its own run at fp64; 0 where that is unknown or not finite.
-  double own_error(int64_t element) const;
-
- private:
-  std::vector<double> values_;
-  std::vector<double> values_fp64_;
+  double nearest_distance() const { return std::min(distance(value, expected), distance(value, expected_fp64)); }
+  // How far the source is from its own run at fp64; 0 where that is not finite.
+  double own_error() const {
+    const double error = std::abs(expected - expected_fp64);
+    return std::isfinite(error) ? error : 0;
+  }
 };
 
-// Compares elementwise. `excess(element, value)` is above 1 for an element that differs, and largest for the worst.
-OutputReport compare(const Target& target, const Tensor& actual, const std::function<double(int64_t, double)>& excess);
+// Compares on all threads. `excess` is above 1 for an element that differs, and largest for the worst.
+OutputReport compare(const Target& target, const Tensor& actual, const std::function<double(const Element&)>& excess);
 
 // The second question of the verdict: is the output within the budget or, if there is one, the tolerance?
 OutputReport compare_within_budget(const Target& target, const Tensor& actual, const Criteria& criteria);

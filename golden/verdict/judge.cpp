@@ -213,6 +213,10 @@ class Judge {
   }
 
   bool shapes_agree() {
+    const auto agrees = [&](const Target& each) {
+      return same_shape(each.in(result_.declared).shape(), each.expected.shape());
+    };
+    if (std::ranges::all_of(result_.targets, agrees)) return true;
     compare_outputs();
     if (std::ranges::any_of(result_.outputs, has_wrong_shape)) settle_ties();
     const auto wrong = std::ranges::find_if(result_.outputs, has_wrong_shape);
@@ -237,12 +241,13 @@ class Judge {
 
   void compare_values() {
     const bool may_be_random = has_source_ && experiment_.has_ops(Nature::kRandom);
+    if (may_be_random) compare_outputs();
     if (may_be_random && !(criteria_.tolerance && all_ok(result_.outputs)))
       leave_out(leave_out_random, Rule::kRandomLeftOut);
     measure();
     // No requirement excuses an overflow, so the budget stays until that is ruled out.
     const bool may_overflow = watch_.met_non_finite() || has_input_overflow();
-    if (!may_overflow) lift_budgets();
+    may_overflow ? compare_outputs() : lift_budgets();
     // Knowing the source's rounding only widens what is allowed, unless that would be taken to be fp16's.
     const auto is_fp16 = [](const Target& target) { return target.expected.dtype() == kFp16; };
     const bool may_need_it = !all_ok(result_.outputs) && !is_compressed(experiment_);

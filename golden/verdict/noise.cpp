@@ -1,6 +1,7 @@
 #include "golden/verdict/noise.h"
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cmath>
 
@@ -115,23 +116,26 @@ std::vector<double> with_usual_moves(const std::vector<double>& exact, std::vect
 }
 
 OutputReport compare_to_spread(const Target& target, const Tensor& exact, Spread& spread, double floor_share) {
-  const ExpectedValues expected(target);
-  spread.settle(target.is_discrete(), *target.scales);
+  const bool is_discrete = target.is_discrete();
+  spread.settle(is_discrete, *target.scales);
   // A source that cannot run at fp64 has at least the rounding of its own output.
   const DType source_rounding = target.expected_fp64.defined() ? kFp64 : target.expected.dtype();
-  double largest_ratio = 0;
-  OutputReport report = compare(target, exact, [&](int64_t i, double value) {
-    const double wanted = expected.values()[i];
+  std::atomic<double> largest_ratio = 0;
+  OutputReport report = compare(target, exact, [&](const Element& each) {
+    const auto& [i, value, wanted, wanted_fp64] = each;
     // A constant that rounding made short gets no noise, and shows wherever it is merely copied.
-    if (!target.is_discrete() && value != 0 && value == round_to(wanted, kFp16) && std::isfinite(value)) return 0.0;
+    const bool is_short = std::countr_zero(std::bit_cast<uint64_t>(value)) >= 52 - 10;
+    if (is_short && !is_discrete && value != 0 && value == round_to(wanted, kFp16) && std::isfinite(value)) return 0.0;
     const double own_rounding = std::isfinite(wanted) ? ulp(wanted, source_rounding) / 2 : 0;
-    const double noise = spread.noise(i) + expected.own_error(i) / policy::kNoiseLimit + own_rounding +
-                         floor_share * target.scales->of(i);
-    const double ratio = times_over(expected.distance_to(i, value), target.is_discrete() ? spread.noise(i) : noise);
+    const double noise =
+        spread.noise(i) + each.own_error() / policy::kNoiseLimit + own_rounding + floor_share * target.scales->of(i);
+    const double ratio = times_over(each.nearest_distance(), is_discrete ? spread.noise(i) : noise);
     // An index that rounding can change at all may change to anything.
-    const bool is_step = spread.moved(i) && (!is_float(exact.dtype()) || spread.reached(i, wanted, noise));
-    if (ratio > policy::kNoiseLimit && is_step) return 1.0;
-    largest_ratio = std::max(largest_ratio, ratio);
+    if (ratio > policy::kNoiseLimit && spread.moved(i) &&
+        (!is_float(exact.dtype()) || spread.reached(i, wanted, noise)))
+      return 1.0;
+    for (double seen = largest_ratio; ratio > seen && !largest_ratio.compare_exchange_weak(seen, ratio);) {
+    }
     return ratio / policy::kNoiseLimit;
   });
   report.noise_ratio = largest_ratio;

@@ -200,8 +200,8 @@ inline constexpr int64_t kLongestDrawnAxis = 1024;
 inline constexpr int kDrawnSteps = 3;
 // A verdict must fit in memory beside its source, so above this, weights are packed for one precision at a time.
 inline constexpr size_t kMostIdleBytes = 16 << 20;
-// Packing them anew would take a third of a data set's time, so there they stay up to this.
-inline constexpr size_t kMostAlternatingBytes = 512 << 20;
+// Packing them anew would take a third of a data set's time, so there they stay up to this share of the memory.
+inline constexpr double kMostAlternatingShare = 0.1;
 // Public files come with values from an evaluator at fp32, which adds in its own order.
 inline constexpr double kPublicFileShare = 1e-3;
 

@@ -4,6 +4,7 @@
 
 #include "golden/verdict/metrics.h"
 #include "kernels/tuned/convert.h"
+#include "kernels/tuned/elementwise.h"
 #include "kernels/tuned/scratch.h"
 #include "kernels/tuned/threads.h"
 
@@ -22,7 +23,7 @@ struct RowPair {
       tuned::convert(tuned::skip_bytes(tensor->data(), byte_size(tensor->dtype(), first)), tensor->dtype(),
                      values->data(), kFp64, width);
     }
-    if (target.scales->count() == 1 && target.left_out.empty() && theirs.allFinite()) return;
+    if (target.scales->count() == 1 && target.left_out.empty() && std::isfinite(theirs.sum())) return;
     const auto is_mask = [&](int64_t i) { return target.scales->is_mask(first + i * stride); };
     // A constant that is added to a whole row hides nothing in it.
     const bool is_only_shifted =
@@ -56,10 +57,21 @@ double cosine_of(const Row& a, const Row& b) {
   return (a * b).sum() / lengths;
 }
 
-Row logarithms(const Row& row, bool of_probabilities) {
-  if (of_probabilities) return (row.max(0) / row.max(0).sum()).max(policy::kLeastProbability).log();
-  const Row shifted = row - row.maxCoeff();
-  return shifted - std::log(shifted.exp().sum());
+// Turns the row into the logarithms of its probabilities, and gives those probabilities.
+Row take_logarithms(Row& row, bool of_probabilities) {
+  Row shares(row.size());
+  if (of_probabilities) {
+    shares = (row.max(0) / row.max(0).sum()).max(policy::kLeastProbability);
+    row = shares.log();
+    return shares;
+  }
+  row -= row.maxCoeff();
+  const tuned::Stream scores{row.data()};
+  tuned::unary_kernel(tuned::Unary::kExp, kFp64)(&scores, shares.data(), row.size(), {});
+  const double total = shares.sum();
+  row -= std::log(total);
+  shares *= 1 / total;
+  return shares;
 }
 
 }  // namespace
@@ -90,7 +102,7 @@ RowMeasures measure_rows(const Target& target, const Tensor& actual, int axis, s
   std::vector<Sums> sums(rows);
   tuned::parallel_for(rows, tuned::grain_of(width), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const RowPair pair = pair_at(row);
+      RowPair pair = pair_at(row);
       if (pair.theirs.size() == 0) continue;
       sums[row] = {pair.theirs.abs().maxCoeff(),
                    {(pair.ours - pair.theirs).square().sum(), static_cast<double>(pair.ours.size())}};
@@ -99,11 +111,13 @@ RowMeasures measure_rows(const Target& target, const Tensor& actual, int axis, s
       all.top[row] = pair.place_of(std::ranges::max_element(pair.ours) - pair.ours.begin());
       all.source_top[row] = pair.place_of(std::ranges::max_element(pair.theirs) - pair.theirs.begin());
       // A row with a NaN is as wrong as can be, which no mean may pass over.
-      const bool is_spoiled = pair.ours.hasNaN() || (pair.ours == INFINITY).any();
-      const Row ours = logarithms(pair.ours, all.are_probabilities);
-      const Row theirs = logarithms(pair.theirs, all.are_probabilities);
-      const double kl = (theirs.exp() * (theirs - ours)).sum();
-      all.cosine[row] = pair.ours.allFinite() ? cosine_of(pair.ours, pair.theirs) : 0;
+      const bool is_finite = std::isfinite(sums[row].squared_error.sum) || pair.ours.allFinite();
+      const bool is_spoiled = !is_finite && (pair.ours.hasNaN() || (pair.ours == INFINITY).any());
+      all.cosine[row] = is_finite ? cosine_of(pair.ours, pair.theirs) : 0;
+      auto& [ours, theirs, places] = pair;
+      take_logarithms(ours, all.are_probabilities);
+      const Row shares = take_logarithms(theirs, all.are_probabilities);
+      const double kl = (shares * (theirs - ours)).sum();
       all.top1[row] = !is_spoiled && all.top[row] == all.source_top[row] ? 1 : 0;
       all.kl[row] = is_spoiled || std::isnan(kl) ? INFINITY : std::max(kl, 0.0);
       if (const auto next = std::ssize(next_tokens) == rows ? pair.find(next_tokens[row]) : std::nullopt) {

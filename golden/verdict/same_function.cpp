@@ -23,6 +23,7 @@ bool passes(NoiseTest& test, const FunctionQuestion& question, Look look, bool i
 // A few whole numbers may differ through steps. What the noise test cannot compare is the other question's concern.
 bool is_within(double share, std::span<const Target> targets, const Steps& outputs) {
   return std::ranges::all_of(targets, [&](const Target& target) {
+    if (!target.is_discrete() && error_share(target, target.in(outputs)) <= share) return true;
     const OutputReport output = compare_within_budget(target, target.in(outputs), {share});
     return target.is_discrete() ? are_few(output.differing, output.compared) : output.differing == 0;
   });

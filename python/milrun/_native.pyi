@@ -26,6 +26,8 @@ repeatable_share: float
 
 class State: ...
 
+class SourceMemory: ...
+
 class Report:
     def gravity(self) -> int:
         """That of its summary in `decide`'s order; 0 for a pass."""

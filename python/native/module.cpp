@@ -265,6 +265,7 @@ void bind(nb::module_& module) {
   module.attr("repeatable_share") = golden::policy::kRepeatableShare;
   module.def("run_command_line", run_command_line);
   nb::class_<SharedState>(module, "State").def(nb::init<>());
+  nb::class_<golden::SourceMemory>(module, "SourceMemory").def(nb::init<>());
   nb::class_<golden::Report>(module, "Report")
       .def("render", render)
       .def("add_size",

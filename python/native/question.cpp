@@ -96,6 +96,8 @@ golden::ParityOptions options_from(nb::handle question, const Function& function
   const auto field = [&](const char* name) -> nb::object { return question.attr(name); };
   golden::ParityOptions options{run, {criteria_from(question)}};
   options.judge.originals = features_from(field("originals"));
+  if (const nb::handle memory = field("source_memory"); !memory.is_none())
+    options.source_memory = nb::cast<golden::SourceMemory*>(memory);
   options.list_ops = nb::cast<bool>(field("explain"));
   options.time_limit = nb::cast<std::optional<double>>(field("time_limit")).value_or(options.time_limit);
   options.judge.metrics.labels = nb::cast<golden::Names>(field("labels"));

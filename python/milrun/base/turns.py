@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import logging
 import threading
@@ -25,6 +26,10 @@ def silenced() -> Iterator[None]:
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
         warnings.simplefilter("ignore")
+        # They make millions of objects, and each full collection would walk all of torch and transformers again.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            undo.callback(gc.unfreeze)
         yield
 
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import coremltools as ct
+import numpy as np
 from coremltools.optimize import coreml as optimize
+from coremltools.optimize.coreml import _quantization_passes
 
 from milrun.base.errors import Error
 from milrun.compression.weights import Weight
@@ -71,6 +76,26 @@ def apply(model: Any, configs: list[Any]) -> Any:
         return (optimize.palettize_weights if is_palette else optimize.linear_quantize_weights)(partial, config)
     finally:
         discard(partial, model)
+
+
+@contextmanager
+def remembering(known: dict[Any, Any]) -> Iterator[None]:
+    """coremltools then compresses no weight twice in one way. Clustering one takes seconds."""
+
+    def remembered(compress: Any) -> Any:
+        def look_up(weight: Any, *arguments: Any, **options: Any) -> Any:
+            digest = hashlib.sha1(np.ascontiguousarray(weight), usedforsecurity=False).digest()
+            key = compress, digest, repr((weight.shape, weight.dtype, arguments, options))
+            if key not in known:
+                known[key] = compress(weight, *arguments, **options)
+            return known[key]
+
+        return staticmethod(look_up)
+
+    with ExitStack() as undo:
+        for each in (_quantization_passes.palettize_weights, _quantization_passes.linear_quantize_weights):
+            undo.enter_context(mock.patch.object(each, "blockwise_compress", remembered(each.blockwise_compress)))
+        yield
 
 
 def discard(model: Any, *kept: Any) -> None:

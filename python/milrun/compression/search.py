@@ -16,12 +16,13 @@ from typing import Any
 
 import coremltools as ct
 
+from milrun import _native
 from milrun.base.errors import Error, LimitError
 from milrun.base.failures import refusal
 from milrun.base.progress import Progress
 from milrun.base.turns import quietly
 from milrun.compression.ladder import Ladder, Option
-from milrun.compression.schemes import Scheme, apply, configs_for, discard, schemes_for
+from milrun.compression.schemes import Scheme, apply, configs_for, discard, remembering, schemes_for
 from milrun.compression.weights import Weight, weights_of
 from milrun.judging.data import Sample, Samples
 from milrun.judging.parity import judge, names_of
@@ -110,6 +111,8 @@ class _Search:
         self._options = options if self._wants_smallest else {**options, "require": {"psnr": -math.inf}}
         self._running = {"threads": options["threads"]}
         self._tried: list[_Candidate] = []
+        self._compressed: dict[Any, Any] = {}
+        self._measuring: dict[str, Any] = {"source_memory": _native.SourceMemory(), "only_measures": True}
         self._searched: list[Sample] = []
         self._unseen: list[Sample] = []
 
@@ -127,7 +130,7 @@ class _Search:
     def _meets_on(self, samples: list[Sample], candidate: _Candidate) -> bool:
         """The candidate keeps what is found."""
         self._progress.tell(f"measuring: {candidate.name}")
-        report = self._judge(candidate.model, samples, only_measures=True)
+        report = self._judge(candidate.model, samples, **self._measuring)
         if report._rule == "limit_reached":
             raise LimitError(report.summary)
         outcomes, metrics = report.requirements, report.metrics
@@ -145,7 +148,7 @@ class _Search:
 
     def _candidate(self, name: str, choice: dict[Weight, Scheme], is_uniform: bool) -> _Candidate:
         self._progress.tell(f"compressing: {name}")
-        with _in_coremltools(f"compress it ({name})"):
+        with _in_coremltools(f"compress it ({name})"), remembering(self._compressed):
             model = apply(self._dense, configs_for(choice))
             self._tried.append(_Candidate(name, model, choice, is_uniform, _size_of(model)))
         self._meets_on(self._searched, self._tried[-1])
@@ -255,7 +258,7 @@ class _Search:
     def run(self, data: Any) -> Compressed:
         samples = list(iter(Samples(data, load(self._dense)).next, None))
         # No choice of formats mends most faults, and the search would take minutes to find that out.
-        dense = self._judge(self._dense, samples, only_measures=self._source is self._dense)
+        dense = self._judge(self._dense, samples, **self._measuring | {"only_measures": self._source is self._dense})
         rule = dense._rule
         if rule == "refused" and not dense.samples:
             raise Error(dense.summary)

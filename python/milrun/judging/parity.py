@@ -47,7 +47,15 @@ class _Options(Limits, total=False):
 
 
 _RUNNING = {"precision", "kernels", "threads", "seed", *Limits.__annotations__}
-_ASKED = {*_Options.__annotations__, "only_given", "only_measures", "known", "variations", "originals"} - _RUNNING
+_ASKED = {
+    *_Options.__annotations__,
+    "only_given",
+    "only_measures",
+    "known",
+    "variations",
+    "originals",
+    "source_memory",
+} - _RUNNING
 """Any other option goes to `load`, which refuses one that it does not know."""
 
 
@@ -140,7 +148,7 @@ def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **op
 
 @interrupts_kept()
 def judge(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any]) -> _native.Report:
-    """`options` are those of `parity`, and `only_given`, `only_measures`, `known`, `variations` and `originals`."""
+    """`options` are those of `parity`, and those fields of `Question` that a search sets."""
     try:
         with Progress() as progress:
             return _ask(model, source, inputs, options, progress)
@@ -178,6 +186,7 @@ def _ask(model: ModelLike, source: Any, inputs: Any, options: Mapping[str, Any],
         only_measures=bool(options.get("only_measures")),
         known=options.get("known", ()),
         originals=options.get("originals", ()),
+        source_memory=options.get("source_memory"),
         variations=[sample_of(steps, name, loaded) for name, steps in options.get("variations", ())],
         metrics=own_metrics(options.get("metrics")),
         labels=labels_of(source),

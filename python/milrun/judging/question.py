@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from milrun import _native
 from milrun.base.errors import Error
 from milrun.base.failures import refusal
 from milrun.judging.data import Sample, Samples
@@ -64,6 +65,7 @@ class Question:
     """Made from the user's inputs. They are judged as those are, if the source takes them."""
     originals: Sequence[tuple[str, np.ndarray]] = ()
     """The constants as the converter had them before it rounded them."""
+    source_memory: _native.SourceMemory | None = None
     metrics: Sequence[tuple[str, Callable[[str, np.ndarray, np.ndarray], float | None]]] = ()
     labels: Sequence[str] = ()
     show: Callable[[str], None] | None = None
