@@ -91,7 +91,8 @@ void Elementwise::operator()(const void* const* operands, void* result, const Ep
     Stream streams[kMostOperands];
     for (int i = 0; i < operand_count_; ++i) streams[i] = {operands[i], operand_counts_[i] < count_};
     kernel_(streams, result, count_, coefficients_);
-    return epilogue.apply(result, result_bytes_, 0, count_);
+    if (!epilogue.stages.empty()) epilogue.apply(result, result_bytes_, 0, count_);
+    return;
   }
   parallel_for(count_, kElementsPerThread / 2, [&](int64_t begin, int64_t end) {
     if (repeats_short_rows_) return run_with_repeated_rows(operands, result, epilogue, begin, end);

@@ -51,6 +51,15 @@ void fetch(std::span<T> items) {
   fetch(items.data(), items.size_bytes());
 }
 
+// Assigning an empty one would clear all of its bytes, which takes as long as a small op.
+void release(Datum& slot) {
+  if (auto* tensor = std::get_if<Tensor>(&slot)) {
+    const Tensor dropped = std::move(*tensor);
+  } else {
+    slot = {};
+  }
+}
+
 bool is_replaced(const Datum& original, const Datum& seen) {
   const auto* before = std::get_if<Tensor>(&original);
   const auto* after = std::get_if<Tensor>(&seen);
@@ -82,8 +91,8 @@ std::vector<Datum> Executor::run(std::vector<Datum>& inputs, Observer* observer,
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (function_[body.inputs[i]].type.kind == Type::Kind::kState) states_[body.inputs[i]] = inputs[i];
   }
-  std::vector<Datum> outputs = run_block(body, std::exchange(inputs, std::vector<Datum>(inputs.size())));
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  std::vector<Datum> outputs = run_on(body, inputs);
+  for (size_t i = 0; i < inputs.size() && !states_.empty(); ++i) {
     if (auto written = states_.extract(body.inputs[i])) inputs[i] = std::move(written.mapped());
   }
   return outputs;
@@ -137,17 +146,18 @@ const Datum& Executor::datum(ValueId id) const {
   return constant != nullptr ? *constant : slots_[id];
 }
 
-std::vector<Datum> Executor::run_block(const Block& block, std::vector<Datum> inputs) {
+std::vector<Datum> Executor::run_on(const Block& block, std::span<Datum> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
   for (size_t i = 0; i < block.operations.size(); ++i) {
     if (block.operations.size() > kMostCachedOps) fetch_ahead(std::span(block.operations).subspan(i));
     run_in_turn(block, block.operations[i]);
   }
   std::vector<Datum> outputs;
+  outputs.reserve(block.outputs.size());
   for (const ValueId id : block.outputs) outputs.push_back(datum(id));
   if (&block == &function_.body) {
-    for (const ValueId id : block.inputs) slots_[id] = {};
-    for (const ValueId id : block.outputs) slots_[id] = {};
+    for (const ValueId id : block.inputs) release(slots_[id]);
+    for (const ValueId id : block.outputs) release(slots_[id]);
   }
   return outputs;
 }
@@ -182,7 +192,7 @@ void Executor::run_in_turn(const Block& block, const Operation& op) {
     step.dead_after = schedule_.dead_after(op);
   }
   if (step.runs_in_turn) run_operation(op, step, is_watched(op));
-  for (const ValueId id : step.dead_after) slots_[id] = {};
+  for (const ValueId id : step.dead_after) release(slots_[id]);
   if (resources_->runs_once && &block == &function_.body) forget_kernels(op);
 }
 

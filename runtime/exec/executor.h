@@ -38,7 +38,7 @@ class Executor final : public Context {
   DType working_dtype(DType declared) const override { return schedule_.working_dtype(declared); }
   DType rounding_dtype(DType declared) const override { return schedule_.rounding_dtype(declared); }
   Random& random(const Operation& op) override;
-  std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) override;
+  std::vector<Datum> run_block(const Block& block, std::vector<Datum> inputs) override { return run_on(block, inputs); }
   Tensor& state(ValueId id) override { return std::get<Tensor>(states_.at(id)); }
   Tensor shared(const Operation& op, std::string_view key, const std::function<Tensor()>& make) override {
     return schedule_.shared(op, key, make);
@@ -82,6 +82,7 @@ class Executor final : public Context {
   Executor(const Schedule& schedule, std::shared_ptr<Resources> resources);
 
   const Datum& datum(ValueId id) const;
+  std::vector<Datum> run_on(const Block& block, std::span<Datum> inputs);  // It takes them.
   void fetch_ahead(std::span<const Operation> ops) const;
   void run_in_turn(const Block& block, const Operation& op);
   bool is_watched(const Operation& op) const;
