@@ -19,12 +19,13 @@ constexpr Command kCommands[] = {
     {"inspect", "Show a model's inputs, outputs, ops and program", add_inspect},
     {"check", "Say whether Core ML will load a model, and what of it the Neural Engine can run", add_check},
     {"parity", "Say whether a model computes what its source does and, if not, why and where", add_parity},
+    {"explain", "Say what a rule finds, why that matters, and what to change", add_explain},
     {"test", "Run every case folder under the given folders", add_test},
     {"merge", "Make one report of the JSON reports of all shards", add_merge},
     {"reduce", "Cut a failing model down to a small case folder", add_reduce},
     {"bench", "Time a model", add_bench},
     {"ops", "List the ops, their dtypes, and what milrun does where MIL is silent", add_ops},
-    {"rules", "List all that a report can say, with causes and remedies", add_rules},
+    {"rules", "List all that a report can say, with examples and fixes", add_rules},
     {"fuzz", "Check milrun's own kernels against libtorch on generated calls", add_fuzz},
 };
 
@@ -47,7 +48,8 @@ int run(int argc, const char* const* argv, golden::TorchModule& torch) {
     CLI::App* flags = app.add_subcommand(command.name, command.help);
     actions.emplace_back(flags, command.add(*flags, torch));
   }
-  if (const std::string_view name = argc > 1 ? argv[1] : ""; name == "convert" || name == "sweep") {
+  if (const std::string_view name = argc > 1 ? argv[1] : "";
+      name == "convert" || name == "generate" || name == "sweep") {
     return report_error(
         str(name, " is part of the Python package. In a checkout: PYTHONPATH=build/python .env/bin/python -m milrun ",
             name));

@@ -227,6 +227,11 @@ std::unique_ptr<golden::SourceModel> SourceFlags::open(size_t steps, const std::
   return std::make_unique<golden::ExpectedOutputs>(std::move(outputs));
 }
 
+void add_verbose_flag(CLI::App& command, golden::Detail& detail) {
+  command.add_flag_callback(
+      "--verbose", [&detail] { detail = golden::Detail::kVerbose; }, "Cut nothing from the text, and add the evidence");
+}
+
 void ReportFlags::add_to(CLI::App& command) {
   command.add_option("--json", json, "Write the report as JSON")->type_name("FILE");
   command.add_option("--junit", junit, "Write the report as JUnit XML")->type_name("FILE");

@@ -24,6 +24,7 @@ Action add_merge(CLI::App& command, golden::TorchModule& torch);
 Action add_reduce(CLI::App& command, golden::TorchModule& torch);
 Action add_bench(CLI::App& command, golden::TorchModule& torch);
 Action add_ops(CLI::App& command, golden::TorchModule& torch);
+Action add_explain(CLI::App& command, golden::TorchModule& torch);
 Action add_rules(CLI::App& command, golden::TorchModule& torch);
 Action add_fuzz(CLI::App& command, golden::TorchModule& torch);
 
@@ -39,6 +40,7 @@ void add_verdict_flags(CLI::App& command, golden::Criteria& criteria);
 std::string option_words(const golden::ParityOptions& asked);
 
 void add_shard_flag(CLI::App& command, golden::Shard& shard);
+void add_verbose_flag(CLI::App& command, golden::Detail& detail);
 void add_fit_flag(CLI::App& command, Fit& fit);
 void add_stage_flag(CLI::App& command, std::string& stage);
 

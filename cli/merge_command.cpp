@@ -10,6 +10,7 @@ namespace {
 struct MergeFlags {
   std::vector<std::filesystem::path> files;
   ReportFlags reports;
+  golden::Detail detail = golden::Detail::kBrief;
 };
 
 int merge_files(const MergeFlags& flags) {
@@ -18,7 +19,7 @@ int merge_files(const MergeFlags& flags) {
   for (const std::filesystem::path& file : flags.files) texts.emplace_back(file.string(), read_file(file));
   const auto merged = golden::merge_reports(texts);
   if (const auto* report = std::get_if<golden::Report>(&merged)) {
-    std::cout << to_text(*report) << std::flush;
+    std::cout << to_text(*report, flags.detail) << std::flush;
     flags.reports.write(*report);
     return static_cast<int>(report->verdict);
   }
@@ -33,6 +34,7 @@ int merge_files(const MergeFlags& flags) {
 Action add_merge(CLI::App& command, golden::TorchModule& /*torch*/) {
   const auto flags = std::make_shared<MergeFlags>();
   command.add_option("REPORT", flags->files, "The --json of each shard of `parity --data` or of `test`")->required();
+  add_verbose_flag(command, flags->detail);
   flags->reports.add_to(command);
   return [flags] { return merge_files(*flags); };
 }

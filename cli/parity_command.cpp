@@ -20,6 +20,7 @@ struct ParityFlags {
   ModelFlags model;
   SourceFlags source;
   ReportFlags reports;
+  golden::Detail detail = golden::Detail::kBrief;
   golden::ParityOptions options;
   fs::path failing_inputs;
   fs::path data;
@@ -132,8 +133,8 @@ bool has_report(const golden::Report& report) {
   return report.verdict != golden::Verdict::kError || report.measures.is_partial || report.measures.samples > 0;
 }
 
-// `printed` gets the start of the report, which is shown as soon as the verdict is known.
-golden::Report judge_model(const ParityFlags& flags, std::string& printed) {
+// The headline is shown as soon as the verdict is known.
+golden::Report judge_model(const ParityFlags& flags, bool& has_headline) {
   Progress progress;
   std::optional<GentleInterrupt> interrupt;
   golden::ParityOptions options = flags.options;
@@ -143,7 +144,8 @@ golden::Report judge_model(const ParityFlags& flags, std::string& printed) {
     interrupt.reset();
     progress.clear();
     name_parts(flags, report);
-    if (has_report(report)) std::cout << (printed = headline_text(report)) << std::flush;
+    has_headline = has_report(report);
+    if (has_headline) std::cout << headline_text(report, flags.detail) << std::flush;
   };
   for (const std::string& requirement : flags.requirements)
     options.judge.criteria.requirements.push_back(golden::parse_requirement(requirement));
@@ -172,11 +174,12 @@ int check_model(const ParityFlags& flags) {
   read.push_back(flags.data);
   flags.model.protect_from({flags.reports.json, flags.reports.junit, flags.reports.html, flags.failing_inputs}, read);
   const auto start = std::chrono::steady_clock::now();
-  std::string printed;
-  golden::Report report = golden::report_or_error([&] { return judge_model(flags, printed); });
+  bool has_headline = false;
+  golden::Report report = golden::report_or_error([&] { return judge_model(flags, has_headline); });
   name_parts(flags, report);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (has_report(report)) std::cout << to_text(report).substr(printed.size()) << std::flush;
+  if (has_report(report))
+    std::cout << (has_headline ? body_text(report, flags.detail) : to_text(report, flags.detail)) << std::flush;
   flags.reports.write(report);
   const std::optional<golden::Finding>& mistake = report.diagnosis.mistake;
   require(has_report(report), sentence(report.summary), mistake ? "\n" + sentence(*mistake) : "");
@@ -207,11 +210,12 @@ Action add_parity(CLI::App& command, golden::TorchModule& torch) {
       ->type_name("[OUTPUT:]METRIC=LIMIT");
   command
       .add_option("--time-limit", flags->options.time_limit,
-                  "Seconds for locating and curing, which follow the verdict")
+                  "Seconds for locating and fixing, which follow the verdict")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   command.add_flag("--strict", flags->options.judge.criteria.strict, "Fail on a warning");
   add_verdict_flags(command, flags->options.judge.criteria);
+  add_verbose_flag(command, flags->detail);
   flags->reports.add_to(command);
   add_shared_flags(command, flags->options.run);
   return [flags] { return check_model(*flags); };

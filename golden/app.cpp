@@ -32,7 +32,10 @@ Report judge_app(std::span<const AppItem> items, const std::vector<std::pair<std
   }
   Report report{decide(results, criteria)};
   report.criteria = criteria;
+  // The model that asks the most of a device stands for all.
+  const auto demand = [](const DeviceNeeds& each) { return std::pair(each.specification_version, each.splits); };
   for (const auto& [name, own] : models) {
+    if (own.device && (!report.device || demand(*own.device) > demand(*report.device))) report.device = own.device;
     if (!report.summary.has("part") || report.summary.get<std::string>("part") != name) continue;
     report.diagnosis = own.diagnosis;
     report.outputs = own.outputs;

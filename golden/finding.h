@@ -90,7 +90,7 @@ enum class Rule : uint8_t {
   kErrorBuildsUp,
   kErrorGrows,
   kKeepAtFp32,
-  kCureByChance,
+  kFixByChance,
   kNeedsFp32Inputs,
   kNeedsFp32Outputs,
   kConstantsNeedFp32,
@@ -101,7 +101,6 @@ enum class Rule : uint8_t {
   kNoStageBlamed,
   kEstimated,
   kModelAtFault,
-  kNeuralEngineShare,
   // Warnings.
   kDeviceMayDiffer,
   kRandomLeftOut,

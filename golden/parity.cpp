@@ -1,11 +1,12 @@
 // The stages in order: samples, their results, the decision, the diagnosis.
 #include "golden/parity.h"
 
+#include "golden/fixes/fp32_fix.h"
+#include "golden/fixes/losses.h"
 #include "golden/lint/placement.h"
 #include "golden/locate/culprit.h"
 #include "golden/locate/mistakes.h"
-#include "golden/remedy/cure.h"
-#include "golden/remedy/remedy.h"
+#include "golden/report/check_report.h"
 #include "golden/report/progress_text.h"
 #include "golden/selfcheck/op_check.h"
 #include "kernels/tuned/threads.h"
@@ -71,7 +72,7 @@ void locate(Experiment& experiment, const Judgement& judgement, const ParityOpti
   } else if (judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision) {
     locate_rounding(traces, diagnosis);
   } else if (judgement.is_compressed) {
-    remedy_compression(traces, diagnosis);
+    locate_compression(traces, diagnosis);
   }
 }
 
@@ -127,7 +128,8 @@ void diagnose(Experiment& experiment, Trials& trials, std::vector<const Judgemen
       if (judgement.kind != Kind::kNone || options.list_ops ||
           (experiment.source() == nullptr && !report.measures.data))
         locate(experiment, judgement, options, report.diagnosis);
-      if (may_be_cured(experiment, judgement) && !report.diagnosis.mistake) find_cure(samples, report.diagnosis);
+      if (may_be_fixed_at_fp32(experiment, judgement) && !report.diagnosis.mistake)
+        find_fp32_fix(samples, report.diagnosis);
       if (report.kind != Kind::kLogic && report.kind != Kind::kShape) locate_difference(trials, report);
     });
     if (obstacle) report.warnings.push_back({.rule = Rule::kDiagnosisCutShort, .causes = {*obstacle}});
@@ -182,6 +184,7 @@ void check_conversion(Experiment& experiment, const Steps& inputs, const ParityO
     if (may_look_closer && report.verdict != Verdict::kError) diagnose(experiment, trials, samples, options, report);
     if (!report.diagnosis.mistake) blame_the_summarys_op(experiment.function(), report);
   }
+  if (report.verdict == Verdict::kPass) report.device = device_needs(*experiment.program(), experiment.function());
   report.thumbnails = std::move(trials.thumbnails);
   report.results = std::move(trials.results);
 }

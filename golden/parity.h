@@ -21,7 +21,7 @@ struct ParityOptions {
   Progress progress;
   SourceMemory* source_memory = nullptr;
 
-  // Called as soon as the verdict, its kind and its summary are final. Locating and curing follow, for so many seconds.
+  // Called as soon as the verdict, its kind and its summary are final. Locating and fixing follow, for so many seconds.
   std::function<void(const Report&)> on_verdict;
   double time_limit = policy::kDefaultTimeLimit;
   // Gets a line that says how far the work is.

@@ -48,7 +48,7 @@ SampleResult result_of(const Sample& sample, const Judgement& judgement) {
         times_over(static_cast<double>(output.differing + output.ties), static_cast<double>(output.compared));
     result.compared += output.compared;
     if (has_chance_scale(target)) {
-      result.small_outputs.push_back({target.name, target.scales->of_kind(0), output.max_abs_error});
+      result.small_outputs.push_back({target.name, target.scales->of_group(0), output.max_abs_error});
     } else {
       result.error = std::max(result.error, target.is_discrete() ? changed : output.error);
     }
@@ -190,7 +190,7 @@ void Trials::forget_the_lesser() {
     }
   }
   std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return rank_of(results[at], judging_.criteria); });
-  std::set<size_t> wanted(order.begin(), order.begin() + std::min(order.size(), policy::kMostCureSamples));
+  std::set<size_t> wanted(order.begin(), order.begin() + std::min(order.size(), policy::kMostFixSamples));
   for (const auto& [key, most] : neediest) wanted.insert(most.second);
   if (const std::optional<size_t> position = furthest_position()) wanted.insert(*position);
   std::erase_if(kept_, [&](const auto& entry) { return !wanted.contains(entry.first); });
@@ -237,9 +237,9 @@ std::vector<const Judgement*> Trials::judgements_for(const Decision& decision) {
       raised.raise_to(least->second);
       target.scales = std::make_shared<Scales>(raised);
     }
-    const bool may_be_cured =
+    const bool may_be_fixed_at_fp32 =
         results[position].provenance <= Provenance::kExample && kept.judgement.kind != Kind::kShape;
-    if (position != *decision.decisive && may_be_cured) all.push_back(&kept.judgement);
+    if (position != *decision.decisive && may_be_fixed_at_fp32) all.push_back(&kept.judgement);
   }
   return all;
 }

@@ -33,7 +33,7 @@ class Trials {
   bool is_large(size_t position) const { return kept_.contains(position) && kept_.at(position).judgement.is_large; }
   void add(Finding of_the_model) { results.push_back({.findings = {std::move(of_the_model)}}); }
 
-  // The decisive sample's, with the scales that all samples gave, and then a few on which a cure must hold too. Empty
+  // The decisive sample's, with the scales that all samples gave, and then a few on which a fix must hold too. Empty
   // if the decisive one could not be run.
   std::vector<const Judgement*> judgements_for(const Decision& decision);
   // Of the sample on which the reference program is furthest from the source; null if none was asked.

@@ -31,7 +31,7 @@ golden/coremltools_names. golden/sources/
 golden/sources/torch/ golden/experiment/ golden/lint/
 golden/verdict/ golden/selfcheck/
 golden/locate/ golden/selfcheck/fuzz/ golden/selfcheck/torch/
-golden/remedy/
+golden/fixes/
 golden/report/
 golden/
 golden/suite/

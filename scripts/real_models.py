@@ -213,12 +213,12 @@ def judge(name: str, variant: str, subject: Subject, flags: argparse.Namespace) 
     if flags.keep:
         converted.save(str(flags.output / f"{Path(name).name}-{variant}.mlpackage"))
     facts = {"problem": subject.further_check(converted), "report": json.loads(report.to_json())}
-    return {"model": name, "variant": variant, "cured": report.op_selector and repaired(subject), **seconds, **facts}
+    return {"model": name, "variant": variant, "repaired": report.op_selector and repaired(subject), **seconds, **facts}
 
 
 def table_row(result: dict[str, Any]) -> str:
     report = result["report"]
-    verdict = " ".join(filter(None, (report["verdict"], report["kind"], result["cured"] and "(repaired)")))
+    verdict = " ".join(filter(None, (report["verdict"], report["kind"], result["repaired"] and "(repaired)")))
     error = max((float(output["error"] or 0) for output in report["outputs"]), default=float("nan"))
     times = (
         f"{result[key]:.1f}" if key in result else ""
@@ -233,7 +233,7 @@ def is_as_it_should_be(result: dict[str, Any]) -> bool:
         print(f"{result['model']} at {result['variant']}: {result['problem']}", file=sys.stderr)
     if result["variant"] == "fp32":
         return report["verdict"] == "pass" and not result["problem"]
-    return report["verdict"] == "pass" or report["kind"] == "compression" or bool(result["cured"])
+    return report["verdict"] == "pass" or report["kind"] == "compression" or bool(result["repaired"])
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""A pipeline of diffusers draws the same pictures on Core ML. An autoencoder that overflows is named, and mended."""
+"""A pipeline of diffusers draws the same pictures on Core ML. An autoencoder that overflows is named, and repaired."""
 
 import coremltools as ct
 import torch
@@ -19,5 +19,5 @@ decoder.conv_in.weight.data *= 1e4
 models = {parts[name]: result.models[name] for name in parts}
 models[decoder] = ct.convert(torch.export.export(decoder, (torch.randn(1, 4, 16, 16),)).run_decompositions({}))
 print(wrong := milrun.app_parity(draw, models, prompts, require=wanted))
-print(mended := milrun.convert_app(draw, {"decoder": decoder}, prompts, require=wanted))
-assert result and wrong.kind == "overflow" and "vae.decoder" in wrong.summary and mended
+print(repaired := milrun.convert_app(draw, {"decoder": decoder}, prompts, require=wanted))
+assert result and wrong.kind == "overflow" and "vae.decoder" in wrong.summary and repaired

@@ -32,8 +32,8 @@ enum class Work : uint8_t {
   kTraceModel,
   kTraceSource,
   kConfirmCulprit,
-  kFindRepair,
-  kFindCure,
+  kFindCorrection,
+  kFindFix,
   kMeasureCosts,
 };
 

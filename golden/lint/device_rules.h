@@ -33,7 +33,7 @@ struct DeviceRule {
   Rule rule;
   std::string_view name;
   std::string_view condition;
-  std::string_view remedy;
+  std::string_view fix;
   Grade grade;
   std::string_view evidence;
   Reach reach = Reach::kNoFurther;

@@ -4,8 +4,8 @@
 #include <ranges>
 
 #include "golden/coremltools_names.h"
+#include "golden/locate/correction.h"
 #include "golden/locate/divergence.h"
-#include "golden/locate/repair.h"
 #include "golden/locate/shape_hints.h"
 #include "golden/verdict/run_watch.h"
 
@@ -79,6 +79,8 @@ class CulpritSearch {
       for (const int node : nodes) {
         if (trace_[node].op == nullptr || trace_[node].op->def->role != Role::kRange) continue;
         if (std::ranges::count(judgement_.findings, trace_.name(node), &Finding::op) == 0) continue;
+        // What was said of another op no longer holds.
+        std::erase_if(diagnosis_.hints, [](const Finding& each) { return each.rule == Rule::kNeedlessOp; });
         blame(node);
         hint(Finding{.rule = Rule::kFragileRange, .op = trace_.name(node)});
         return;
@@ -117,10 +119,11 @@ class CulpritSearch {
       return;
     }
     const std::vector<int>& nodes = divergence->program_nodes;
-    const std::optional<Repair> repair = find_repair(trace_, *source_, *divergence);
-    if (repair) hint(repair->finding);
+    const std::optional<Correction> correction = find_correction(trace_, *source_, *divergence);
+    if (correction) hint(correction->finding);
     if (source_->has_inside()) {
-      name_source_ops(repair && repair->source_node ? std::vector{*repair->source_node} : divergence->source_nodes);
+      name_source_ops(correction && correction->source_node ? std::vector{*correction->source_node}
+                                                            : divergence->source_nodes);
       for (const int node : nodes) {
         diagnosis_.mil_ops.push_back(trace_.name(node));
         if (row(node) != nullptr && diagnosis_.source_op) row(node)->module = diagnosis_.source_op->module;
@@ -133,7 +136,7 @@ class CulpritSearch {
       hint(Finding{.rule = Rule::kDroppedOp, .op = diagnosis_.culprit});
       return;
     }
-    const std::optional<int> culprit = repair ? repair->node : likeliest(*divergence);
+    const std::optional<int> culprit = correction ? correction->node : likeliest(*divergence);
     if (culprit) blame(*culprit);
     if (judgement_.kind != Kind::kLogic) return;
     hint(compare_inner_splits());
@@ -159,7 +162,7 @@ class CulpritSearch {
     if (!others.empty()) hint(Finding{Rule::kFusedSourceOps, {{"source_ops", others}, {"other_modules", modules}}});
   }
 
-  // Among the ops that stand for one of the source's, when no repair points at one.
+  // Among the ops that stand for one of the source's, when no correction points at one.
   std::optional<int> likeliest(const Divergence& divergence) {
     const std::vector<int>& nodes = divergence.program_nodes;
     const int end = nodes.back();

@@ -49,7 +49,7 @@ struct Diagnosis {
   std::optional<SourceOp> source_op;
   Names mil_ops;  // Those that stand for `source_op`.
   std::vector<Finding> hints;
-  std::optional<Finding> cure;
+  std::optional<Finding> fp32_fix;
   std::vector<Cost> costs;    // The largest first.
   std::vector<OpReport> ops;  // For a failure, an audit, or on request.
 };

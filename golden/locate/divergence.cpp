@@ -44,16 +44,17 @@ class DivergenceSearch {
       if (!values_.contains(early[i]))
         values_ = source_.capture(
             {early.begin() + i, early.begin() + std::min(i + policy::kSourceValuesAtOnce, early.size())});
-      // A repeated layer without weights mends a few values under a wrong guess too, so the best guess is taken.
+      // A repeated layer without weights corrects a few values under a wrong guess too, so the best guess is taken.
       int best = -1;
-      size_t most_mended = 0;
+      size_t most_corrected = 0;
       const std::vector<int> guesses = candidates(early[i]);
       if (guesses.empty()) continue;
       const Checkpoint from = program_.checkpoint_before(std::ranges::min(guesses));
       for (const int ours : guesses) {
-        const size_t mended = most_mended < policy::kConvincinglyMended ? count_mended(early[i], ours, from) : 0;
-        if (mended > most_mended) best = ours;
-        most_mended = std::max(most_mended, mended);
+        const size_t corrected =
+            most_corrected < policy::kConvincinglyCorrected ? count_corrected(early[i], ours, from) : 0;
+        if (corrected > most_corrected) best = ours;
+        most_corrected = std::max(most_corrected, corrected);
       }
       if (best >= 0) return describe(early[i], best);
     }
@@ -126,7 +127,7 @@ class DivergenceSearch {
   }
 
   // Puts the source's value in the place of ours, and counts the source's values that later ones of ours then equal.
-  size_t count_mended(int theirs, int ours, const Checkpoint& from) {
+  size_t count_corrected(int theirs, int ours, const Checkpoint& from) {
     const std::vector<int> our_outputs = wrong_outputs(program_);
     const std::vector<int> their_outputs = wrong_outputs(source_);
     std::set<int> later{theirs};
@@ -134,7 +135,7 @@ class DivergenceSearch {
       if (std::ranges::any_of(source_[node].arguments, [&](int argument) { return later.contains(argument); }))
         later.insert(node);
     }
-    std::set<int> mended;
+    std::set<int> corrected;
     int visited = 0;
     StopRequest stop;
     const auto visit = [&](int node, Tensor& value) {
@@ -154,20 +155,20 @@ class DivergenceSearch {
           const bool counts = is_output && std::ranges::count(their_outputs, candidate) > 0;
           const bool is_telling =
               candidate != theirs && (!sketch.is_uniform || sketch.shape.count() == 1) && node != ours;
-          if ((counts || is_telling) && is_mended(node, sketch, candidate)) mended.insert(candidate);
+          if ((counts || is_telling) && is_corrected(node, sketch, candidate)) corrected.insert(candidate);
         }
       }
-      stop.is_made = ++visited > policy::kOpsToConfirmIn || mended.size() >= policy::kConvincinglyMended;
+      stop.is_made = ++visited > policy::kOpsToConfirmIn || corrected.size() >= policy::kConvincinglyCorrected;
     };
     try {
       program_.resume(Work::kConfirmCulprit, from, visit, {&stop});
     } catch (const Error&) {
       return 0;  // The later ops do not take that value.
     }
-    return mended.size();
+    return corrected.size();
   }
 
-  bool is_mended(int node, const Sketch& now, int theirs) const {
+  bool is_corrected(int node, const Sketch& now, int theirs) const {
     const Sketch& wanted = source_[theirs].sketch;
     if (program_.judgement().kind == Kind::kShape && !same_shape(now.shape, wanted.shape)) return false;
     return source_.is_twin(node, now, theirs) || program_.has_come_near(node, now, wanted);

@@ -182,7 +182,7 @@ double ProgramTrace::noise_ratio(int node, const Sketch& value, const Sketch& ot
 
 bool ProgramTrace::has_come_near(int node, const Sketch& value, const Sketch& wanted) const {
   return relative_gap(value, wanted) <
-         std::min(policy::kMendedGap, policy::kMendedShareOfGap * relative_gap(nodes_[node].exact, wanted));
+         std::min(policy::kCorrectedGap, policy::kCorrectedShareOfGap * relative_gap(nodes_[node].exact, wanted));
 }
 
 bool ProgramTrace::computes(int node) const {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "golden/lint/model_check.h"
+#include "golden/report/report.h"
 
 // The report of `milrun check`: see docs/device.md.
 namespace milrun::golden {
@@ -13,6 +14,7 @@ std::string_view severity_of(const Finding& finding);
 std::string_view reason_for(ane::Eligibility eligibility);
 
 // Whether it loads, on which systems, and how much of it the Neural Engine can run: a sentence each.
+DeviceNeeds device_needs(const Program& program, const Function& function);
 std::string summary_text(const ModelCheck& check);
 std::string needs_text(const ModelCheck& check);
 std::string engine_text(const ModelCheck& check);

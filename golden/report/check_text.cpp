@@ -46,8 +46,11 @@ std::string describe_finding(const Finding& finding) {
              rule != nullptr ? str(", evidence ", static_cast<char>(rule->grade)) : "", "]");
 }
 
-// Rounding must not turn nearly all into all.
-std::string share_words(double share) { return percent(share < 1 ? std::min(share, 0.999) : 1); }
+std::string systems_text(const OldestSystems& needs) {
+  const auto& [version, ios, macos] = needs;
+  return ios.empty() ? str("a system that reads specification version ", version, ", which is newer than milrun knows")
+                     : str("iOS ", ios, " or macOS ", macos);
+}
 
 }  // namespace
 
@@ -60,9 +63,25 @@ std::string summary_text(const ModelCheck& check) {
 }
 
 std::string needs_text(const ModelCheck& check) {
-  const auto& [version, ios, macos] = check.needs;
-  return ios.empty() ? str("a system that reads specification version ", version, ", which is newer than milrun knows")
-                     : str("iOS ", ios, " or macOS ", macos, ", at least");
+  return systems_text(check.needs) + (check.needs.ios.empty() ? "" : ", at least");
+}
+
+DeviceNeeds device_needs(const Program& program, const Function& function) {
+  const std::vector<OpPlacement> ops = place_ops(function);
+  const OldestSystems needs = oldest_systems(program);
+  DeviceNeeds device{.systems = systems_text(needs),
+                     .specification_version = needs.specification_version,
+                     .engine_share = tally_placements(ops, true).share,
+                     .is_partly_unknown = tally_placements(ops, std::nullopt).share > 0};
+  std::map<std::string, int64_t> by_type;
+  for (const OpPlacement& op : ops) {
+    if (!op.splits) continue;
+    ++device.splits;
+    if (by_type[op.type]++ == 0) device.splitting_types.push_back(op.type);
+  }
+  std::ranges::stable_sort(device.splitting_types, std::greater(),
+                           [&](const std::string& type) { return by_type[type]; });
+  return device;
 }
 
 std::string engine_text(const ModelCheck& check) {

@@ -6,15 +6,13 @@
 namespace milrun::golden {
 namespace {
 
-std::string device_sentence(const Words& f) {
+Saying device_saying(const Words& f) {
   const DeviceRule& rule = *device_rule(f.finding.rule);
   const auto place = [&](std::string_view fact) {
     return f.finding.has(fact) && !f[fact].empty() ? str("in ", fact, " ", f[fact], ", ") : "";
   };
-  std::string remedy(rule.remedy);
-  std::erase(remedy, '`');
-  return str(rule.refuses() ? "Core ML refuses the model: " : "Core ML may refuse the model: ", place("stage"),
-             place("function"), place("module"), f["what"], ". ", remedy);
+  return {rule.refuses() ? "Core ML refuses the model" : "Core ML may refuse the model",
+          str(place("stage"), place("function"), place("module"), f["what"]), without_backticks(rule.fix)};
 }
 
 }  // namespace
@@ -22,20 +20,14 @@ std::string device_sentence(const Words& f) {
 std::span<const RuleText> device_texts() {
   static const std::vector<RuleText> kTexts = [] {
     std::vector<RuleText> texts;
-    for (const DeviceRule& rule : device_rules())
-      texts.push_back({rule.rule, rule.name, rule.condition, rule.remedy, device_sentence});
+    for (const DeviceRule& rule : device_rules()) {
+      const std::string_view matters =
+          rule.refuses() ? "The model does not load or run on a device" : "The model may not load or run on a device";
+      texts.push_back({rule.rule, rule.name, rule.condition, matters, "", rule.fix, device_saying});
+    }
     return texts;
   }();
   return kTexts;
-}
-
-std::string device_rule_table() {
-  std::string table = "| Rule | Severity | Condition | Remedy | Grade | Evidence |\n|---|---|---|---|---|---|\n";
-  for (const DeviceRule& rule : device_rules()) {
-    table += str("| `", rule.name, "` | ", severity_of({rule.rule}), " | ", rule.condition, " | ", rule.remedy, " | ",
-                 static_cast<char>(rule.grade), " | ", rule.evidence, " |\n");
-  }
-  return table;
 }
 
 std::string_view severity_of(const Finding& finding) { return is_refused(finding) ? "refused" : "warning"; }

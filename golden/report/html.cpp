@@ -1,3 +1,4 @@
+#include "golden/report/advice.h"
 #include "golden/report/case_result.h"
 #include "golden/report/check_report.h"
 #include "golden/report/json_parts.h"
@@ -49,6 +50,9 @@ Json picture_json(const Tensor& pixels) {
 
 std::string to_html(const Report& report) {
   Json data = Json::parse(to_json(report));
+  data["headline"] = verdict_saying(report).what;
+  data["example"] = describe_example(report);
+  data["reasons"] = reasons_for(report);
   data["noise_limit"] = policy::kNoiseLimit;
   if (!report.app_results.empty()) data["app_results"] = Json::parse(report.app_results);
   if (report.criteria.tolerance) data["budget"] = nullptr;
@@ -61,7 +65,7 @@ std::string to_html(const Report& report) {
     if (picture != report.thumbnails.end() && picture->second.defined())
       data["data"]["worst"][i]["picture"] = picture_json(picture->second);
   }
-  return fill(kReportPage, to_text(report), data);
+  return fill(kReportPage, to_text(report, Detail::kVerbose), data);
 }
 
 std::string to_html(const ModelCheck& check) { return fill(kCheckPage, to_text(check), Json::parse(to_json(check))); }

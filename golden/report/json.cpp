@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "golden/lint/device_rules.h"
+#include "golden/report/advice.h"
 #include "golden/report/case_result.h"
 #include "golden/report/check_report.h"
 #include "golden/report/rules.h"
@@ -112,6 +113,18 @@ Json constants_json(const ConstantTally& tally) {
           {"elements_without_original", tally.elements_without_original}};
 }
 
+Json fix_json(const Saying& fix) { return {{"text", fix.fix}, {"code", text_or_null(fix.code)}}; }
+
+Json device_json(const DeviceNeeds& device) {
+  return {{"summary", describe_device(device)},
+          {"systems", device.systems},
+          {"specification_version", device.specification_version},
+          {"neural_engine_share", number(device.engine_share)},
+          {"partly_unknown", device.is_partly_unknown},
+          {"splits", device.splits},
+          {"splitting_types", device.splitting_types}};
+}
+
 Json case_json(const CaseResult& result) {
   return {{"name", result.name},
           {"passed", result.passed},
@@ -154,7 +167,7 @@ std::string to_json(const Report& report) {
   if (diagnosis.mistake) hints.insert(hints.begin(), *diagnosis.mistake);
   std::vector findings{report.summary};
   findings.insert(findings.end(), hints.begin(), hints.end());
-  if (diagnosis.cure) findings.push_back(*diagnosis.cure);
+  if (diagnosis.fp32_fix) findings.push_back(*diagnosis.fp32_fix);
   const Rule mistake = diagnosis.mistake.value_or(report.summary).rule;
   Json json{{"format", kFormat},
             {"verdict", name_of(report.verdict)},
@@ -169,8 +182,11 @@ std::string to_json(const Report& report) {
             {"mil_ops", diagnosis.mil_ops},
             {"hints", list(hints, sentence)},
             {"mistake", is_mistake(mistake) ? Json(name_of(mistake)) : Json()},
-            {"keep_fp32", diagnosis.cure ? diagnosis.cure->get<Names>("ops") : Names()},
-            {"op_selector", diagnosis.cure ? Json(op_selector(*diagnosis.cure)) : Json()},
+            {"fixes", list(fixes_for(report), fix_json)},
+            {"untried", not_covered(report)},
+            {"device", report.device ? device_json(*report.device) : Json()},
+            {"keep_fp32", diagnosis.fp32_fix ? diagnosis.fp32_fix->get<Names>("ops") : Names()},
+            {"op_selector", diagnosis.fp32_fix ? Json(op_selector(*diagnosis.fp32_fix)) : Json()},
             {"warnings", list(report.warnings, finding_json)},
             {"findings", list(findings, finding_json)},
             {"trials", report.measures.thorough},

@@ -7,13 +7,14 @@ namespace {
 
 using Rows = OutputMetrics::Rows;
 
+bool has_rows(std::string_view metric) { return metric == "psnr" || metric == "cosine" || metric == "kl"; }
+
 std::string value_words(const OutputMetrics& output, std::string_view metric) {
   return metric_value(output.estimate(*output.find(metric)).value);
 }
 
-std::string output_lead(const OutputMetrics& output) {
+std::string output_effect(const OutputMetrics& output) {
   const Series* top1 = output.find("top1");
-  if (output.rows == Rows::kValues || top1 == nullptr) return str("the PSNR is ", value_words(output, "psnr"), " dB");
   Tally same;
   for (const Tally& tally : top1->by_sample) same.add(tally);
   const int64_t rows = std::llround(same.weight);
@@ -30,17 +31,38 @@ std::string output_lead(const OutputMetrics& output) {
 
 }  // namespace
 
-std::string lead_words(const Measures& measures) {
+std::string describe_effect(const Measures& measures) {
   const OutputMetrics* lead = nullptr;
-  const auto psnr = [](const OutputMetrics& output) { return output.estimate(*output.find("psnr")).value; };
   for (const OutputMetrics& output : measures.metrics) {
-    if (output.find("psnr") == nullptr) continue;
-    if (lead == nullptr || output.rows > lead->rows || (output.rows == lead->rows && psnr(output) < psnr(*lead)))
-      lead = &output;
+    if (output.rows == Rows::kValues || output.find("top1") == nullptr) continue;
+    if (lead == nullptr || output.rows > lead->rows) lead = &output;
   }
-  std::string samples = str("on ", measures.is_partial ? "the first " : "", counted(measures.samples, "sample"));
-  if (lead == nullptr) return samples;
-  return str(samples, ", ", output_lead(*lead), measures.metrics.size() > 1 ? str(" in '", lead->name, "'") : "");
+  if (lead == nullptr || !measures.data) return {};
+  return str(output_effect(*lead), measures.metrics.size() > 1 ? str(" in '", lead->name, "'") : "");
+}
+
+std::string describe_requirements(const Measures& measures) {
+  const auto margin = [](const Outcome& each) {
+    return (each.value - each.requirement.limit) * (each.requirement.is_ceiling ? -1 : 1);
+  };
+  std::map<std::pair<std::string, bool>, const Outcome*> tightest;
+  for (const Outcome& each : measures.requirements) {
+    const Outcome*& kept = tightest[{each.requirement.metric, each.requirement.is_ceiling}];
+    if (kept == nullptr || margin(each) < margin(*kept)) kept = &each;
+  }
+  Names all;
+  for (const auto& [key, outcome] : tightest) {
+    const Requirement& wanted = outcome->requirement;
+    const auto output = std::ranges::find(measures.metrics, wanted.output, &OutputMetrics::name);
+    const Series* series = output == measures.metrics.end() ? nullptr : output->find(wanted.metric);
+    const double row = series != nullptr && has_rows(wanted.metric) ? output->estimate(*series).worst_row : NAN;
+    const bool has_worse_row = !std::isnan(row) && metric_value(row) != metric_value(outcome->value);
+    all.push_back(str(wanted.metric, measures.metrics.size() > 1 ? str(" of '", wanted.output, "'") : "", " is ",
+                      metric_value(outcome->value), " (at ", wanted.is_ceiling ? "most " : "least ",
+                      precise(wanted.limit), " required", has_worse_row ? "; worst row " + metric_value(row) : "",
+                      ")"));
+  }
+  return join(all);
 }
 
 std::string describe_metrics(const OutputMetrics& output) {
@@ -50,9 +72,8 @@ std::string describe_metrics(const OutputMetrics& output) {
     // A softmax of what are no scores says nothing. The JSON has it all the same.
     if (output.rows == Rows::kValues && (series.metric == "kl" || series.metric == "top1")) continue;
     const std::string value = str(series.metric, " ", metric_value(found.value));
-    const bool has_rows = series.metric == "psnr" || series.metric == "cosine" || series.metric == "kl";
-    const bool has_worse_row =
-        has_rows && !std::isnan(found.worst_row) && metric_value(found.worst_row) != metric_value(found.worst);
+    const bool has_worse_row = has_rows(series.metric) && !std::isnan(found.worst_row) &&
+                               metric_value(found.worst_row) != metric_value(found.worst);
     const std::string row = has_worse_row ? "worst row " + metric_value(found.worst_row) : "";
     if (series.by_sample.size() == 1) {
       lines[0] += str(lines[0].ends_with('\'') ? ": " : ", ", value, has_worse_row ? " (" + row + ")" : "");
@@ -86,6 +107,13 @@ std::string describe_samples(const Measures& measures) {
              data.over_budget > 0 ? str(", ", data.over_budget, " over the budget") : "",
              data.unreadable > 0 ? str(", ", data.unreadable, " left out") : "",
              worst.empty() ? "" : "; the largest errors: " + join(worst));
+}
+
+std::string describe_costliest(const std::vector<Cost>& costs) {
+  Names names;
+  for (const Cost& cost : costs) names.push_back(str("'", cost.weight.empty() ? cost.op : cost.weight, "'"));
+  names.resize(std::min<size_t>(names.size(), 3));
+  return names.empty() ? "" : "most is lost in " + join(names);
 }
 
 std::string describe_cost(const Cost& cost) {

@@ -10,11 +10,14 @@
 // The words for what was measured over samples.
 namespace milrun::golden {
 
-// What suits the outputs: `on 50 samples, 9 of 50 labels change`.
-std::string lead_words(const Measures& measures);
+// Of a data set of labels or tokens: `9 of 50 labels change`.
+std::string describe_effect(const Measures& measures);
+// Each required metric, at the output that comes nearest its limit.
+std::string describe_requirements(const Measures& measures);
 std::string describe_metrics(const OutputMetrics& output);
 std::string describe_outcome(const Outcome& outcome);
 std::string describe_samples(const Measures& measures);
+std::string describe_costliest(const std::vector<Cost>& costs);
 std::string describe_cost(const Cost& cost);
 
 }  // namespace milrun::golden

@@ -41,6 +41,7 @@ Report merge_shards(const std::vector<Report>& shards) {
   Report merged{.model = shards[0].model, .source = shards[0].source, .criteria = criteria};
   merged.take(decide(results, criteria));
   for (const Report& shard : shards) {
+    if (shard.device) merged.device = shard.device;
     const bool has_the_sample =
         shard.decisive && merged.decisive && shard.results[*shard.decisive].name == results[*merged.decisive].name;
     if (!has_the_sample || shard.summary.rule != merged.summary.rule) continue;

@@ -35,6 +35,16 @@ struct SizePoint {
   bool is_chosen = false;
 };
 
+// What a user of a model that passes would regret not knowing.
+struct DeviceNeeds {
+  std::string systems;  // The oldest that load it.
+  int specification_version = 0;
+  std::optional<double> engine_share;  // Of the multiply-adds, if there are any.
+  bool is_partly_unknown = false;
+  int64_t splits = 0;     // Ops that split the Neural Engine's work.
+  Names splitting_types;  // The commonest first.
+};
+
 struct Report : Decision {
   std::string model;
   std::string function;  // If one was chosen.
@@ -50,6 +60,8 @@ struct Report : Decision {
   std::vector<OutputReport> outputs;
   std::optional<ConstantTally> constants;
   std::optional<KernelReport> kernels;
+  std::optional<DeviceNeeds> device;
+  std::optional<Names> repairs;  // Of a report from `convert`.
   std::vector<SizePoint> sizes;
   std::vector<SampleResult> results;
   std::map<size_t, Tensor> thumbnails;  // By the position of a result.
@@ -61,15 +73,19 @@ struct Report : Decision {
 
 // `FAIL (logic)`.
 std::string verdict_words(const Report& report);
-// The summary's sentence, after what the data shows.
+// The verdict's line with its reason and its fix.
 std::string summary_text(const Report& report);
 // `warning RULE: ...`, for each.
 Names warning_lines(const Report& report);
-// How `to_text` begins.
-std::string headline_text(const Report& report);
-// Fits a screen, and leads with the cause.
-std::string to_text(const Report& report);
-// See docs/commands.md.
+// Brief is at most 5 lines for a pass and 15 for any other verdict. Verbose cuts nothing, and adds the evidence.
+enum class Detail : uint8_t { kBrief, kVerbose };
+// The headline is known as soon as the verdict is.
+std::string headline_text(const Report& report, Detail detail);
+std::string body_text(const Report& report, Detail detail);
+inline std::string to_text(const Report& report, Detail detail = Detail::kBrief) {
+  return headline_text(report, detail) + body_text(report, detail);
+}
+// See docs/json.md.
 std::string to_json(const Report& report);
 // That field alone.
 std::string to_json(std::span<const Cost> costs);

@@ -2,12 +2,12 @@
 
 #include <span>
 
-#include "golden/finding.h"
+#include "golden/report/rules.h"
 #include "golden/report/wording.h"
 
 namespace milrun::golden {
 
-// A finding's facts, as its sentence needs them.
+// A finding's facts, as its words need them.
 class Words {
  public:
   explicit Words(const Finding& given) : finding(given) {}
@@ -19,6 +19,7 @@ class Words {
   double number(std::string_view fact) const { return finding.get<double>(fact); }
   std::string measure(std::string_view fact) const { return rounded(number(fact)); }
   std::string share(std::string_view fact) const { return percent(number(fact)); }
+  std::string quoted(std::string_view fact) const { return in_quotes(finding.get<Names>(fact)); }
   // `output 'y' at step 2`.
   std::string output() const {
     return str("output '", (*this)["output"], "'", count("step") > 0 ? str(" at step ", count("step")) : "");
@@ -29,28 +30,43 @@ class Words {
     return finding.has("last_op") ? str(comes, " straight from a ", (*this)["last_op"]) : str(goes, " ", range());
   }
   // ` at model.py:12`, or nothing.
-  std::string place() const { return (*this)["file"].empty() ? "" : str(" at ", (*this)["file"], ":", count("line")); }
+  std::string place() const {
+    return (*this)["file"].empty() ? "" : str(" at ", file_and_line((*this)["file"], count("line")));
+  }
   // `scale=0.5, bias=[0, 0, 0], color_layout=ct.colorlayout.RGB`, from `image_type_facts`.
   std::string image_type(const std::string& prefix, bool with_one_scale = false) const;
-  // The sentence of its first cause; empty if it has none.
-  std::string cause() const;
+  // What is said of its first cause; empty if it has none.
+  Saying cause() const { return finding.causes.empty() ? Saying() : say(finding.causes[0]); }
 
   const Finding& finding;
 };
 
-// All that is said of one rule: in the docs, and in a report.
+// All that is said of one rule: on its page, and in a report.
 struct RuleText {
   Rule rule;
   std::string_view name;
-  std::string_view cause;
-  std::string_view remedy;
-  std::string (*sentence)(const Words&);
+  std::string_view finds;
+  std::string_view matters;
+  std::string_view example;
+  std::string_view fix;  // Empty where there is nothing to change.
+  Saying (*say)(const Words&);
 };
 
 std::span<const RuleText> summary_texts();
+std::span<const RuleText> error_texts();
 std::span<const RuleText> mistake_texts();
 std::span<const RuleText> hint_texts();
+std::span<const RuleText> rounding_hint_texts();
 std::span<const RuleText> warning_texts();
 std::span<const RuleText> device_texts();
+
+struct RuleGroup {
+  std::string_view title;
+  std::string_view introduction;
+  std::span<const RuleText> (*texts)();
+};
+std::span<const RuleGroup> rule_groups();
+const RuleText& text_of(Rule rule);
+bool may_be_ignored(Rule rule);
 
 }  // namespace milrun::golden

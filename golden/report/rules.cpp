@@ -7,29 +7,26 @@
 namespace milrun::golden {
 namespace {
 
-struct RuleGroup {
-  std::string_view title;
-  std::string_view introduction;
-  std::span<const RuleText> (*texts)();
-};
-
 constexpr RuleGroup kRuleGroups[] = {
-    {"Summaries",
-     "A report has one of these. It is the first of its `findings`. What else is broken or could not be judged is in "
-     "`warnings`.",
+    {"Passes and failures",
+     "A report has one of these or of the errors, as the first of its `findings`. What else is broken or could not be "
+     "judged is in `warnings`.",
      summary_texts},
+    {"Errors", "Something could not be judged.", error_texts},
     {"Mistakes",
-     "The converter is not at fault for these. One that explains a failure follows the summary in `findings`. A trace "
-     "shares its module's mistakes, so one that the source shows by itself is the summary of a `logic` failure.",
+     "The converter is not at fault for these. One that explains a failure follows it in `findings`. A trace shares "
+     "its module's mistakes, so one that the source shows by itself is a `logic` failure of its own.",
      mistake_texts},
-    {"Hints", "They explain a failure or qualify a pass, and follow the summary in `findings`.", hint_texts},
+    {"Hints", "They explain a failure or qualify a pass, and follow it in `findings`.", hint_texts},
+    {"Hints about rounding and compression", "They too are in `findings`.", rounding_hint_texts},
     {"Warnings",
      "They are in `warnings`: the model was right on all that was tried, and may not be elsewhere. With `--strict`, "
      "each fails.",
      warning_texts},
     {"Devices",
-     "They are the `findings` of `milrun check`, with their evidence in [device.md](device.md). One that Core ML "
-     "refuses fails `parity` as `refused`, and that word stands for all of them among the rules to ignore.",
+     "They are the `findings` of [`milrun check`](device.md), which explains the grades. One that Core ML refuses "
+     "fails `parity` as `refused`, and that word stands for all of them among the rules to ignore. \"The validator\", "
+     "\"the converter\" and \"the guide\" are those of coremltools.",
      device_texts},
 };
 
@@ -43,14 +40,16 @@ const RuleText* text_with(Key RuleText::* key, Key wanted) {
   return nullptr;
 }
 
-bool may_be_ignored(Rule rule) {
-  return is_acceptable(rule) || rule == Rule::kCureByChance ||
-         std::ranges::count(warning_texts(), rule, &RuleText::rule) > 0;
-}
-
 }  // namespace
 
-std::string Words::cause() const { return finding.causes.empty() ? "" : sentence(finding.causes[0]); }
+std::span<const RuleGroup> rule_groups() { return kRuleGroups; }
+
+const RuleText& text_of(Rule rule) { return *text_with(&RuleText::rule, rule); }
+
+bool may_be_ignored(Rule rule) {
+  return is_acceptable(rule) || rule == Rule::kFixByChance ||
+         std::ranges::count(warning_texts(), rule, &RuleText::rule) > 0;
+}
 
 std::string Words::image_type(const std::string& prefix, bool with_one_scale) const {
   const auto digits = [](double value) { return str(std::setprecision(6), value); };
@@ -67,7 +66,7 @@ std::string Words::image_type(const std::string& prefix, bool with_one_scale) co
              (*this)[prefix + "color_layout"], is("is_fp16") ? "_FLOAT16" : "");
 }
 
-std::string_view name_of(Rule rule) { return text_with(&RuleText::rule, rule)->name; }
+std::string_view name_of(Rule rule) { return text_of(rule).name; }
 
 Rule rule_named(std::string_view name) {
   const RuleText* text = text_with(&RuleText::name, name);
@@ -92,12 +91,20 @@ std::vector<Rule> rules_to_ignore(const Names& names) {
 
 bool is_mistake(Rule rule) { return std::ranges::count(mistake_texts(), rule, &RuleText::rule) > 0; }
 
-std::string sentence(const Finding& finding) {
-  const std::string part = finding.has("part") ? str("in the model of ", finding.get<std::string>("part"), ", ") : "";
-  const std::string words = finding.message.empty()
-                                ? part + text_with(&RuleText::rule, finding.rule)->sentence(Words(finding))
-                                : finding.message;
-  return finding.has("ignored") ? str("ignored, as asked: ", words) : words;
+std::string Saying::whole() const {
+  std::string all = what;
+  for (const auto& [joint, part] : {std::pair("; ", &why), {". ", &fix}, {":\n", &code}}) {
+    if (!part->empty()) all += str(all.empty() ? "" : joint, *part);
+  }
+  return all;
+}
+
+Saying say(const Finding& finding) {
+  Saying said = finding.message.empty() ? text_of(finding.rule).say(Words(finding)) : Saying{finding.message};
+  if (finding.has("part") && finding.message.empty())
+    said.what = str("in the model of ", finding.get<std::string>("part"), ", ", said.what);
+  if (finding.has("ignored")) said.what = "ignored, as asked: " + said.what;
+  return said;
 }
 
 std::string sentence_with_op(const Finding& finding) {
@@ -125,20 +132,6 @@ std::string op_selector(const Finding& finding) {
   if (const Names names = fact("selector_names"); !names.empty())
     terms.push_back(R"(op.name.replace(".", "_") not in )" + set_of(names, quote_for_python));
   return str("compute_precision=ct.transform.FP16ComputePrecision(op_selector=lambda op: ", join(terms, " and "), ")");
-}
-
-std::string rule_table() {
-  std::string page =
-      "# Rules\n\nEverything that a report says has a `rule`, whose name is stable. `milrun rules` prints this page.\n"
-      "\nA failure or an error that is marked ✓ may be [ignored](verdicts.md#accepting-a-finding), and so may any "
-      "warning.\n";
-  for (const RuleGroup& group : kRuleGroups) {
-    page += str("\n## ", group.title, "\n\n", group.introduction, "\n\n| Rule | Cause | Remedy |\n|---|---|---|\n");
-    for (const RuleText& text : group.texts())
-      page += str("| `", text.name, is_acceptable(text.rule) || text.rule == Rule::kCureByChance ? "` ✓ | " : "` | ",
-                  text.cause, " | ", text.remedy, " |\n");
-  }
-  return page;
 }
 
 }  // namespace milrun::golden

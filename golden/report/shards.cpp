@@ -174,8 +174,17 @@ Report shard_in(const Json& json) {
                 .shard = part_in(shard)};
   for (size_t i = 1; i < json.at("findings").size(); ++i) {
     const Finding finding = finding_in(json["findings"][i]);
-    if (finding.rule == Rule::kKeepAtFp32) report.diagnosis.cure = finding;
+    if (finding.rule == Rule::kKeepAtFp32) report.diagnosis.fp32_fix = finding;
     if (finding.rule != Rule::kKeepAtFp32) report.diagnosis.hints.push_back(finding);
+  }
+  if (const Json device = json.value("device", Json()); !device.is_null()) {
+    const Json& share = device.at("neural_engine_share");
+    report.device = {device.at("systems"),
+                     device.at("specification_version"),
+                     share.is_null() ? std::nullopt : std::optional(number_in(share)),
+                     device.at("partly_unknown"),
+                     device.at("splits"),
+                     device.at("splitting_types")};
   }
   for (const Json& each : shard.value("require", json.at("requirements")))
     report.criteria.requirements.push_back(

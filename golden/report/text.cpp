@@ -1,82 +1,130 @@
+// The verdict's text: can I ship this, what is wrong and where, and what do I change?
 #include <algorithm>
 
+#include "golden/report/advice.h"
 #include "golden/report/case_result.h"
-#include "golden/report/lines.h"
+#include "golden/report/evidence_text.h"
 #include "golden/report/measures_text.h"
-#include "golden/report/report.h"
-#include "golden/report/rules.h"
-#include "golden/report/wording.h"
 
 namespace milrun::golden {
 namespace {
 
-std::string headline(const Report& report) {
-  return str(verdict_words(report), report.model.empty() ? "" : " ", report.model, ": ", summary_text(report));
+using enum Lines::Need;
+
+constexpr size_t kMostLinesOfPass = 5;
+constexpr size_t kMostLinesOfFailure = 15;
+
+size_t most_lines(const Report& report, Detail detail) {
+  if (detail == Detail::kVerbose) return SIZE_MAX;
+  return report.verdict == Verdict::kPass ? kMostLinesOfPass : kMostLinesOfFailure;
 }
 
-bool is_ignorable(const Report& report) {
-  return is_acceptable(report.summary.rule) && !report.criteria.ignores(report.summary.rule) &&
-         (report.summary.rule != Rule::kCannotRunAtShape || !report.is_of_one_sample || report.are_inputs_drawn);
+std::string verbose_name() {
+  if (caller().front_end == FrontEnd::kCpp) return "the JSON";
+  return caller().front_end == FrontEnd::kPython ? "report.to_text(verbose=True)" : "--verbose";
 }
 
-std::string describe_size(const SizePoint& point) {
-  return str(rounded(static_cast<double>(point.bytes) / 1e6), " MB, ", point.metric, " ", metric_value(point.value),
-             ": ", point.name, point.is_chosen ? " (chosen)" : "");
+std::string megabytes_chosen(const Report& report) {
+  const auto chosen = std::ranges::find(report.sizes, true, &SizePoint::is_chosen);
+  return chosen == report.sizes.end() ? "" : str(" (", megabytes(chosen->bytes), ")");
 }
 
-void add_measures(Lines& lines, const Report& report) {
-  const Measures& measures = report.measures;
-  if (measures.data) lines.add("samples", describe_samples(measures));
-  if (measures.data || report.kind == Kind::kCompression)
-    lines.add_few("metrics", measures.metrics, 3, describe_metrics);
-  lines.add_few("require", measures.requirements, 6, describe_outcome);
+Lines begin_lines(const Report& report, Detail detail) {
+  constexpr size_t kShortestName = 30;
+  const std::string verdict = verdict_words(report);
+  const std::string rest = str(megabytes_chosen(report), ": ", verdict_saying(report).what);
+  const size_t taken = std::min(verdict.size() + 1 + rest.size(), Lines::kWidth - kShortestName);
+  const std::string name = shortened_path(report.model, Lines::kWidth - taken);
+  return Lines(str(verdict, name.empty() ? "" : " ", name, rest), most_lines(report, detail) * 2 / 3);
 }
 
-std::string describe_source_op(const Report& report) {
-  std::string in_module = report.diagnosis.module.empty() ? "" : str("module ", report.diagnosis.module);
-  if (!report.diagnosis.source_op) return in_module;
-  const SourceOp& op = *report.diagnosis.source_op;
+std::string describe_warning(const Finding& warning) {
+  return str(name_of(warning.rule), ": ", sentence_with_op(warning));
+}
+
+// The first in full, and the others by name.
+std::string describe_warnings(const std::vector<Finding>& warnings) {
+  if (warnings.size() <= 1) return warnings.empty() ? "" : describe_warning(warnings[0]);
+  Names rules;
+  for (const Finding& warning : warnings) {
+    if (std::ranges::count(rules, name_of(warning.rule)) == 0) rules.emplace_back(name_of(warning.rule));
+  }
+  return str(join(rules), " (", warnings.size(), " in all). The first: ", sentence_with_op(warnings[0]));
+}
+
+std::string describe_source_op(const Diagnosis& diagnosis) {
+  std::string in_module = diagnosis.module.empty() ? "" : str("module ", diagnosis.module);
+  if (!diagnosis.source_op) return in_module;
+  const SourceOp& op = *diagnosis.source_op;
   return str(op.name, in_module.empty() ? "" : " in ", in_module,
-             op.file.empty() ? "" : str(", ", op.file, ":", op.line),
-             op.file.starts_with("code/") ? " in the archive" : "");
+             op.file.empty() ? "" : ", " + file_and_line(op.file, op.line),
+             op.file.starts_with("code/") ? " in the .pt file" : "");
 }
 
-std::string describe_output(const OutputReport& output) {
-  const std::string name =
-      str("'", output.name, "'", output.step > 0 ? str(" at step ", output.step) : "", " ", output.shape);
-  if (!same_shape(output.shape, output.expected_shape)) return str(name, ", expected ", output.expected_shape);
-  if (output.compared == 0) return str(name, ": no element compared");
-  if (output.histogram.empty()) return str(name, output.ok ? ": equal" : ": differs");
-  if (output.ties > 0)
-    return str(name, ": ", output.ties, " of ", output.compared, " elements differ through near ties");
-  const std::string errors =
-      str("largest error ", rounded(output.max_abs_error),
-          output.error > 0 && std::isfinite(output.error) ? str(", ", percent(output.error), " of the scale") : "");
-  if (output.ok) return str(name, ": ", errors);
-  return str(name, ": ", output.differing, " of ", output.compared, " elements differ; ", errors, "\nworst at ",
-             output.worst_index, ": got ", precise(output.worst_value), ", expected ", precise(output.worst_expected));
+std::string describe_culprit(const Diagnosis& diagnosis) {
+  return diagnosis.culprit.empty() ? "" : str(diagnosis.culprit_type, " '", diagnosis.culprit, "'");
 }
 
-void add_outputs(Lines& lines, const Report& report) {
-  std::vector<const OutputReport*> shown;
-  for (const OutputReport& output : report.outputs) {
-    if (!output.ok || report.verdict == Verdict::kPass) shown.push_back(&output);
+void add_fixes(Lines& lines, const Report& report, Lines::Need need) {
+  std::string_view label = "fix";
+  for (const Saying& each : fixes_for(report)) {
+    lines.add(std::exchange(label, ""), each.fix + (each.code.empty() ? "" : ":"), need);
+    lines.add_code("", each.code, Lines::Language::kPython, "(" + verbose_name() + " has the code)", need);
   }
-  lines.add_few("output", shown, 4, [](const OutputReport* output) { return describe_output(*output); });
 }
 
-void add_headroom(Lines& lines, const Report& report) {
-  std::vector<const OpReport*> tightest;
-  for (const OpReport& op : report.diagnosis.ops) {
-    if (op.headroom()) tightest.push_back(&op);
-  }
-  std::ranges::stable_sort(tightest, std::greater(), &OpReport::peak);
-  // Where there is ample room, the tightest op says it all.
-  while (tightest.size() > 1 && *tightest.back()->headroom() >= policy::kAmpleHeadroom) tightest.pop_back();
-  lines.add_few("headroom", tightest, 5, [](const OpReport* op) {
-    return str(rounded(*op->headroom()), "x to the fp16 limit at ", op->type, " '", op->name, "', which peaks at ",
-               rounded(op->peak));
+// Only the first two can be needed.
+void add_reasons(Lines& lines, std::string_view label, const Report& report, Lines::Need need) {
+  const Names reasons = reasons_for(report);
+  for (size_t i = 0; i < reasons.size(); ++i) lines.add(i == 0 ? label : "", reasons[i], i < 2 ? need : kIfRoom);
+}
+
+void add_repairs(Lines& lines, const Report& report, std::string_view label, Lines::Need need) {
+  if (report.repairs) lines.add(label, join(*report.repairs, " "), need);
+}
+
+void add_pass(Lines& lines, const Report& report, Detail detail) {
+  const bool is_estimate = std::ranges::count(report.diagnosis.hints, Rule::kEstimated, &Finding::rule) > 0;
+  if (detail == Detail::kBrief) lines.add("warning", describe_warnings(report.warnings));
+  lines.add("untried", join(not_covered(report), "; "));
+  if (report.device) lines.add("needs", describe_device(*report.device));
+  add_repairs(lines, report, "repaired", kNeeded);
+  add_reasons(lines, "note", report, is_estimate ? kNeeded : kIfRoom);
+  lines.add("effect", describe_effect(report.measures), kIfRoom);
+  if (detail == Detail::kVerbose) add_fixes(lines, report, kIfRoom);
+}
+
+void add_failure(Lines& lines, const Report& report, Detail detail) {
+  const Rule rule = report.summary.rule;
+  lines.add("where", describe_source_op(report.diagnosis));
+  lines.add("culprit", describe_culprit(report.diagnosis));
+  lines.add("example", describe_example(report));
+  lines.add("effect", describe_effect(report.measures));
+  add_reasons(lines, "why", report, kNeeded);
+  lines.add("costs", describe_costliest(report.diagnosis.costs), kIfRoom);
+  add_repairs(lines, report, "tried", kIfRoom);
+  add_fixes(lines, report, kNeeded);
+
+  // Mere warnings mostly follow from the failure, and would lead away from it.
+  std::vector<Finding> broken = report.warnings;
+  std::erase_if(broken, [](const Finding& each) {
+    return gravity_of(each) == 0 && each.rule != Rule::kPreprocessingDiffers && each.rule != Rule::kInputsNotSaved &&
+           each.rule != Rule::kDiagnosisCutShort;
   });
+  if (detail == Detail::kBrief) lines.add("also", describe_warnings(broken));
+  const Rule named = rule == Rule::kStrict && !report.summary.causes.empty() ? report.summary.causes[0].rule : rule;
+  const bool is_of_own_sample = rule == Rule::kCannotRunAtShape && report.is_of_one_sample && !report.are_inputs_drawn;
+  if ((is_acceptable(rule) || named != rule) && !report.criteria.ignores(named) && !is_of_own_sample)
+    lines.add("accept", str("if you can live with it, give '", name_of(named), "' to ", option_name("ignore")),
+              kIfRoom);
+  // The user has just typed any other.
+  if (report.are_inputs_drawn || detail == Detail::kVerbose)
+    lines.add_code("rerun", report.rerun, Lines::Language::kShell, "(" + verbose_name() + " has the command)");
+  const int64_t unshown = std::ssize(report.warnings) - std::ssize(broken) - (named != rule ? 1 : 0);
+  lines.add("more", str("milrun explain ", name_of(report.diagnosis.mistake ? report.diagnosis.mistake->rule : named),
+                        detail == Detail::kVerbose
+                            ? ""
+                            : str("; ", verbose_name(), unshown > 0 ? " has " + counted(unshown, "warning") : "")));
 }
 
 std::string tally(std::span<const CaseResult> results, std::string_view label,
@@ -94,57 +142,26 @@ std::string verdict_words(const Report& report) {
              report.kind == Kind::kNone ? "" : str(" (", name_of(report.kind), ")"));
 }
 
-std::string summary_text(const Report& report) {
-  const std::optional<DataSummary>& data = report.measures.data;
-  if (!data || report.measures.samples == 0) return sentence(report.summary);
-  const bool names_sample =
-      report.is_of_one_sample && (report.measures.samples > 1 || report.verdict != Verdict::kPass);
-  return str(lead_words(report.measures), names_sample ? str(". On '", data->decisive, "': ") : "; ",
-             sentence(report.summary));
-}
+std::string summary_text(const Report& report) { return verdict_saying(report).whole(); }
 
 Names warning_lines(const Report& report) {
   Names lines;
-  for (const Finding& warning : report.warnings)
-    lines.push_back(str("warning ", name_of(warning.rule), ": ", sentence_with_op(warning)));
+  for (const Finding& warning : report.warnings) lines.push_back("warning " + describe_warning(warning));
   return lines;
 }
 
-std::string headline_text(const Report& report) { return Lines(headline(report)).text(); }
+std::string headline_text(const Report& report, Detail detail) { return begin_lines(report, detail).headline(); }
 
-std::string to_text(const Report& report) {
-  Lines lines(headline(report));
-  if (report.diagnosis.mistake) lines.add("cause", sentence(*report.diagnosis.mistake));
-  if (!report.diagnosis.culprit.empty())
-    lines.add("culprit", str(report.diagnosis.culprit_type, " '", report.diagnosis.culprit, "'"));
-  lines.add("source", describe_source_op(report));
-  if (report.diagnosis.mil_ops.size() > 1) lines.add("MIL ops", first_few(report.diagnosis.mil_ops, 10));
-  add_measures(lines, report);
-  if (report.summary.rule != Rule::kRequirementMissed) add_outputs(lines, report);
-  lines.add_few("sizes", report.sizes, 12, describe_size);
-  lines.add_few("costs", report.diagnosis.costs, 5, describe_cost);
-  for (const Finding& hint : report.diagnosis.hints)
-    lines.add(report.verdict == Verdict::kPass ? "note" : "hint", sentence(hint));
-  if (const std::optional<Finding>& cure = report.diagnosis.cure) {
-    lines.add("cure", sentence(*cure));
-    lines.add("", op_selector(*cure));
+std::string body_text(const Report& report, Detail detail) {
+  Lines lines = begin_lines(report, detail);
+  (report.verdict == Verdict::kPass ? add_pass : add_failure)(lines, report, detail);
+  if (detail == Detail::kVerbose) {
+    lines.add_few("warning", report.warnings, 12, describe_warning);
+    add_evidence(lines, report);
+  } else if (report.source.empty() && report.verdict == Verdict::kPass) {
+    lines.add("headroom", describe_least_headroom(report.diagnosis.ops), kIfRoom);
   }
-  if (report.source.empty()) add_headroom(lines, report);
-  if (report.constants && !report.constants->without_original.empty()) {
-    lines.add("unknown",
-              str(report.constants->without_original.size(), " of ", counted(report.constants->count, "constant"),
-                  " found no original, so their rounding may hide a small fault"));
-  }
-  if (report.kernels) {
-    lines.add("kernels", str(counted(report.kernels->compared, "op"), " compared with libtorch, ",
-                             report.kernels->skipped, " skipped, ", report.kernels->differing, " differ"));
-  }
-  lines.add_few("warning", report.warnings, 4, sentence_with_op);
-  if (is_ignorable(report))
-    lines.add("accept", str("if you know of this and can live with it, name the rule '", name_of(report.summary.rule),
-                            "' in ", option_name("ignore")));
-  lines.add("rerun", report.rerun);
-  return lines.text();
+  return lines.body(most_lines(report, detail));
 }
 
 std::string to_text(const Suite& suite) {

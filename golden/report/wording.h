@@ -25,6 +25,30 @@ inline std::string metric_value(double value) {
 
 inline std::string percent(double share) { return rounded(100 * share) + "%"; }
 
+// Rounding must not turn nearly all into all.
+inline std::string share_words(double share) { return percent(share < 1 ? std::min(share, 0.999) : 1); }
+
+inline std::string megabytes(int64_t bytes) { return rounded(static_cast<double>(bytes) / 1e6) + " MB"; }
+
+// Without as many of its first folders as it takes to fit.
+inline std::string shortened_path(const std::string& path, size_t room) {
+  constexpr std::string_view kDots = "...";
+  if (path.size() <= room) return path;
+  const size_t slash = std::min(path.find('/', path.size() - room + kDots.size()), path.rfind('/', path.size() - 2));
+  return slash == std::string::npos || slash <= kDots.size() ? path : str(kDots, path.substr(slash));
+}
+
+inline std::string file_and_line(const std::string& file, int64_t line) {
+  constexpr size_t kLongestFile = 72;
+  return str(shortened_path(file, kLongestFile), ":", line);
+}
+
+inline std::string without_backticks(std::string_view markdown) {
+  std::string text(markdown);
+  std::erase(text, '`');
+  return text;
+}
+
 // `1 element`, `2 elements`.
 inline std::string counted(int64_t count, std::string_view noun) {
   return str(count, " ", noun, count == 1 ? "" : "s");

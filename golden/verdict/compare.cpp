@@ -277,24 +277,24 @@ std::vector<OutputReport> compare_within_budget(std::span<const Target> targets,
 double error_share(const Target& target, const Tensor& actual) {
   if (actual.dtype() == kString || target.expected.dtype() == kString) return compare_labels(target, actual).ok ? 0 : 1;
   if (!same_shape(actual.shape(), target.expected.shape())) return INFINITY;
-  std::vector<double> by_kind(target.scales->count());
-  const bool is_plain = by_kind.size() == 1 && target.left_out.empty() && !target.expected_fp64.defined();
+  std::vector<double> by_group(target.scales->count());
+  const bool is_plain = by_group.size() == 1 && target.left_out.empty() && !target.expected_fp64.defined();
   for_each_run(target, actual, 0, actual.count(), [&](int64_t first, auto values, auto expected, auto wide) {
     using Run = Eigen::Map<const Eigen::ArrayXd>;
     const auto gaps = (Run(values.data(), std::ssize(values)) - Run(expected.data(), std::ssize(values))).abs();
     if (is_plain && std::isfinite(gaps.sum())) {
-      by_kind[0] = std::max(by_kind[0], gaps.maxCoeff());
+      by_group[0] = std::max(by_group[0], gaps.maxCoeff());
       return;
     }
     for (int64_t i = 0; i < std::ssize(values); ++i) {
-      double& largest = by_kind[target.scales->kind(first + i)];
+      double& largest = by_group[target.scales->group(first + i)];
       if (!target.is_left_out(first + i))
         largest = std::max(largest, Element{first + i, values[i], expected[i], wide[i]}.nearest_distance());
     }
   });
   double largest = 0;
-  for (int kind = 0; kind < std::ssize(by_kind); ++kind)
-    largest = std::max(largest, times_over(by_kind[kind], target.scales->of_kind(kind)));
+  for (int group = 0; group < std::ssize(by_group); ++group)
+    largest = std::max(largest, times_over(by_group[group], target.scales->of_group(group)));
   return largest;
 }
 

@@ -418,7 +418,7 @@ class Judge {
     const bool rounding_matters =
         !all_ok(compare_within_budget(pair_outputs(result_.declared, wide), result_.declared, criteria_));
     if (rounding_matters && overflows()) return Rule::kOverflow;
-    // Rounding moves a quantized activation by whole steps, which no wider float mends.
+    // Rounding moves a quantized activation by whole steps, which no wider float fixes.
     const bool compression_suffices =
         has_quantizers() || !all_ok(compare_within_budget(result_.targets, wide, criteria_));
     return compression_suffices || !rounding_matters ? Rule::kCompressionLoss : Rule::kLostPrecision;

@@ -14,14 +14,14 @@ double error_of(const Tensor& right, const std::vector<double>& given) {
   const Scales scales(values, right.shape());
   std::vector<std::pair<double, double>> ranges(scales.count(), {INFINITY, -INFINITY});
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    auto& [lowest, highest] = ranges[scales.kind(i)];
+    auto& [lowest, highest] = ranges[scales.group(i)];
     if (std::isfinite(values[i]))
       std::tie(lowest, highest) = std::pair(std::min(lowest, values[i]), std::max(highest, values[i]));
   }
   double largest = 0;
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     // Decisions go by differences, so the scale of many floats is at most their spread. A mask has no part in a tie.
-    const double spread = ranges[scales.kind(i)].second - ranges[scales.kind(i)].first;
+    const double spread = ranges[scales.group(i)].second - ranges[scales.group(i)].first;
     const bool tells = std::ssize(values) > policy::kFewElements && spread > 0 && !scales.is_mask(i);
     largest =
         std::max(largest, times_over(distance(given[i], values[i]), std::min(tells ? spread : INFINITY, scales.of(i))));

@@ -67,16 +67,16 @@ void for_each_sampled(size_t count, const Visit& visit) {
   for (size_t i = 0; i < count; i += 1 + 2 * (count / policy::kMostSampled / 2)) visit(static_cast<int64_t>(i));
 }
 
-// The median allowance of the kind that has the widest.
+// The median allowance of the group that has the widest.
 double smallest_fault(const Target& target, const Spread& spread, double floor_share) {
   std::vector<std::vector<double>> noises(target.scales->count());
   for_each_sampled(spread.exact().size(), [&](int64_t i) {
-    if (target.scales->of(i) > 0) noises[target.scales->kind(i)].push_back(spread.noise(i) / target.scales->of(i));
+    if (target.scales->of(i) > 0) noises[target.scales->group(i)].push_back(spread.noise(i) / target.scales->of(i));
   });
   double widest = 0;
   for (const std::vector<double>& shares : noises) widest = std::max(widest, magnitude_quantile(shares, 0.5));
   // A fault would have drawn every run, and the largest of n moves grows as the root of log n.
-  const double all_runs = policy::kNoiseRuns + policy::kStepRunPairs;
+  const double all_runs = policy::kNoiseRuns + policy::kJumpRunPairs;
   const double growth =
       spread.runs() == 0 ? 1 : std::sqrt(std::log1p(all_runs) / std::log1p(std::min<double>(spread.runs(), all_runs)));
   return policy::kNoiseLimit * (growth * widest + floor_share);
@@ -212,37 +212,37 @@ void Spread::add(std::span<const double> moved, double amplitude) {
 }
 
 void Spread::settle(bool is_discrete, const Scales& scales) {
-  // Values that only ever move in whole steps say nothing about their neighbours.
+  // Values that only ever move in jumps say nothing about their neighbours.
   const auto is_whole = [](double value) { return value == std::trunc(value); };
-  const bool only_steps = std::ranges::all_of(lowest_, is_whole) && std::ranges::all_of(highest_, is_whole);
+  const bool only_jumps = std::ranges::all_of(lowest_, is_whole) && std::ranges::all_of(highest_, is_whole);
   std::vector<double> all_moves;
   std::vector<std::vector<double>> moves(scales.count());
   std::vector<std::vector<double>> sizes(scales.count());
   for_each_sampled(exact_.size(), [&](int64_t i) {
-    sizes[scales.kind(i)].push_back(exact_[i]);
-    if (move_[i] > 0 && !only_steps) all_moves.push_back(moves[scales.kind(i)].emplace_back(move_[i]));
+    sizes[scales.group(i)].push_back(exact_[i]);
+    if (move_[i] > 0 && !only_jumps) all_moves.push_back(moves[scales.group(i)].emplace_back(move_[i]));
   });
   const LikeMoves like(std::move(all_moves));
 
   const double floor_share = is_discrete ? 0 : policy::kFoldingShare;
   std::vector<double> usual_move;
   std::vector<double> folding;
-  for (int kind = 0; kind < scales.count(); ++kind) {
-    // Where few elements move at all, those that do are steps.
+  for (int group = 0; group < scales.count(); ++group) {
+    // Where few elements move at all, those that do are jumps.
     const bool few_move =
-        static_cast<double>(moves[kind].size()) < policy::kFewestMoving * static_cast<double>(sizes[kind].size());
-    usual_move.push_back(few_move ? 0 : magnitude_quantile(moves[kind], 0.5));
-    const double peak = std::min(scales.of_kind(kind), policy::kLargestTypicalPeak);
-    folding.push_back(floor_share *
-                      (magnitude_quantile(sizes[kind], policy::kTypicalQuantile) + policy::kTypicalShareOfPeak * peak));
+        static_cast<double>(moves[group].size()) < policy::kFewestMoving * static_cast<double>(sizes[group].size());
+    usual_move.push_back(few_move ? 0 : magnitude_quantile(moves[group], 0.5));
+    const double peak = std::min(scales.of_group(group), policy::kLargestTypicalPeak);
+    folding.push_back(floor_share * (magnitude_quantile(sizes[group], policy::kTypicalQuantile) +
+                                     policy::kTypicalShareOfPeak * peak));
   }
   noise_ = move_;
   for (int64_t i = 0; i < std::ssize(noise_); ++i) {
-    const int kind = scales.kind(i);
+    const int group = scales.group(i);
     // What should cancel to zero is all folding error, however little it moves.
-    const bool has_all_folding = move_[i] == 0 || std::abs(exact_[i]) <= policy::kNoiseLimit * folding[kind];
-    noise_[i] += move_[i] == 0 ? usual_move[kind] : like.median_for(move_[i]);
-    noise_[i] += has_all_folding ? folding[kind] : std::min(folding[kind], policy::kMostFoldingMoves * move_[i]);
+    const bool has_all_folding = move_[i] == 0 || std::abs(exact_[i]) <= policy::kNoiseLimit * folding[group];
+    noise_[i] += move_[i] == 0 ? usual_move[group] : like.median_for(move_[i]);
+    noise_[i] += has_all_folding ? folding[group] : std::min(folding[group], policy::kMostFoldingMoves * move_[i]);
     noise_[i] += std::isfinite(exact_[i]) ? floor_share * std::abs(exact_[i]) : 0;
   }
 }
@@ -315,11 +315,11 @@ bool NoiseTest::passes_by_all_runs() {
   if (passes() && std::ranges::all_of(outputs_, is_within_floor)) return true;
 
   while (plain_runs_ < policy::kNoiseRuns) measure(plain_runs_++, 1);
-  // Of two opposite runs, one pushes each value towards its step.
+  // Of two opposite runs, one pushes each value towards its jump.
   for (int pair = 0; !passes(); ++pair) {
-    if (pair == policy::kStepRunPairs) return false;
-    measure(policy::kNoiseRuns + pair, policy::kStepAmplitude);
-    measure(policy::kNoiseRuns + pair, -policy::kStepAmplitude);
+    if (pair == policy::kJumpRunPairs) return false;
+    measure(policy::kNoiseRuns + pair, policy::kJumpAmplitude);
+    measure(policy::kNoiseRuns + pair, -policy::kJumpAmplitude);
   }
   return true;
 }

@@ -42,13 +42,13 @@ class Spread {
   const std::vector<double>& exact() const { return exact_; }
   void add(std::span<const double> moved, double amplitude);
   // Call after the last `add`. An element's noise is its largest move, plus the median of the moves like it, plus, for
-  // floats, a millionth of its size and of its kind's typical size: constants were folded at fp32.
+  // floats, a millionth of its size and of its group's typical size: constants were folded at fp32.
   void settle(bool is_discrete, const Scales& scales);
 
   int runs() const { return runs_; }
   double noise(int64_t element) const { return noise_[element]; }
   bool moved(int64_t element) const { return lowest_[element] < highest_[element] || flipped_[element]; }
-  // Whether some noise run reached or passed `value`, which is how a step (a floor, a comparison) shows.
+  // Whether some noise run reached or passed `value`, which is how a jump (a floor, a comparison) shows.
   bool reached(int64_t element, double value, double slack) const;
 
  private:
@@ -78,7 +78,7 @@ class NoiseTest {
   bool passes(double least_share = 0);
   // Makes noise runs until it passes, up to `policy::kNoiseRuns` in all.
   bool passes_by_fewest_runs();
-  // Makes all of them, unless the distance is below the noise's floor. Then, if need be, it looks for steps.
+  // Makes all of them, unless the distance is below the noise's floor. Then, if need be, it looks for jumps.
   bool passes_by_all_runs();
 
   const Steps& exact() const { return exact_; }

@@ -4,29 +4,29 @@
 #include <cstddef>
 #include <cstdint>
 
-// Every threshold of the harness, with its reason. docs/verdicts.md gives the method that they belong to.
+// Every threshold of the harness, with its reason. docs/architecture.md gives the method that they belong to.
 namespace milrun::golden::policy {
 
-// --- Kinds of value within one tensor.
+// --- Groups of value within one tensor.
 
-// Magnitudes that lie this factor apart, with none between, may be of two kinds.
-inline constexpr double kKindGap = 8;
-// The upper kind must be large in itself. Below that, small values are the tail of a softmax, a sigmoid or the like.
+// Magnitudes that lie this factor apart, with none between, may be of two groups.
+inline constexpr double kGroupGap = 8;
+// The upper group must be large in itself. Below that, small values are the tail of a softmax, a sigmoid or the like.
 inline constexpr double kLargeValue = 8;
-// Of values of one kind, so many lie so far below the rest less often than this.
-inline constexpr double kKindChance = 1e-4;
+// Of values of one group, so many lie so far below the rest less often than this.
+inline constexpr double kGroupChance = 1e-4;
 // A mask is one repeated value beyond the first of these or, beyond the second, such a value added to ordinary ones. A
 // positive one must be repeated and beyond both.
 inline constexpr double kSmallestFill = 64;
 inline constexpr double kSmallestMask = 1000;
 inline constexpr double kWidestMask = 4.5;  // Several masks may have been added.
 inline constexpr double kWidestMasked = 4;  // Times the peak of the ordinary values, for the spread of those behind it.
-// A kind that is small beside anything but a mask may still be a tail. Up to 1, its scale is this multiple of its peak,
-// and no less than the second. If it fills no whole slices of the third's size, its scale is at least 1.
+// A group that is small beside anything but a mask may still be a tail. Up to 1, its scale is this multiple of its
+// peak, and no less than the second. If it fills no whole slices of the third's size, its scale is at least 1.
 inline constexpr double kTailAllowance = 8;
 inline constexpr double kSmallestTailScale = 1e-3;
 inline constexpr int64_t kSmallestSlice = 8;
-inline constexpr size_t kMostKinds = 16;
+inline constexpr size_t kMostGroups = 16;
 
 // --- Is it the same function?
 
@@ -34,15 +34,15 @@ inline constexpr size_t kMostKinds = 16;
 inline constexpr double kNoiseLimit = 8;
 // The largest of this many moves is seldom far below an element's usual one.
 inline constexpr int kNoiseRuns = 4;
-// Pairs of opposite runs with stronger noise decide whether a step can explain what plain noise does not.
-inline constexpr int kStepRunPairs = 4;
-inline constexpr double kStepAmplitude = 4;
+// Pairs of opposite runs with stronger noise decide whether a jump can explain what plain noise does not.
+inline constexpr int kJumpRunPairs = 4;
+inline constexpr double kJumpAmplitude = 4;
 // An element's few moves may all be small by chance, so it also gets the median of all moves up to this multiple of its
 // own. Larger ones belong to larger values.
 inline constexpr double kLikeMoveFactor = 32;
 // The screen has one run, and takes an element's usual move from at least so many of its size, or just above.
 inline constexpr size_t kFewestLikeMoves = 9;
-// One that did not move, as just below a ReLU's knee, gets the median move of its kind, if this share of that moves.
+// One that did not move, as just below a ReLU's knee, gets the median move of its group, if this share of that moves.
 inline constexpr double kFewestMoving = 0.25;
 // Converters fold constants at fp32, which no noise run repeats. So each float may be off by this share of its own size
 // and of the typical size around it, which is a quantile; where most elements are zero, a sliver of the peak stands in.
@@ -155,13 +155,13 @@ inline constexpr size_t kNearestProgramValues = 32;
 inline constexpr size_t kNearestGuesses = 8;  // Of those, the first few are always tried, and the most similar few.
 inline constexpr int64_t kSimilarGuesses = 3;
 inline constexpr int kOpsToConfirmIn = 96;
-inline constexpr size_t kConvincinglyMended = 12;  // So many mended values leave no doubt.
-// Noise that was measured around wrong values means little. So a value also counts as mended if its gap to the source's
-// is small, and a small share of what it was.
-inline constexpr double kMendedGap = 0.002;
-inline constexpr double kMendedShareOfGap = 0.01;
-inline constexpr size_t kMostRepairOps = 48;        // Each try runs the whole region.
-inline constexpr size_t kFewestRepairElements = 3;  // Fewer can be met by chance.
+inline constexpr size_t kConvincinglyCorrected = 12;  // So many corrected values leave no doubt.
+// Noise that was measured around wrong values means little. So a value also counts as corrected if its gap to the
+// source's is small, and a small share of what it was.
+inline constexpr double kCorrectedGap = 0.002;
+inline constexpr double kCorrectedShareOfGap = 0.01;
+inline constexpr size_t kMostCorrectionOps = 48;        // Each try runs the whole region.
+inline constexpr size_t kFewestCorrectionElements = 3;  // Fewer can be met by chance.
 // Fitting one scalar: the slope is taken over a step that is small beside the scalar and large beside fp64's rounding.
 inline constexpr int kMostFitRounds = 12;
 inline constexpr double kFitStepShare = 1e-4;
@@ -171,21 +171,21 @@ inline constexpr double kAlignedShare = 0.05;
 // How far from the culprit a reduction reaches, in ops, on each side.
 inline constexpr size_t kReductionReach = 10;
 
-// --- Remedies.
+// --- Fixes.
 
-// A cure measures groups of ops for so many runs, or for as few as half of them if they take the second number of
+// A fix measures groups of ops for so many runs, or for as few as half of them if they take the second number of
 // multiply-adds.
-inline constexpr int kMostCureRuns = 64;
-inline constexpr double kMostCureMultiplyAdds = 6e11;
+inline constexpr int kMostFixRuns = 64;
+inline constexpr double kMostFixMultiplyAdds = 6e11;
 // It holds on so many of the samples, the worst among them.
-inline constexpr size_t kMostCureSamples = 4;
+inline constexpr size_t kMostFixSamples = 4;
 // It keeps at fp32 whatever gives or reads a value beyond this: half of fp16's range, for other inputs' sake. So it
 // does each product whose sums reach `kNearSumLimit`.
-inline constexpr double kHighestCuredValue = 32768;
-// A cure that only just meets the budget would fail on the next input.
-inline constexpr double kCureShareOfBudget = 0.5;
+inline constexpr double kHighestFixedValue = 32768;
+// A fix that only just meets the budget would fail on the next input.
+inline constexpr double kFixShareOfBudget = 0.5;
 // Its rounding errors may happen to cancel, so it is run again with fp16's grid stretched by each of these.
-inline constexpr std::array kCureStretches{1.17, 1.31, 1.43};
+inline constexpr std::array kFixStretches{1.17, 1.31, 1.43};
 
 // Costs are measured on no further sample once a run for each weight takes so many multiply-adds: about ten seconds.
 inline constexpr double kMostCostMultiplyAdds = 1e12;

@@ -20,7 +20,7 @@ bool passes(NoiseTest& test, const FunctionQuestion& question, Look look, bool i
   return test.passes_by_fewest_runs() || (is_last && test.passes_by_all_runs());
 }
 
-// A few whole numbers may differ through steps. What the noise test cannot compare is the other question's concern.
+// A few whole numbers may differ through jumps. What the noise test cannot compare is the other question's concern.
 bool is_within(double share, std::span<const Target> targets, const Steps& outputs) {
   return std::ranges::all_of(targets, [&](const Target& target) {
     if (!target.is_discrete() && error_share(target, target.in(outputs)) <= share) return true;

@@ -18,9 +18,9 @@ class Peaks {
     double below;
     int64_t elements_below;
 
-    bool is_wide() const { return above >= policy::kKindGap * below; }
+    bool is_wide() const { return above >= policy::kGroupGap * below; }
     bool is_no_chance() const {
-      return static_cast<double>(elements_below) * std::log(below / above) < std::log(policy::kKindChance);
+      return static_cast<double>(elements_below) * std::log(below / above) < std::log(policy::kGroupChance);
     }
   };
 
@@ -55,11 +55,11 @@ class Peaks {
 
 }  // namespace
 
-// Takes the lower part of one kind for a new kind, if it has two. Zeros say nothing, and go with their neighbours.
+// Takes the lower part of one group for a new group, if it has two. Zeros say nothing, and go with their neighbours.
 class Scales::Splitter {
  public:
-  Splitter(Scales& scales, int kind, std::span<const double> values, const Shape& shape)
-      : scales_(scales), kind_(kind), values_(values), shape_(shape) {}
+  Splitter(Scales& scales, int group, std::span<const double> values, const Shape& shape)
+      : scales_(scales), group_(group), values_(values), shape_(shape) {}
 
   bool split() {
     Peaks elements;
@@ -68,7 +68,7 @@ class Scales::Splitter {
     }
     if (const auto gap = elements.find_gap([](const Peaks::Gap&) { return true; });
         gap && is_mask(gap->above, gap->below)) {
-      scales_.kinds_[kind_].is_mask = true;
+      scales_.groups_[group_].is_mask = true;
       return split_elements(*gap, gap->below);
     }
     for (int axis = 0; axis < shape_.rank(); ++axis) {
@@ -79,13 +79,13 @@ class Scales::Splitter {
   }
 
  private:
-  // 0 for what is of another kind, or not finite.
+  // 0 for what is of another group, or not finite.
   double magnitude(int64_t element) const {
-    return scales_.kind(element) == kind_ && std::isfinite(values_[element]) ? std::abs(values_[element]) : 0;
+    return scales_.group(element) == group_ && std::isfinite(values_[element]) ? std::abs(values_[element]) : 0;
   }
 
   bool is_mask(double from, double ordinary) const {
-    const double peak = scales_.kinds_[kind_].peak;
+    const double peak = scales_.groups_[group_].peak;
     if (from < policy::kSmallestFill || peak > policy::kWidestMask * from) return false;
     int64_t negative = 0;
     int64_t positive = 0;
@@ -127,42 +127,42 @@ class Scales::Splitter {
     const bool are_whole_slices = shape_.count() / shape_[axis] >= policy::kSmallestSlice;
     const double as_tail =
         are_whole_slices ? std::clamp(policy::kTailAllowance * gap->below, policy::kSmallestTailScale, 1.0) : 1;
-    const uint8_t lower = add_kind(gap->below, std::max(gap->below, as_tail));
+    const uint8_t lower = add_group(gap->below, std::max(gap->below, as_tail));
     for_each_element(axis, [&, above = gap->above](int64_t i, int64_t slice) {
-      if (scales_.kind(i) == kind_ && peak[slice] < above) scales_.kind_of_[i] = lower;
+      if (scales_.group(i) == group_ && peak[slice] < above) scales_.group_of_[i] = lower;
     });
     return true;
   }
 
   bool split_elements(const Peaks::Gap& gap, double scale) {
-    const uint8_t lower = add_kind(gap.below, scale);
+    const uint8_t lower = add_group(gap.below, scale);
     for (int64_t i = 0; i < std::ssize(values_); ++i) {
-      if (scales_.kind(i) == kind_ && std::abs(values_[i]) < gap.above) scales_.kind_of_[i] = lower;
+      if (scales_.group(i) == group_ && std::abs(values_[i]) < gap.above) scales_.group_of_[i] = lower;
     }
     return true;
   }
 
-  uint8_t add_kind(double peak, double scale) {
-    scales_.kind_of_.resize(values_.size());
-    scales_.kinds_.push_back({peak, scale});
+  uint8_t add_group(double peak, double scale) {
+    scales_.group_of_.resize(values_.size());
+    scales_.groups_.push_back({peak, scale});
     return static_cast<uint8_t>(scales_.count() - 1);
   }
 
   Scales& scales_;
-  int kind_;
+  int group_;
   std::span<const double> values_;
   const Shape& shape_;
 };
 
 Scales::Scales(std::span<const double> values) {
   const double peak = largest_finite_magnitude(values);
-  kinds_.push_back({peak, peak});
+  groups_.push_back({peak, peak});
 }
 
 Scales::Scales(std::span<const double> values, const Shape& shape) : Scales(values) {
-  for (int kind = 0; kind < count() && kinds_.size() < policy::kMostKinds;) {
-    const bool may_split = kinds_[kind].peak >= policy::kLargeValue && !kinds_[kind].is_mask;
-    if (!may_split || !Splitter(*this, kind, values, shape).split()) ++kind;
+  for (int group = 0; group < count() && groups_.size() < policy::kMostGroups;) {
+    const bool may_split = groups_[group].peak >= policy::kLargeValue && !groups_[group].is_mask;
+    if (!may_split || !Splitter(*this, group, values, shape).split()) ++group;
   }
 }
 

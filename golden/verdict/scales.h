@@ -8,34 +8,34 @@
 
 namespace milrun::golden {
 
-// Sorts the elements of a tensor into kinds, such as a mask and the logits beside it, or boxes and their scores, so
-// that each can be held to a scale of its own. Most tensors are of one kind, whose scale is their largest magnitude.
+// Sorts the elements of a tensor into groups, such as a mask and the logits beside it, or boxes and their scores, so
+// that each can be held to a scale of its own. Most tensors are of one group, whose scale is their largest magnitude.
 class Scales {
  public:
   Scales(std::span<const double> values, const Shape& shape);
-  // All of one kind.
+  // All of one group.
   explicit Scales(std::span<const double> values);
 
-  // For an output of one kind.
-  void raise_to(double scale) { kinds_[0].scale = std::max(kinds_[0].scale, scale); }
+  // For an output of one group.
+  void raise_to(double scale) { groups_[0].scale = std::max(groups_[0].scale, scale); }
 
-  int count() const { return static_cast<int>(kinds_.size()); }
-  int kind(int64_t element) const { return kind_of_.empty() ? 0 : kind_of_[element]; }
-  double of_kind(int kind) const { return kinds_[kind].scale; }
-  double of(int64_t element) const { return of_kind(kind(element)); }
+  int count() const { return static_cast<int>(groups_.size()); }
+  int group(int64_t element) const { return group_of_.empty() ? 0 : group_of_[element]; }
+  double of_group(int group) const { return groups_[group].scale; }
+  double of(int64_t element) const { return of_group(group(element)); }
   // Whether it only stands for "not this one".
-  bool is_mask(int64_t element) const { return kinds_[kind(element)].is_mask; }
+  bool is_mask(int64_t element) const { return groups_[group(element)].is_mask; }
 
  private:
-  struct Kind {
+  struct Group {
     double peak = 0;
     double scale = 0;
     bool is_mask = false;
   };
   class Splitter;
 
-  std::vector<Kind> kinds_;
-  std::vector<uint8_t> kind_of_;
+  std::vector<Group> groups_;
+  std::vector<uint8_t> group_of_;
 };
 
 // Of the finite ones.

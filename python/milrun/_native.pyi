@@ -40,8 +40,9 @@ class Report:
     def add_size(
         self, name: str, size: int, metric: str, value: float, is_uniform: bool, is_chosen: bool, /
     ) -> None: ...
-    def render(self, model: str, source: str, /) -> tuple[str, str, str, list[dict[str, np.ndarray]]]:
-        """The JSON, the text, the page and the inputs that were judged."""
+    def set_repairs(self, sentences: Sequence[str], /) -> None: ...
+    def render(self, model: str, source: str, /) -> tuple[str, str, str, str, list[dict[str, np.ndarray]]]:
+        """The JSON, the text, the verbose text, the page and the inputs that were judged."""
 
 class Model:
     def interface(self) -> tuple[list[str], list[_Feature], list[_Feature], list[_Feature]]:

@@ -9,8 +9,8 @@
 #include "base/choice.h"
 #include "cli/app.h"
 #include "golden/experiment/package_source.h"
+#include "golden/fixes/costs.h"
 #include "golden/lint/device_rules.h"
-#include "golden/remedy/costs.h"
 #include "golden/report/check_report.h"
 #include "golden/report/rules.h"
 #include "golden/sources/torchscript_rules.h"
@@ -193,7 +193,8 @@ nb::tuple render(golden::Report& report, const std::string& model, const std::st
   for (Features& step : report.inputs) {
     for (NamedDatum& input : step) input.datum = input.tensor().clone();
   }
-  return nb::make_tuple(to_python(to_json(report)), to_python(to_text(report)), to_python(to_html(report)),
+  return nb::make_tuple(to_python(to_json(report)), to_python(to_text(report)),
+                        to_python(to_text(report, golden::Detail::kVerbose)), to_python(to_html(report)),
                         to_python(report.inputs));
 }
 
@@ -272,6 +273,7 @@ void bind(nb::module_& module) {
            [](golden::Report& report, const std::string& name, int64_t bytes, const std::string& metric, double value,
               bool is_uniform,
               bool is_chosen) { report.sizes.push_back({name, bytes, metric, value, is_uniform, is_chosen}); })
+      .def("set_repairs", [](golden::Report& report, golden::Names repairs) { report.repairs = std::move(repairs); })
       .def("gravity", [](const golden::Report& report) { return golden::gravity_of(report.summary); })
       .def("failing_model",
            [](const golden::Report& report) {

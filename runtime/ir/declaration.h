@@ -6,7 +6,7 @@
 
 namespace milrun {
 
-// What a model file states, before milrun mends a shape or joins a stage. Core ML's validator judges this.
+// What a model file states, before milrun corrects a shape or joins a stage. Core ML's validator judges this.
 struct Declaration {
   // Of a nonMaximumSuppression model.
   struct Suppression {

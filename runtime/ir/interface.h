@@ -36,8 +36,8 @@ struct Feature {
   ColorSpace color_space = ColorSpace::kRgb;
   // For an optional input: what fills the default shape when it is left out.
   std::optional<double> default_value;
-  // Where the description is at fault, `shape` is mended, and these say what it gave: no shape at all for an array, or
-  // a default that the program does not take.
+  // Where the description is at fault, `shape` is corrected, and these say what it gave: no shape at all for an array,
+  // or a default that the program does not take.
   bool lacks_shape = false;
   std::optional<Shape> stray_default;
 

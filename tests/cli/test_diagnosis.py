@@ -1,4 +1,4 @@
-"""What the harness says about real conversions: cause, module, cure and reduced case."""
+"""What the harness says about real conversions: cause, module, fix and reduced case."""
 
 import coremltools as ct
 import coremltools.optimize.coreml as cto
@@ -34,7 +34,7 @@ def rms_norm_of_large_values(x):
     return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-3)
 
 
-def test_the_printed_op_selector_cures_an_overflow(milrun):
+def test_the_printed_op_selector_fixes_an_overflow(milrun):
     network, example = buried(rms_norm_of_large_values), torch.randn(4, 8)
     report = milrun.judge(make_case(milrun.folder / "plain", network, example))
     assert (report["kind"], report["culprit_type"], report["module"]) == ("overflow", "pow", "2.1")
@@ -43,7 +43,7 @@ def test_the_printed_op_selector_cures_an_overflow(milrun):
     assert len(report["keep_fp32"]) <= 4
 
     options = eval(f"dict({report['op_selector']})", {"ct": ct})
-    assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
+    assert milrun.judge(make_case(milrun.folder / "fixed", network, example, **options))["verdict"] == "pass"
 
 
 def test_an_overflow_in_every_layer_is_cured_by_sparing_little_else(milrun):
@@ -69,17 +69,17 @@ def test_the_printed_op_selector_spares_transposes_that_the_converter_has_rename
     example = torch.randn(4, 8)
     report = milrun.judge(make_case(milrun.folder / "plain", network, example))
     options = eval(f"dict({report['op_selector']})", {"ct": ct})
-    assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
+    assert milrun.judge(make_case(milrun.folder / "fixed", network, example, **options))["verdict"] == "pass"
 
 
-def test_a_constant_that_overflowed_is_named_with_a_way_round(milrun):
+def test_a_constant_that_overflowed_is_named_with_a_fix(milrun):
     network, example = buried(lambda x: (x + (x < -1).float() * torch.finfo().min).softmax(-1)), torch.randn(4, 8)
     report = milrun.judge(make_case(milrun.folder / "plain", network, example))
     assert (report["kind"], report["culprit_type"]) == ("logic", "mul")
     assert "constant y is infinite" in report["hints"][-1]
 
     options = eval(f"dict({report['hints'][-1].split('spare the op: ')[1]})", {"ct": ct})
-    assert milrun.judge(make_case(milrun.folder / "cured", network, example, **options))["verdict"] == "pass"
+    assert milrun.judge(make_case(milrun.folder / "fixed", network, example, **options))["verdict"] == "pass"
 
 
 def relu_through_a_view(x):

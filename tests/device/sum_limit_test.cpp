@@ -27,8 +27,8 @@ Report audit_of(double each, DType dtype = kFp16, Precision precision = Precisio
   return check_parity(up_and_down(dtype), nullptr, testing::one_input({each, each, each}), options);
 }
 
-Names cured_ops(const Report& report) {
-  return report.diagnosis.cure ? report.diagnosis.cure->get<Names>("ops") : Names();
+Names kept_ops(const Report& report) {
+  return report.diagnosis.fp32_fix ? report.diagnosis.fp32_fix->get<Names>("ops") : Names();
 }
 
 TEST(SumLimit, AVerdictWarnsFromHalfOfItOn) {
@@ -38,14 +38,14 @@ TEST(SumLimit, AVerdictWarnsFromHalfOfItOn) {
   ASSERT_THAT(near.warnings, ElementsAre(Says("a larger input would give inf")));
   EXPECT_EQ(near.warnings[0].op, "sum");
   EXPECT_EQ(near.warnings[0].get<double>("peak"), 16800);
-  EXPECT_THAT(cured_ops(near), IsEmpty());
+  EXPECT_THAT(kept_ops(near), IsEmpty());
 }
 
-TEST(SumLimit, APartialSumBeyondItGetsACureThoughTheOutputsAreRight) {
+TEST(SumLimit, APartialSumBeyondItGetsAFixThoughTheOutputsAreRight) {
   const Report report = audit_of(-20000);
   EXPECT_EQ(report.verdict, Verdict::kPass);
   EXPECT_THAT(report.warnings, ElementsAre(Says("so it would give inf")));
-  EXPECT_THAT(cured_ops(report), ElementsAre("sum"));
+  EXPECT_THAT(kept_ops(report), ElementsAre("sum"));
 }
 
 TEST(SumLimit, WhatCannotRunOnTheNeuralEngineHasNone) {
@@ -63,18 +63,18 @@ TEST(SumLimit, TheEstimateFailsThereAndSaysThatItIsOne) {
   EXPECT_THAT(audit_of(100).diagnosis.hints, Not(Contains(HasRule(Rule::kEstimated))));
 }
 
-TEST(SumLimit, ACureOfAnotherOverflowKeepsClearOfIt) {
+TEST(SumLimit, AFixOfAnotherOverflowKeepsClearOfIt) {
   const auto program = testing::converted(kFp16, {3}, [](Builder& b, ValueId x) {
     const ValueId sum =
         b.op("linear", {{"x", x}, {"weight", b.constant(Tensor::of(kFp16, {1, 3}, {1, 1, -2}))}}, "sum");
     const ValueId root = b.op("sqrt", {{"x", b.op("square", {{"x", x}}, "square")}}, "root");
     return b.op("add", {{"x", root}, {"y", sum}});
   });
-  const auto cure_at = [&](double each) {
-    return cured_ops(check_parity(program, nullptr, testing::one_input({each, each, each})));
+  const auto fix_at = [&](double each) {
+    return kept_ops(check_parity(program, nullptr, testing::one_input({each, each, each})));
   };
-  EXPECT_THAT(cure_at(4000), ElementsAre("square", "root"));
-  EXPECT_THAT(cure_at(10000), ElementsAre("sum", "square", "root"));
+  EXPECT_THAT(fix_at(4000), ElementsAre("square", "root"));
+  EXPECT_THAT(fix_at(10000), ElementsAre("sum", "square", "root"));
 }
 
 }  // namespace

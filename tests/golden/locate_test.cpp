@@ -1,5 +1,5 @@
+#include "golden/locate/correction.h"
 #include "golden/locate/culprit.h"
-#include "golden/locate/repair.h"
 #include "tests/support/sources.h"
 
 namespace milrun::golden {
@@ -82,16 +82,16 @@ TEST(Twins, EndAtTheFault) {
   EXPECT_THAT(with_twin, ElementsAre("x", "x_inner", "scaled0", "out0", "scaled1", "out1"));
 }
 
-TEST(Divergence, IsFoundInEveryLayerAndRepaired) {
+TEST(Divergence, IsFoundInEveryLayerAndCorrected) {
   for (int faulty = 0; faulty < 5; ++faulty) {
     const Failure failure(5, faulty, 1.5);
     const Traces& traces = failure.traces;
     const Divergence divergence = find_divergence(traces.program, *traces.source).value();
     EXPECT_EQ(traces.program.name(divergence.program_nodes.back()), str("scaled", faulty));
     EXPECT_EQ((*traces.source)[divergence.source_nodes.back()].op->module, str("layer", faulty));
-    const Finding repair = find_repair(traces.program, *traces.source, divergence).value().finding;
-    EXPECT_EQ(repair.rule, Rule::kWrongScalar);
-    EXPECT_NEAR(repair.get<double>("right"), LayeredSource::kFactor, 1e-6);
+    const Finding correction = find_correction(traces.program, *traces.source, divergence).value().finding;
+    EXPECT_EQ(correction.rule, Rule::kWrongScalar);
+    EXPECT_NEAR(correction.get<double>("right"), LayeredSource::kFactor, 1e-6);
   }
 }
 

@@ -85,7 +85,7 @@ TEST(NoiseTest, MakesOnlyTheRunsThatItNeeds) {
   };
   EXPECT_EQ(runs_for(kFp32, 0.1, true), 0);
   EXPECT_EQ(runs_for(kFp16, 0.1, true), policy::kNoiseRuns);
-  EXPECT_EQ(runs_for(kFp16, 0.11, false), policy::kNoiseRuns + 2 * policy::kStepRunPairs);
+  EXPECT_EQ(runs_for(kFp16, 0.11, false), policy::kNoiseRuns + 2 * policy::kJumpRunPairs);
 }
 
 }  // namespace

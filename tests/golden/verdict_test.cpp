@@ -112,12 +112,12 @@ std::shared_ptr<const Program> root_of_square() {
 }
 const ElementwiseSource kRootOfSquare([](double x) { return std::tanh(std::abs(x + 1) / 512); });
 
-TEST(Verdict, OverflowIsFoundThoughItNeverReachesAnOutputAndComesWithACure) {
+TEST(Verdict, OverflowIsFoundThoughItNeverReachesAnOutputAndComesWithAFix) {
   const Report report = check(root_of_square(), kRootOfSquare, one_input({1, 300, 20}));
   EXPECT_EQ(report.kind, Kind::kOverflow);
   EXPECT_EQ(report.diagnosis.culprit, "square");
-  EXPECT_THAT(report.diagnosis.cure.value().get<Names>("ops"), ElementsAre("square", "root"));
-  EXPECT_THAT(op_selector(*report.diagnosis.cure), HasSubstr(R"(not in {"square", "sqrt"})"));
+  EXPECT_THAT(report.diagnosis.fp32_fix.value().get<Names>("ops"), ElementsAre("square", "root"));
+  EXPECT_THAT(op_selector(*report.diagnosis.fp32_fix), HasSubstr(R"(not in {"square", "sqrt"})"));
 }
 
 TEST(Verdict, AnAuditNeedsNoSourceAndGivesHeadroom) {
@@ -138,13 +138,13 @@ TEST(Verdict, IntegersThatPassThroughFp16AreHeldExactly) {
   EXPECT_EQ(report.diagnosis.culprit, "x_inner");
 }
 
-TEST(Verdict, DamageInAConstantIsNotCuredByKeepingOps) {
+TEST(Verdict, DamageInAConstantIsNotFixedByKeepingOps) {
   const auto program = converted(
       kFp16, {3}, [](Builder& b, ValueId x) { return b.op("sin", {{"x", with_scalar(b, "mul", x, 1.0004 / 3)}}); });
   const Report report = check(program, ElementwiseSource([](double x) { return std::sin(x * 1.0004 / 3); }),
                               one_input({2000, 1500, 1900}));
   EXPECT_EQ(report.kind, Kind::kPrecision);
-  EXPECT_FALSE(report.diagnosis.cure);
+  EXPECT_FALSE(report.diagnosis.fp32_fix);
   EXPECT_THAT(report.diagnosis.hints, Contains(Says("stored constants")));
 }
 

@@ -103,8 +103,8 @@ def test_dtypes_that_apples_binding_does_not_take_warn():
     model = from_mil(lambda x: mb.relu(x=x, name="y"), (2,))
     for dtype in (np.float16, np.float32, np.float64, np.int32):
         model.predict({"x": np.ones(2, dtype)})
-    for dtype, remedy in (("int64", "int32"), ("uint8", "int32"), ("bool", "float32")):
-        with pytest.warns(RuntimeWarning, match=f"'x' is {dtype}, .*Cast it to {remedy}") as caught:
+    for dtype, advised in (("int64", "int32"), ("uint8", "int32"), ("bool", "float32")):
+        with pytest.warns(RuntimeWarning, match=f"'x' is {dtype}, .*Cast it to {advised}") as caught:
             assert_array_equal(model.predict({"x": np.ones(2, dtype)})["y"], [1, 1])
         assert caught[0].filename == __file__
 

@@ -11,7 +11,7 @@ from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
 from torch import nn
 
 import milrun
-from milrun.lowering import mends
+from milrun.lowering import mil_rewrites
 
 IOS17 = {"minimum_deployment_target": ct.target.iOS17}
 IOS18 = {"minimum_deployment_target": ct.target.iOS18}
@@ -133,7 +133,7 @@ def test_an_int32_linear_stays_exact():
         lambda x: mb.linear(x=x, weight=weight, bias=bias, name="y")
     )
     assert rules_of(milrun.check(ct.convert(program, **IOS18)).findings) == ["int32_linear"]
-    model = mends.convert_mending(program, [mends.integer_matmul], **IOS18)
+    model = mil_rewrites.convert_rewriting(program, [mil_rewrites.integer_matmul], **IOS18)
     assert milrun.check(model) and milrun.load(model).predict({"x": x})["y"].tolist() == (weight @ x + bias).tolist()
 
 

@@ -222,7 +222,7 @@ def test_5000_ops_make_a_small_document_that_reaches_each(tmp_path: Path) -> Non
 def test_hostile_names_stay_text(tmp_path: Path) -> None:
     model = HOSTILE.replace("/", "") + ".mil"
     write_chain(tmp_path / model, [0.125, 125, 0.001], ["calm", HOSTILE, HOSTILE + "\x1b"])
-    # A cure names an op only to tell it from others of its type, as it does with products.
+    # A fix names an op only to tell it from others of its type, as it does with products.
     text = (tmp_path / model).read_text()
     for factor in (0.125, 125):
         weight = f"weight = tensor<fp16, [8, 8]>({[factor] * 64})"

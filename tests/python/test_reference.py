@@ -6,7 +6,7 @@ import json
 import coremltools as ct
 import pytest
 import torch
-from conversions import Formula, from_torch, quantized, rules_of
+from conversions import CAN_TRACE, Formula, from_torch, needs_tracing, quantized, rules_of
 from coremltools.optimize import coreml as optimize
 from torch import nn
 from torch.nn import functional
@@ -73,7 +73,8 @@ SMALL_FAULTS = {
 def test_a_fault_below_fp16s_rounding_is_a_warning_with_its_op(part, tmp_path):
     net, x = transformer()
     wrong = copy.deepcopy(net)
-    SMALL_FAULTS[part](wrong[3])
+    # From an exported graph the converter drops the tanh of a gelu, so there the source has it.
+    SMALL_FAULTS[part]((wrong if CAN_TRACE or part != "act" else net)[3])
     converted(wrong, x).save(path := str(tmp_path / "wrong.mlpackage"))
     report = milrun.parity(path, net, x)
     assert report and report.module == f"3.{part}", report
@@ -138,7 +139,8 @@ FOLDED = {
 }
 
 
-@pytest.mark.parametrize("form", FOLDED)
+# The converter alone takes an LSTM only from a trace.
+@pytest.mark.parametrize("form", [pytest.param(form, marks=[needs_tracing] * (form == "gates")) for form in FOLDED])
 def test_an_original_is_found_in_each_form_that_the_converter_gives_it(form):
     torch.manual_seed(0)
     net, x = FOLDED[form]().eval(), torch.randn(1, 8, 6, 16)

@@ -2,14 +2,14 @@
 
 // What a kind of failure means, where its summary does not say.
 const MEANING_OF_KIND = {
-  logic: "No choice of precision mends this.",
+  logic: "No choice of precision fixes this.",
   overflow: "An infinity or NaN arises on the way that the run at fp64 does not have.",
   compression: "Weights or activations have lost too much to quantization, palettization or pruning.",
   kernel: "This says nothing about the model.",
 };
 
 function verdictHeader(report) {
-  const { verdict, kind, model, source, summary, kernels } = report;
+  const { verdict, kind, model, source, kernels } = report;
   const against = source ? [muted(" against "), code(source)] : report.outputs.length > 0 && muted(" against fp64");
   const notes = [
     MEANING_OF_KIND[kind],
@@ -18,7 +18,7 @@ function verdictHeader(report) {
       `Kernels: ${counted(kernels.compared, "op")} compared with libtorch, ` +
         `${grouped(kernels.skipped)} skipped, ${grouped(kernels.differing)} differ.`,
   ].filter(Boolean);
-  const headline = capitalized(summary);
+  const headline = capitalized(report.headline);
   return pageHeader(
     { verdict, kind, subject: model && [code(model), against], headline },
     notes.length > 0 && html("p", { class: "muted" }, notes.join(" ")),
@@ -34,6 +34,7 @@ function whereSection(report, network) {
     "Source op": source_op && code(source_op.name),
     Module: module && code(module),
     File: source_op?.file && code(source_op.file + (source_op.line ? `:${source_op.line}` : "")),
+    Example: report.example,
     "MIL ops": mil_ops.length > 1 && opLinks(network, mil_ops),
     "Least headroom": isPass && tightest && [
       toned(headroomTone(tightest), `${rounded(tightest.headroom)} ×`),
@@ -63,14 +64,19 @@ function snippet(caption, text) {
 }
 
 function adviceSection(report, network) {
-  const { hints, keep_fp32, op_selector, rerun } = report;
-  const cure = report.findings.find(({ rule }) => rule === "keep_at_fp32");
+  const { reasons, fixes, untried, device, keep_fp32, op_selector, rerun } = report;
+  const fixPart = ({ text, code: lines }) => {
+    const ops = lines && lines === op_selector && [" (", opLinks(network, keep_fp32), ")"];
+    return lines ? snippet([text, ops, ":"], lines) : html("p", {}, `${text}.`);
+  };
   const parts = [
-    hints.length > 0 && html("ul", {}, hints.map((hint) => html("li", {}, hint))),
-    op_selector && snippet([capitalized(cure.message), ". The ops: ", opLinks(network, keep_fp32)], op_selector),
+    reasons.length > 0 && html("ul", {}, reasons.map((reason) => html("li", {}, reason))),
+    facts({ Untried: untried.join("; "), Needs: device?.summary }),
+    ...fixes.map(fixPart),
     rerun && snippet("To repeat this failure:", rerun),
   ];
-  return parts.some(Boolean) && section("advice", report.verdict === "pass" ? "Notes" : "What to do", null, parts);
+  const title = report.verdict === "pass" ? "Notes" : "Why, and what to change";
+  return parts.some(Boolean) && section("advice", title, null, parts);
 }
 
 function warningsSection({ warnings }, network) {

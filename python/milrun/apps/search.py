@@ -1,4 +1,4 @@
-"""Converts each submodule of an app from the calls that it gets, and mends the one that spoils the whole."""
+"""Converts each submodule of an app from the calls that it gets, and repairs the one that spoils the whole."""
 
 from __future__ import annotations
 
@@ -33,8 +33,7 @@ class AppConversion:
         return bool(self.report)
 
     def __repr__(self) -> str:
-        repairs = (f"  repaired {name}: {each}" for name, made in self.conversions.items() for each in made.repairs)
-        return "\n".join([repr(self.report), *repairs])
+        return repr(self.report)
 
 
 def _with_settings_fixed(calls: Sequence[Call]) -> None:
@@ -101,7 +100,8 @@ def convert_app(
         models = {name: each.model for name, each in conversions.items()}
         verdicts = {name: each.report for name, each in conversions.items()}
         parts = [Part(name, submodules[name], model, options["threads"]) for name, model in models.items() if model]
-        report: AppReport = trial.judge(parts, verdicts)
+        repairs = [f"{name}: {each}" for name, made in conversions.items() for each in made.repairs]
+        report: AppReport = trial.judge(parts, verdicts, repairs)
         cause = report.app["cause"]
         stage = next(stages_left[cause], None) if cause and report.kind == "precision" and conversions[cause] else None
         if stage is None:

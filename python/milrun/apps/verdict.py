@@ -186,7 +186,7 @@ class Trial:
             "of": self._names[calls[at]],
         }
 
-    def judge(self, parts: Sequence[Part], verdicts: dict[str, Report]) -> AppReport:
+    def judge(self, parts: Sequence[Part], verdicts: dict[str, Report], repairs: list[str] | None = None) -> AppReport:
         outcomes = []
         with Progress() as progress:
             for recording in self._recordings:
@@ -217,6 +217,8 @@ class Trial:
                 facts = self._blame(recording, worst, parts)
                 judged.add_hint("model_at_fault", facts)
                 cause = cause or facts["model"]
+        if repairs is not None:
+            judged.set_repairs(repairs)
         return AppReport(judged, getattr(self._app.function, "__name__", "the app"), verdicts, cause)
 
 

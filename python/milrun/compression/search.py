@@ -257,7 +257,7 @@ class _Search:
 
     def run(self, data: Any) -> Compressed:
         samples = list(iter(Samples(data, load(self._dense)).next, None))
-        # No choice of formats mends most faults, and the search would take minutes to find that out.
+        # No choice of formats fixes most faults, and the search would take minutes to find that out.
         dense = self._judge(self._dense, samples, **self._measuring | {"only_measures": self._source is self._dense})
         rule = dense._rule
         if rule == "refused" and not dense.samples:

@@ -28,6 +28,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     flag("--data", metavar="DIR", help="a folder of your own samples to judge it on")
     flag("--ignore", action="append", default=[], metavar="RULE", help="accept a finding of this rule")
     flag("--trust-remote-code", action="store_true", help="run the Python code that comes with the model")
+    flag("--verbose", action="store_true", help="show the evidence, and leave nothing out for lack of room")
     flag("--json", type=Path, metavar="FILE")
     flag("--html", type=Path, metavar="FILE")
     return parser.parse_args(words)
@@ -79,7 +80,7 @@ def _convert(flags: argparse.Namespace) -> int:
         result = convert(
             found.module, example, data=data, preprocess=found.preprocess, inputs=found.inputs or None, **options
         )
-    print(result)
+    print(result.report.to_text(flags.verbose), end="")
     if result:
         _save(result.model, flags.output)
         print(f"Wrote {flags.output}", file=sys.stderr)

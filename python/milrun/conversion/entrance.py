@@ -27,7 +27,7 @@ def convert(
     time_limit: float | None = None,
     **arguments: Any,
 ) -> Conversion:
-    """`ct.convert` with a verdict, which mends the conversion until it passes.
+    """`ct.convert` with a verdict, which repairs the conversion until it passes.
 
     `example` is what the module is called with: a tensor, a tuple of its arguments or a dictionary of its keywords,
     or a list of those as steps on one state. An `ExportedProgram` may go without. The named arguments are as in

@@ -14,7 +14,7 @@ import torch
 
 from milrun.conversion.excerpts import text_of
 from milrun.conversion.spelling import NoSpellingError, Speller
-from milrun.lowering import capture, converter, mends, program
+from milrun.lowering import capture, converter, mil_rewrites, program
 from milrun.lowering.attention import small_masks
 from milrun.lowering.rewrites import REWRITES
 
@@ -28,7 +28,7 @@ _STEPS = (
     converter.quick_reshapes,
     converter.leads_to_a_ranking,
     program.lower,
-    mends.convert_mending,
+    mil_rewrites.convert_rewriting,
 )
 
 
@@ -57,7 +57,7 @@ class Recipe:
     """Passes."""
     selectors: tuple[str, ...] = ()
     """Conditions on `op`, all of which an op at fp16 meets."""
-    mends: tuple[Callable[..., Any], ...] = ()
+    mil_rewrites: tuple[Callable[..., Any], ...] = ()
     """Of MIL ops that Core ML refuses."""
     repairs: tuple[Applied, ...] = ()
 
@@ -92,7 +92,7 @@ class Recipe:
         return "\n\n".join(["\n".join(imports) + "\n", *definitions, comments + text, *[start] * (not unspelled)])
 
     def _functions(self) -> list[Any]:
-        return [*_STEPS, *self.rewrites, *self.mends]
+        return [*_STEPS, *self.rewrites, *self.mil_rewrites]
 
     def _compose(self) -> tuple[str, list[str]]:
         speller, spelled, unspelled = Speller(), {}, []
@@ -126,10 +126,12 @@ class Recipe:
         if self.frontend != "script":
             spelled["outputs"] = f"named_as(names, {spelled.get('outputs')}, inputs)"
         spelled["pass_pipeline"] = f"without_passes({spelled.get('pass_pipeline')}, {passes})"
-        if self.mends:
-            spelled["mends"] = f"[{', '.join(mend.__name__ for mend in self.mends)}]"
+        if self.mil_rewrites:
+            spelled["rewrites"] = f"[{', '.join(each.__name__ for each in self.mil_rewrites)}]"
         arguments = "".join(f"    {name}={text},\n" for name, text in spelled.items())
-        steps.append(f"return {'convert_mending' if self.mends else 'ct.convert'}(\n    program,\n{arguments})")
+        steps.append(
+            f"return {'convert_rewriting' if self.mil_rewrites else 'ct.convert'}(\n    program,\n{arguments})"
+        )
         meanwhile = ["recurrent_layers()"] * (self.frontend == "export" and self.has_recurrence)
         meanwhile += ["quick_reshapes()"] * bool(capture.flexible_sizes(self.arguments["inputs"]))
         if meanwhile:

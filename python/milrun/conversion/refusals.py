@@ -1,4 +1,4 @@
-"""The remedies for what Core ML refuses to load or run. docs/device.md lists the rules."""
+"""The repairs for what Core ML refuses to load or run. docs/rules.md lists the rules."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import coremltools as ct
 
 from milrun.conversion.recipe import Recipe
-from milrun.lowering import mends
+from milrun.lowering import mil_rewrites
 
 
 def _as_ranges(shape: Any) -> Any:
@@ -38,11 +38,11 @@ def _from_one(shape: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Remedy:
+class Refusal:
     rule: str
     findings: tuple[str, ...]
     sentence: str
-    mend: Callable[..., Any] | None = None
+    mil_rewrite: Callable[..., Any] | None = None
     """Of MIL ops."""
     reshape: Callable[[Any], Any] | None = None
     """Of an input's shape."""
@@ -53,37 +53,37 @@ class Remedy:
         inputs = [copy.copy(each) for each in recipe.arguments["inputs"]]
         for each in inputs:
             each.shape = self.reshape(each.shape) if self.reshape else each.shape
-        ops = (*recipe.mends, self.mend) if self.mend else recipe.mends
-        yield self.sentence, {"mends": ops, "arguments": {**recipe.arguments, "inputs": inputs}}
+        ops = (*recipe.mil_rewrites, self.mil_rewrite) if self.mil_rewrite else recipe.mil_rewrites
+        yield self.sentence, {"mil_rewrites": ops, "arguments": {**recipe.arguments, "inputs": inputs}}
 
 
-RANGES = Remedy(
+RANGES = Refusal(
     "ranges_for_listed_shapes",
     ("mixed_flexibility", "too_many_shapes", "several_enumerated_inputs", "unpaired_enumerations"),
     "Replaced the enumerated shapes, which Core ML refuses here, by ranges that hold them.",
     reshape=_as_ranges,
 )
-REMEDIES = (
-    Remedy(
+REFUSALS = (
+    Refusal(
         "padding_by_axis",
         ("pad_on_leading_axis", "pad_too_wide"),
         "Padded one axis at a time, in the steps that Core ML allows.",
-        mends.pad_by_axis,
+        mil_rewrites.pad_by_axis,
     ),
-    Remedy(
+    Refusal(
         "matrices_for_vectors",
         ("rank_1_matmul",),
         "Made matrices of the vectors in matmul, which Core ML refuses.",
-        mends.matmul_of_matrices,
+        mil_rewrites.matmul_of_matrices,
     ),
-    Remedy(
+    Refusal(
         "integer_matmul",
         ("int32_linear",),
         "Wrote the int32 linear, which Core ML refuses, as a matmul.",
-        mends.integer_matmul,
+        mil_rewrites.integer_matmul,
     ),
     RANGES,
-    Remedy(
+    Refusal(
         "ranges_from_one",
         ("range_from_zero",),
         "Started the ranges at 1, since Core ML cannot slice what may be empty.",

@@ -14,7 +14,7 @@ import torch
 from milrun.conversion import refusals
 from milrun.conversion.attempts import Attempt, Attempts
 from milrun.conversion.recipe import Recipe
-from milrun.lowering import mends
+from milrun.lowering import mil_rewrites
 from milrun.lowering.attention import small_masks
 
 Change = Iterator[tuple[str, dict[str, Any]]]
@@ -101,7 +101,7 @@ def _ops_at_fp32(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change
 
 def _no_epsilon(attempt: Attempt, facts: dict[str, Any], _: Attempts) -> Change:
     if facts["argument"] == "epsilon" and attempt.report.culprit_type in ("log", "rsqrt"):
-        changes = {"mends": tuple(dict.fromkeys((*attempt.recipe.mends, mends.without_epsilon)))}
+        changes = {"mil_rewrites": tuple(dict.fromkeys((*attempt.recipe.mil_rewrites, mil_rewrites.without_epsilon)))}
         yield "Took out the epsilon that the converter gives log and rsqrt.", changes
 
 
@@ -157,12 +157,12 @@ def _all_at_fp32(attempt: Attempt, *_: Any) -> Change:
         )
 
 
-def _of_refusal(remedy: refusals.Remedy) -> Repair:
-    return Repair(remedy.rule, remedy.findings, lambda attempt, *_: remedy.change(attempt.recipe))
+def _of_refusal(refusal: refusals.Refusal) -> Repair:
+    return Repair(refusal.rule, refusal.findings, lambda attempt, *_: refusal.change(attempt.recipe))
 
 
 REPAIRS = (
-    *map(_of_refusal, refusals.REMEDIES),
+    *map(_of_refusal, refusals.REFUSALS),
     Repair("image_type", ("wrong_preprocessing", "coarse_preprocessing"), _image_type),
     Repair("ops_at_fp32", ("keep_at_fp32",), _ops_at_fp32),
     Repair("no_epsilon", ("wrong_scalar",), _no_epsilon),

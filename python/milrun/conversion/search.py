@@ -1,8 +1,7 @@
-"""Converts a module, judges the result, and mends the conversion until it passes."""
+"""Converts a module, judges the result, and repairs the conversion until it passes."""
 
 from __future__ import annotations
 
-import collections
 import inspect
 import os
 from collections.abc import Iterator
@@ -20,13 +19,12 @@ from milrun.conversion.attempts import Attempt, Attempts
 from milrun.conversion.recipe import Recipe
 from milrun.conversion.repairs import LAST_RESORT, REPAIRS
 from milrun.conversion.subject import Subject
-from milrun.judging.check import check
 from milrun.judging.data import items_in, size_of
 from milrun.judging.report import Report
 
 MOST_ATTEMPTS = 24
 _USUAL_TIME_LIMIT = 300
-"""Longer than a report's, since a cure that is cut short keeps more ops at fp32 for good."""
+"""Longer than a report's, since a fix that is cut short keeps more ops at fp32 for good."""
 _PARAMETERS = tuple(inspect.signature(_converters_entry.convert).parameters)[1:]
 
 
@@ -44,14 +42,12 @@ class Conversion:
         return bool(self.report)
 
     def __repr__(self) -> str:
-        outcome = [] if self.report else ["No repair makes it pass. This is the best that was found."]
-        confirmed = "repaired, as this conversion confirms" if self.report else "tried"
-        return "\n".join([*outcome, repr(self.report), *(f"  {confirmed}: {repair}" for repair in self.repairs)])
+        return repr(self.report)
 
 
 def _rank(attempt: Attempt) -> tuple[int, int, float]:
     """Lower is better. Of two wrong functions the first stands, since the least was done to it."""
-    refused = sum(rule in attempt.findings() for remedy in refusals.REMEDIES for rule in remedy.findings)
+    refused = sum(rule in attempt.findings() for refusal in refusals.REFUSALS for rule in refusal.findings)
     error = max((float(output["error"] or 0) for output in attempt.report.outputs), default=0)
     return attempt.gravity, refused, 0 if attempt.report.kind in ("logic", "shape") else error
 
@@ -91,19 +87,6 @@ def _search(first: Recipe, attempts: Attempts) -> Attempt:
     return best
 
 
-def _with_engine_share(model: Any, report: Report) -> Report:
-    checked = check(model)
-    causes = collections.Counter((op.type, op.reason) for op in checked.ops if op.splits)
-    listed = "; ".join(f"{count} {kind} ({reason})" for (kind, reason), count in causes.most_common(3))
-    facts = {
-        "message": checked.neural_engine.summary,
-        "splits": causes.total(),
-        "causes": listed + "; and more" * (len(causes) > 3),
-    }
-    report._native.add_hint("neural_engine_share", facts)
-    return Report(report._native, report.model or "", report.source or "")
-
-
 def _free_folder(package_dir: Any) -> Path:
     folder = Path(package_dir)
     if folder.suffix != ".mlpackage" or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
@@ -141,5 +124,6 @@ def convert(module: Any, example: Any, options: dict[str, Any], arguments: dict[
     if folder and best.report:
         best.model.save(os.fspath(folder))
         recipe = replace(recipe, arguments={**recipe.arguments, "package_dir": package_dir})
-    report = _with_engine_share(best.model, best.report) if best.report else best.report
+    best.report._native.set_repairs(recipe.repairs)
+    report = Report(best.report._native, best.report.model or "", best.report.source or "")
     return Conversion(best.model, report, list(recipe.repairs), recipe.script())

@@ -126,7 +126,7 @@ def _is_true_to_its_graph(convert: Callable[[], Any], judge: Callable[..., Repor
 
 
 def options(ignore: Sequence[str]) -> dict[str, Any]:
-    """For the verdicts that `find` asks for. Core ML may refuse what a later pass would mend."""
+    """For the verdicts that `find` asks for. Core ML may refuse what a later pass would put right."""
     return {"data": None, "time_limit": 0, "strict": False, "ignore": [*names_in(ignore), "refused"]}
 
 

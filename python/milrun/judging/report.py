@@ -57,11 +57,17 @@ class Report(Rendered):
     hints: list[str]
     mistake: str | None
     """The rule of the user's own mistake, such as `traced_in_training_mode`, if one explains the failure."""
+    fixes: list[dict[str, Any]]
+    """What to change: each has a `text`, and perhaps `code` to paste."""
+    untried: list[str]
+    """What a pass does not cover."""
+    device: dict[str, Any] | None
+    """For a pass: the oldest systems that load the model, and the Neural Engine's share of its work."""
     keep_fp32: list[str]
     op_selector: str | None
     warnings: list[dict[str, Any]]
     findings: list[dict[str, Any]]
-    """The summary, the hints and the cure as data, each with a stable `rule`."""
+    """The summary, the hints and the ops to keep at fp32 as data, each with a stable `rule`."""
     trials: int
     rerun: str | None
     budget: float
@@ -90,13 +96,17 @@ class Report(Rendered):
     def __init__(
         self, native: _native.Report, model: str, source: str, stage: str | None = None, pass_pipeline: Any = None
     ) -> None:
-        native_json, self._text, self._page, self.inputs = native.render(model, source)
+        native_json, self._text, self._evidence, self._page, self.inputs = native.render(model, source)
         self._native = native
         fields = {**json.loads(native_json), "stage": stage}
         self._json = json.dumps(fields, indent=1) + "\n"
         vars(self).update(fields, pass_pipeline=pass_pipeline)
         for measured in self.metrics.values():
             measured.update({name: float(value) for name, value in measured.items() if value in ("inf", "-inf", "nan")})
+
+    def to_text(self, verbose: bool = False) -> str:
+        """What `print` shows. `verbose` adds the evidence, and leaves nothing out for lack of room."""
+        return self._evidence if verbose else self._text
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_native"}

@@ -84,7 +84,7 @@ class Attempt:
     reason: str = ""
     scope: dict[str, Any] = field(default_factory=dict)
     report: Any = None
-    cures: list[str] = field(default_factory=list)
+    fixes: list[str] = field(default_factory=list)
     """Other settings with which the fault goes away."""
     shows_no_fault: bool = False
     set_aside_by: str | None = None
@@ -141,16 +141,16 @@ class Judge:
     def _simplest(self, attempt: Attempt) -> Attempt:
         """Drops each setting that the fault does not need, and a graph's steps too."""
 
-        cures = []
-        for cure, change in _SIMPLER.items():
+        fixes = []
+        for fix, change in _SIMPLER.items():
             if (call := replace(attempt.call, **change)) != attempt.call:
                 other = self.attempt(call)
                 attempt = other if other.outcome == WRONG else attempt
-                cures += [cure] * other.shows_no_fault
+                fixes += [fix] * other.shows_no_fault
         if attempt.call.operator == _graphs.NAME:
             parts = map(self.attempt, _graphs.parts_of(attempt.call))
             attempt = next((part for part in parts if part.outcome == WRONG), attempt)
-        return replace(attempt, cures=cures)
+        return replace(attempt, fixes=fixes)
 
     def _explained(self, attempt: Attempt, result: Result) -> Result:
         call = attempt.call
@@ -167,9 +167,9 @@ class Judge:
         stage = report.stage or "unknown"
         words = [_op_at_fault(call, report)] * _differs_by_op(stage, report) + [stage] * (stage != FRONTEND)
         needs = {"use fixed shapes": "flexible", "make an operand an input": "folded"}
-        key = " ".join([*words, str(report.kind), *(needs[cure] for cure in attempt.cures if cure in needs)])
-        cures = attempt.cures + [f"remove {stage}"] * (report.pass_pipeline is not None and call.precision == "fp32")
-        fault = {"key": key, "stage": stage, "call": asdict(call), "cures": cures}
+        key = " ".join([*words, str(report.kind), *(needs[fix] for fix in attempt.fixes if fix in needs)])
+        fixes = attempt.fixes + [f"remove {stage}"] * (report.pass_pipeline is not None and call.precision == "fp32")
+        fault = {"key": key, "stage": stage, "call": asdict(call), "cures": fixes}
         return replace(result, reason=report.summary, kind=report.kind, fault=fault)
 
 
@@ -249,7 +249,7 @@ def _doubt(call: TorchCall, scope: dict[str, Any], report: Report) -> str | None
 def _doubt_of_simplest(attempt: Attempt) -> str | None:
     """If it is still at fp16, the fault goes away at fp32, and so on for the other settings."""
     call, report = attempt.call, attempt.report
-    if report._rule == "cannot_run_at_shape" and "use fixed shapes" not in attempt.cures:
+    if report._rule == "cannot_run_at_shape" and "use fixed shapes" not in attempt.fixes:
         return _cannot_run(attempt.scope, report)
     if report.source_op and "dropout" in report.source_op["name"]:
         return "it is dropout in training, which no converter keeps"

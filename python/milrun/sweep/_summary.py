@@ -91,7 +91,7 @@ def _finding_html(finding: dict[str, Any]) -> str:
         "Condition": finding["condition"],
         "Stage": finding["stage"],
         "What": finding["summary"],
-        "Way round": finding["way_round"],
+        "Fix": finding["way_round"],
         "Not confirmed": finding["doubt"],
         "Folder": finding["folder"],
     }

@@ -1,4 +1,4 @@
-#include "golden/locate/repair.h"
+#include "golden/locate/correction.h"
 
 #include <cmath>
 
@@ -26,9 +26,9 @@ class Edit : public Observer {
   std::function<void(std::span<Datum>)> change_;
 };
 
-class RepairSearch {
+class CorrectionSearch {
  public:
-  RepairSearch(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence)
+  CorrectionSearch(const ProgramTrace& program, const SourceTrace& source, const Divergence& divergence)
       : program_(program),
         source_(source),
         divergence_(divergence),
@@ -45,20 +45,21 @@ class RepairSearch {
     source_constants_ = source.capture(statics);
   }
 
-  std::optional<Repair> find() {
+  std::optional<Correction> find() {
     // What the unchanged ops nearly give can be met by chance.
-    if (wanted_.size() < policy::kFewestRepairElements ||
+    if (wanted_.size() < policy::kFewestCorrectionElements ||
         is_right(run(divergence_.program_nodes.back(), [](std::span<Datum>) {})))
       return std::nullopt;
-    for (const auto attempt : {&RepairSearch::swap_operands, &RepairSearch::move_axis, &RepairSearch::restore_constant,
-                               &RepairSearch::fit_scalar, &RepairSearch::pass_over}) {
+    for (const auto attempt :
+         {&CorrectionSearch::swap_operands, &CorrectionSearch::move_axis, &CorrectionSearch::restore_constant,
+          &CorrectionSearch::fit_scalar, &CorrectionSearch::pass_over}) {
       for (const int node : divergence_.program_nodes) {
         const Operation* op = program_[node].op;
         for (int position = 0; op != nullptr && position < std::ssize(op->arguments); ++position) {
           std::optional<Finding> found = (this->*attempt)(node, position);
           if (!found) continue;
           found->op = program_.name(node);
-          return Repair{node, *found, folded_};
+          return Correction{node, *found, folded_};
         }
       }
     }
@@ -74,7 +75,7 @@ class RepairSearch {
     edit.passed_on = passed_on;
     try {
       return experiment_
-          .run(Work::kFindRepair, Precision::kFp64, {slice_.inputs},
+          .run(Work::kFindCorrection, Precision::kFp64, {slice_.inputs},
                {program_.judgement().reference->unquantizing(), &edit})[0][0]
           .tensor();
     } catch (const Error&) {
@@ -199,14 +200,14 @@ class RepairSearch {
 
 }  // namespace
 
-std::optional<Repair> find_repair(const ProgramTrace& program, const SourceTrace& source,
-                                  const Divergence& divergence) {
+std::optional<Correction> find_correction(const ProgramTrace& program, const SourceTrace& source,
+                                          const Divergence& divergence) {
   if (divergence.is_dropped || !divergence.expected.defined() || divergence.expected.dtype() == kString ||
-      divergence.program_nodes.size() > policy::kMostRepairOps) {
+      divergence.program_nodes.size() > policy::kMostCorrectionOps) {
     return std::nullopt;
   }
   try {
-    return RepairSearch(program, source, divergence).find();
+    return CorrectionSearch(program, source, divergence).find();
   } catch (const Error&) {
     return std::nullopt;  // These ops cannot stand alone.
   }

@@ -1,7 +1,7 @@
-#include "golden/remedy/remedy.h"
+#include "golden/fixes/losses.h"
 
+#include "golden/fixes/costs.h"
 #include "golden/locate/culprit.h"
-#include "golden/remedy/costs.h"
 
 namespace milrun::golden {
 namespace {
@@ -56,7 +56,7 @@ void locate_rounding(const Traces& traces, Diagnosis& diagnosis) {
   diagnosis.hints.push_back(entry->finding);
 }
 
-void remedy_compression(const Traces& traces, Diagnosis& diagnosis) {
+void locate_compression(const Traces& traces, Diagnosis& diagnosis) {
   const Judgement& judgement = traces.judgement;
   if (!judgement.reference->activations().empty()) diagnosis.hints.push_back(measure_clipping(traces));
   measure_costs(*judgement.reference, {&judgement.inputs, 1}, diagnosis.costs);

@@ -1,11 +1,11 @@
-#include "golden/remedy/costs.h"
+#include "golden/fixes/costs.h"
 
 #include <cmath>
 #include <numeric>
 #include <set>
 
 #include "golden/coremltools_names.h"
-#include "golden/remedy/mixed_precision.h"
+#include "golden/fixes/mixed_precision.h"
 #include "golden/verdict/metrics.h"
 
 namespace milrun::golden {

@@ -13,36 +13,36 @@ import coremltools as ct
 import numpy as np
 
 
-def convert_mending(program: Any, mends: list[Any], pass_pipeline: Any = None, **arguments: Any) -> Any:
+def convert_rewriting(program: Any, rewrites: list[Any], pass_pipeline: Any = None, **arguments: Any) -> Any:
     """`ct.convert` with one more pass. It comes last, so that no other undoes it, and is registered only meanwhile."""
     from coremltools.converters.mil import Builder
     from coremltools.converters.mil.mil.passes.graph_pass import AbstractGraphPass
     from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
 
-    def mend_block(block: Any) -> None:
+    def rewrite_block(block: Any) -> None:
         for op in list(block.operations):
             for inner in op.blocks:
-                mend_block(inner)
+                rewrite_block(inner)
             with block, Builder.set_before_op(op):
-                for result in (mend(Builder, op) for mend in mends):
+                for result in (rewrite(Builder, op) for rewrite in rewrites):
                     if result is not None:
                         block.replace_uses_of_var_after_op(op, op.outputs[0], result, force_replace=True)
                         block.remove_ops([op])
                         break
 
-    class Mend(AbstractGraphPass):
+    class Rewrite(AbstractGraphPass):
         def apply(self, whole: Any) -> None:
             for function in whole.functions.values():
-                mend_block(function)
+                rewrite_block(function)
 
     pipeline = copy.deepcopy(pass_pipeline) if pass_pipeline else ct.PassPipeline.DEFAULT
-    PASS_REGISTRY.passes["script::mend"] = Mend
+    PASS_REGISTRY.passes["script::rewrite"] = Rewrite
     try:
-        pipeline.append_pass("script::mend")
+        pipeline.append_pass("script::rewrite")
         pipeline.append_pass("common::dead_code_elimination")
         return ct.convert(program, pass_pipeline=pipeline, **arguments)
     finally:
-        del PASS_REGISTRY.passes["script::mend"]
+        del PASS_REGISTRY.passes["script::rewrite"]
 
 
 def pad_by_axis(mb: Any, op: Any) -> Any:

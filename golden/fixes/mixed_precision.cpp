@@ -1,4 +1,4 @@
-#include "golden/remedy/mixed_precision.h"
+#include "golden/fixes/mixed_precision.h"
 
 #include <cmath>
 

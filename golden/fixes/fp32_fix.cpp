@@ -1,11 +1,11 @@
-#include "golden/remedy/cure.h"
+#include "golden/fixes/fp32_fix.h"
 
 #include <cmath>
 #include <numeric>
 #include <set>
 
 #include "golden/coremltools_names.h"
-#include "golden/remedy/op_patterns.h"
+#include "golden/fixes/op_patterns.h"
 #include "golden/verdict/run_watch.h"
 #include "golden/verdict/sum_watch.h"
 
@@ -32,12 +32,12 @@ std::string like_modules(const std::string& module) {
 
 // Keeps the ops whose rounding the rest of the program magnifies most. That is a property of the model, where the error
 // of one set of ops on one sample is partly luck.
-class CureSearch {
+class FixSearch {
  public:
-  CureSearch(std::span<const Judgement* const> samples, Diagnosis& diagnosis)
+  FixSearch(std::span<const Judgement* const> samples, Diagnosis& diagnosis)
       : reference_(*samples[0]->reference),
         function_(reference_.experiment().function()),
-        samples_(samples.first(std::min(samples.size(), policy::kMostCureSamples))),
+        samples_(samples.first(std::min(samples.size(), policy::kMostFixSamples))),
         diagnosis_(diagnosis),
         patterns_(fp16_patterns(reference_.experiment())),
         profile_(function_),
@@ -83,12 +83,12 @@ class CureSearch {
     return kept;
   }
 
-  // Near ties are no cure's concern, nor is what compression loses.
+  // Near ties are no fix's concern, nor is what compression loses.
   Steps run(const Judgement& sample, const OpSet& kept, double stretch = 1, Observers more = {}) {
     MixedPrecision mixed(reference_, kept, needs_fp32_inputs_, stretch);
     std::optional<NearTies> ties = sample.summary.has("scale_of") ? std::nullopt : sample.ties;
     Observers all{&mixed, ties ? &*ties : nullptr, &more};
-    return reference_.run(Work::kFindCure, Precision::kFp32, sample.inputs, &all);
+    return reference_.run(Work::kFindFix, Precision::kFp32, sample.inputs, &all);
   }
 
   bool meets(const Judgement& sample, const Steps& outputs) const {
@@ -107,7 +107,7 @@ class CureSearch {
     return true;
   }
 
-  // With every op kept, which also shows how large the values get. False if even that does not cure it.
+  // With every op kept, which also shows how large the values get. False if even that does not fix it.
   bool run_ideal() try {
     std::vector<Steps> outputs;
     for (const Judgement* sample : samples_)
@@ -138,7 +138,7 @@ class CureSearch {
     OpSet is_covered(function_.operation_count);
     for (const size_t p : smallest_first) {
       needed[p] = std::ranges::any_of(patterns_[p].ops, [&](const Operation* op) {
-        const bool is_too_large = profile_.peaks[op->index] > policy::kHighestCuredValue || sums_.is_near(*op);
+        const bool is_too_large = profile_.peaks[op->index] > policy::kHighestFixedValue || sums_.is_near(*op);
         return !is_covered[op->index] &&
                (is_too_large || (samples_[0]->kind == Kind::kLogic && reads_infinite_constant(function_, *op)));
       });
@@ -155,7 +155,7 @@ class CureSearch {
     double error = 0;
     // The worst sample has to do for a large program.
     const bool is_large =
-        policy::kMostCureRuns * work_ * static_cast<double>(samples_.size()) > policy::kMostCureMultiplyAdds;
+        policy::kMostFixRuns * work_ * static_cast<double>(samples_.size()) > policy::kMostFixMultiplyAdds;
     ++runs_;
     for (size_t s = 0; s < (is_large ? 1 : samples_.size()) && !group.patterns.empty(); ++s) {
       const Steps outputs = run(*samples_[s], kept);
@@ -170,8 +170,8 @@ class CureSearch {
     group.error = INFINITY;  // Rounding changed a size or an index.
   }
 
-  bool may_be_lucky() const { return criteria_.ignores(Rule::kCureByChance); }
-  double aim() const { return (may_be_lucky() ? 1 : policy::kCureShareOfBudget) * criteria_.budget; }
+  bool may_be_lucky() const { return criteria_.ignores(Rule::kFixByChance); }
+  double aim() const { return (may_be_lucky() ? 1 : policy::kFixShareOfBudget) * criteria_.budget; }
 
   // The errors of different ops add up as independent ones do.
   static double squares_of(std::span<const Group> groups) {
@@ -182,8 +182,8 @@ class CureSearch {
   // Halves the costliest group that would have to be kept, until what is left in groups is within the aim.
   void measure_groups() {
     for (Group& group : groups_) measure(group);
-    while (runs_ < std::clamp<double>(policy::kMostCureMultiplyAdds / work_, policy::kMostCureRuns / 2,
-                                      policy::kMostCureRuns)) {
+    while (runs_ <
+           std::clamp<double>(policy::kMostFixMultiplyAdds / work_, policy::kMostFixRuns / 2, policy::kMostFixRuns)) {
       const auto whole = std::ranges::partition(groups_, [](const Group& each) { return each.patterns.size() <= 1; });
       if (squares_of(whole) <= aim() * aim() / 2) return;
       Group& worst = *std::ranges::max_element(
@@ -215,12 +215,12 @@ class CureSearch {
     const auto holds_on = [&](const Judgement* sample) { return meets(*sample, run(*sample, kept)); };
     const auto holds_with = [&](double stretch) { return meets(*samples_[0], run(*samples_[0], kept, stretch)); };
     return std::ranges::count(kept, true) > 0 && std::ranges::all_of(samples_, holds_on) &&
-           (may_be_lucky() || std::ranges::all_of(policy::kCureStretches, holds_with));
+           (may_be_lucky() || std::ranges::all_of(policy::kFixStretches, holds_with));
   } catch (const Error&) {
     return false;
   }
 
-  // No cure is offered unchecked, however late it is.
+  // No fix is offered unchecked, however late it is.
   void choose() {
     reference_.experiment().limit_time(INFINITY);
     std::erase_if(groups_, [](const Group& each) { return each.patterns.empty(); });
@@ -235,7 +235,7 @@ class CureSearch {
     for (size_t more = 1; !holds() && !rest.empty(); more *= 2) {
       for (size_t i = 0; i < more && !rest.empty(); ++i) keep_next();
     }
-    if (rest.empty() && groups_.size() > 1 && !may_be_lucky()) diagnosis_.hints.push_back({Rule::kCureByChance});
+    if (rest.empty() && groups_.size() > 1 && !may_be_lucky()) diagnosis_.hints.push_back({Rule::kFixByChance});
     offer_best();
   }
 
@@ -263,12 +263,12 @@ class CureSearch {
       if (!op.module.empty() && is_kept.contains(op.name) && std::ranges::count(modules, like_modules(op.module)) == 0)
         modules.push_back(like_modules(op.module));
     }
-    diagnosis_.cure = Finding{Rule::kKeepAtFp32,
-                              {{"ops", labels},
-                               {"modules", modules},
-                               {"samples", std::ssize(samples_)},
-                               {"multiply_adds_at_fp16", 1 - times_over(kept_work, work_)}}}
-                          .with(pattern_facts(function_, patterns_, best_));
+    diagnosis_.fp32_fix = Finding{Rule::kKeepAtFp32,
+                                  {{"ops", labels},
+                                   {"modules", modules},
+                                   {"samples", std::ssize(samples_)},
+                                   {"multiply_adds_at_fp16", 1 - times_over(kept_work, work_)}}}
+                              .with(pattern_facts(function_, patterns_, best_));
   }
 
   Reference& reference_;
@@ -291,7 +291,7 @@ class CureSearch {
 
 }  // namespace
 
-bool may_be_cured(const Experiment& experiment, const Judgement& judgement) {
+bool may_be_fixed_at_fp32(const Experiment& experiment, const Judgement& judgement) {
   if (experiment.precision_on_trial() != Precision::kDeclared || judgement.targets.empty()) return false;
   if (judgement.kind == Kind::kNone) return hides_overflow(judgement.findings);
   if (judgement.kind != Kind::kLogic) return judgement.kind == Kind::kOverflow || judgement.kind == Kind::kPrecision;
@@ -302,8 +302,8 @@ bool may_be_cured(const Experiment& experiment, const Judgement& judgement) {
   return found && !std::ranges::all_of(judgement.outputs, is_finite);
 }
 
-void find_cure(std::span<const Judgement* const> samples, Diagnosis& diagnosis) {
-  CureSearch(samples, diagnosis).search();
+void find_fp32_fix(std::span<const Judgement* const> samples, Diagnosis& diagnosis) {
+  FixSearch(samples, diagnosis).search();
 }
 
 }  // namespace milrun::golden

@@ -8,6 +8,6 @@ namespace milrun::golden {
 void locate_rounding(const Traces& traces, Diagnosis& diagnosis);
 
 // For a compressed model: what each weight and activation costs and, if it fails, the one to blame.
-void remedy_compression(const Traces& traces, Diagnosis& diagnosis);
+void locate_compression(const Traces& traces, Diagnosis& diagnosis);
 
 }  // namespace milrun::golden

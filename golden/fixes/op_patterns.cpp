@@ -1,4 +1,4 @@
-#include "golden/remedy/op_patterns.h"
+#include "golden/fixes/op_patterns.h"
 
 #include <map>
 #include <set>

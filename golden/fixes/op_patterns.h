@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "golden/finding.h"
-#include "golden/remedy/mixed_precision.h"
+#include "golden/fixes/mixed_precision.h"
 
 namespace milrun::golden {
 
