@@ -38,9 +38,6 @@ int report_error(std::string_view message) {
 
 int run(int argc, const char* const* argv, golden::TorchModule& torch) {
   CLI::App app("Runs Core ML programs on any CPU, and checks them against their PyTorch source.", "milrun");
-  app.footer(
-      "The Python package adds `milrun convert`, which converts a model, `milrun generate`, which runs a language "
-      "model, and `milrun sweep`, which hunts for bugs in coremltools.");
   app.set_version_flag("--version", MILRUN_VERSION);
   app.require_subcommand(0, 1);
   std::vector<std::pair<CLI::App*, Action>> actions;
@@ -48,6 +45,10 @@ int run(int argc, const char* const* argv, golden::TorchModule& torch) {
     CLI::App* flags = app.add_subcommand(command.name, command.help);
     actions.emplace_back(flags, command.add(*flags, torch));
   }
+  // After the commands, which would inherit it.
+  app.footer(
+      "The Python package adds `milrun convert`, which converts a model, `milrun generate`, which runs a language "
+      "model, and `milrun sweep`, which hunts for bugs in coremltools.");
   if (const std::string_view name = argc > 1 ? argv[1] : "";
       name == "convert" || name == "generate" || name == "sweep") {
     return report_error(

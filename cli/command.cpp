@@ -18,15 +18,17 @@ namespace milrun::cli {
 namespace {
 
 template <class Choice>
-void add_choice(CLI::App& command, const std::string& flag, Choice& chosen, std::initializer_list<Choice> listed,
-                const std::string& help) {
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, Choice& chosen,
+                        std::initializer_list<Choice> listed, const std::string& help) {
   const std::vector<Choice> choices(listed);
   std::vector<std::string> names;
   for (const Choice choice : choices) names.emplace_back(name_of(choice));
   const auto choose = [&chosen, choices, names](const std::string& name) {
     chosen = choices[std::ranges::find(names, name) - names.begin()];
   };
-  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names))->default_str(names.front());
+  return command.add_option_function<std::string>(flag, choose, help)
+      ->check(CLI::IsMember(names))
+      ->default_str(names.front());
 }
 
 void add_limit_flags(CLI::App& command) {
@@ -34,13 +36,17 @@ void add_limit_flags(CLI::App& command) {
     command.add_option(flag, bytes, help)->transform(CLI::AsSizeValue(false))->option_text("SIZE")->group("Limits");
   };
   add_size("--max-tensor-size", limits().tensor_bytes, "The largest tensor, such as 500MB (default: 16GB)");
-  add_size("--max-memory", limits().memory_bytes, "All tensors together (default: the memory available)");
+  add_size("--max-memory", limits().memory_bytes,
+           "All tensors together, without the weight files (default: the machine's memory, or less under a control "
+           "group or ulimit)");
   add_size("--max-unpacked-size", limits().unpacked_bytes, "What one archive may unpack to (default: half of that)");
   command.add_option("--max-nesting", limits().nesting, "The depth of blocks, pipelines and brackets")
       ->check(CLI::Range(1, Limits::kMostNesting))
       ->capture_default_str()
       ->group("Limits");
-  command.add_option("--max-loop-iterations", limits().loop_iterations, "Of one loop, with the loops inside it")
+  command
+      .add_option("--max-loop-iterations", limits().loop_iterations,
+                  "Of one loop with those inside it, of a list, and of a recurrent op on no data")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str()
       ->group("Limits");
@@ -49,16 +55,20 @@ void add_limit_flags(CLI::App& command) {
 }  // namespace
 
 void add_shared_flags(CLI::App& command, RunOptions& options) {
-  add_choice(command, "--precision", options.plan.precision, kPrecisions,
-             "Round each result to its declared dtype, hold floats at fp32 or fp64, or estimate the Neural Engine");
-  add_choice(command, "--kernels", options.plan.kernels, {KernelSet::kTuned, KernelSet::kReference},
-             "Which kernels to run");
-  command
-      .add_option("--threads", options.session.threads,
-                  "Threads to use; results do not depend on it (default: every core)")
-      ->check(CLI::Range(1, 1024));
-  command.add_option("--function", options.plan.function, "The function of a multifunction model");
-  command.add_option("--seed", options.session.seed, "For drawn inputs, random ops and noise")->capture_default_str();
+  for (CLI::Option* flag :
+       {add_choice(command, "--precision", options.plan.precision, kPrecisions,
+                   "declared: compute at fp32 or wider, and round each result to its declared dtype. fp32, fp64: hold "
+                   "floats at that width; constants keep their stored values. ane: estimate the Neural Engine"),
+        add_choice(command, "--kernels", options.plan.kernels, {KernelSet::kTuned, KernelSet::kReference},
+                   "Vectorized and threaded kernels, or the plain loops that they are held to"),
+        command
+            .add_option("--threads", options.session.threads,
+                        "Threads to use; results do not depend on it (default: every core)")
+            ->check(CLI::Range(1, 1024)),
+        command.add_option("--function", options.plan.function, "The function of a multifunction model"),
+        command.add_option("--seed", options.session.seed, "For drawn inputs, random ops and noise")
+            ->capture_default_str()})
+    flag->group("Running");
   add_limit_flags(command);
 }
 
@@ -79,9 +89,7 @@ void add_torch_library_flag(CLI::App& command, golden::TorchModule& torch, std::
 }
 
 void add_verdict_flags(CLI::App& command, golden::Criteria& criteria) {
-  command
-      .add_option("--budget", criteria.budget,
-                  "The error allowed, as a share of the largest value of an element's kind")
+  command.add_option("--budget", criteria.budget, "The error allowed, as a share of an element's scale")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   const auto add_tolerance = [&](const std::string& flag, double golden::Tolerance::* part, const std::string& help) {

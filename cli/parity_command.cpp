@@ -210,7 +210,7 @@ Action add_parity(CLI::App& command, golden::TorchModule& torch) {
       ->type_name("[OUTPUT:]METRIC=LIMIT");
   command
       .add_option("--time-limit", flags->options.time_limit,
-                  "Seconds for locating and fixing, which follow the verdict")
+                  "Seconds for finding the place and the fix, after the verdict; 0 for neither")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   command.add_flag("--strict", flags->options.judge.criteria.strict, "Fail on a warning");

@@ -115,6 +115,10 @@ Names not_covered(const Report& report) {
     if (hint.rule == Rule::kPreprocessingTrusted)
       gaps.push_back(str("the scale and bias of '", hint.get<std::string>("input"), "' (taken on trust)"));
   }
+  if (report.constants && !report.constants->without_original.empty() && !report.source.empty()) {
+    gaps.push_back(
+        str("faults within the rounding of ", counted(std::ssize(report.constants->without_original), "constant")));
+  }
   gaps.emplace_back(report.are_inputs_drawn        ? "real inputs"
                     : report.measures.samples == 1 ? "inputs unlike this one sample"
                                                    : "inputs unlike these samples");

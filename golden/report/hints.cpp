@@ -27,7 +27,8 @@ Saying misaligned_saying(const Words& f) {
                                         : str("slice ", first);
   return {str(f.is("is_extra") ? "" : "the source's ", which, is_vector ? "" : str(" along axis ", f.count("axis")),
               count > 1 ? " are " : " is ", f.is("is_extra") ? "extra" : "missing"),
-          str("the others line up to within ", f.measure("remaining"))};
+          f.number("remaining") == 0 ? "the others are equal"
+                                     : str("the others line up to within ", f.measure("remaining"))};
 }
 
 Saying fused_ops_saying(const Words& f) {
@@ -42,7 +43,7 @@ Saying blamed_pass_saying(const Words& f) {
   if (f["without"] == "fails") return {found, "leaving that out does not fix it"};
   if (f["without"] == "impossible") return {found, "leaving that out fixes it, but no PassPipeline can"};
   return {found, "", "A conversion without it passes. Give ct.convert pass_pipeline=pipeline, after",
-          str("pipeline = ct.PassPipeline.DEFAULT; pipeline.remove_passes([", quote_for_python(f["pass"]), "])")};
+          str("pipeline = ct.PassPipeline.DEFAULT\npipeline.remove_passes([", quote_for_python(f["pass"]), "])")};
 }
 
 constexpr std::string_view kNamesTheFault = "That one change would make the op right";
@@ -161,7 +162,7 @@ constexpr RuleText kHintTexts[] = {
      "An epsilon of 1e-3 for 1e-5", "Pass it explicitly, or keep the op at fp32",
      [](const Words& f) -> Saying {
        return {
-           str("the culprit's ", f["argument"], " is ", std::setprecision(5), f.number("stored"), "; with ",
+           str("the culprit's argument ", f["argument"], " is ", std::setprecision(5), f.number("stored"), "; with ",
                f.number("right"), kIsRight),
            f.is("is_unstorable") ? str(f["dtype"], " cannot hold that, so the damage is in a stored constant") : ""};
      }},

@@ -22,7 +22,8 @@ constexpr std::string_view kSuitePage =
 // Only a `<` can end a script element or start a comment in it, and JSON has one only inside a string.
 std::string script_data(const Json& data) {
   std::string escaped;
-  for (const char letter : data.dump()) escaped += letter == '<' ? "\\u003c" : std::string_view(&letter, 1);
+  for (const char letter : data.dump(-1, ' ', false, Json::error_handler_t::replace))
+    escaped += letter == '<' ? "\\u003c" : std::string_view(&letter, 1);
   return escaped;
 }
 

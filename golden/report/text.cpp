@@ -142,7 +142,10 @@ std::string verdict_words(const Report& report) {
              report.kind == Kind::kNone ? "" : str(" (", name_of(report.kind), ")"));
 }
 
-std::string summary_text(const Report& report) { return verdict_saying(report).whole(); }
+std::string summary_text(const Report& report) {
+  const std::string effect = describe_effect(report.measures);
+  return verdict_saying(report).whole() + (effect.empty() ? "" : ". In effect, " + effect);
+}
 
 Names warning_lines(const Report& report) {
   Names lines;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <filesystem>
 #include <iomanip>
 #include <string>
 #include <vector>
@@ -38,8 +39,17 @@ inline std::string shortened_path(const std::string& path, size_t room) {
   return slash == std::string::npos || slash <= kDots.size() ? path : str(kDots, path.substr(slash));
 }
 
-inline std::string file_and_line(const std::string& file, int64_t line) {
+// From the package that holds it, or else from the current folder.
+inline std::string file_and_line(std::string file, int64_t line) {
   constexpr size_t kLongestFile = 72;
+  constexpr std::string_view kPackages = "/site-packages/";
+  std::error_code no_folder;
+  const std::string here = std::filesystem::current_path(no_folder).string() + "/";
+  if (const size_t start = file.rfind(kPackages); start != std::string::npos) {
+    file.erase(0, start + kPackages.size());
+  } else if (here.size() > 1 && file.starts_with(here)) {
+    file.erase(0, here.size());
+  }
   return str(shortened_path(file, kLongestFile), ":", line);
 }
 

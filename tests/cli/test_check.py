@@ -18,7 +18,7 @@ def test_only_a_refusal_fails(milrun, tmp_path, fixed):
     report = milrun.json("check", model)
     (finding,) = report["findings"]
     assert [finding[key] for key in ("rule", "severity", "op", "grade")] == ["rank_1_matmul", "refused", "y", "A"]
-    assert report["format"] == 1 and finding["message"] in result.stdout
+    assert report["format"] == 1 and finding["message"] in " ".join(result.stdout.split())
 
     joined = "tensor<fp16, [2]> y = concat(values = (x, z), axis = int32(0))"
     model = write(tmp_path, "tensor<fp16, [2]> x, tensor<fp16, [0]> z", joined)

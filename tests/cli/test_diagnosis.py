@@ -78,7 +78,7 @@ def test_a_constant_that_overflowed_is_named_with_a_fix(milrun):
     assert (report["kind"], report["culprit_type"]) == ("logic", "mul")
     assert "constant y is infinite" in report["hints"][-1]
 
-    options = eval(f"dict({report['hints'][-1].split('spare the op: ')[1]})", {"ct": ct})
+    options = eval(f"dict({report['fixes'][0]['code']})", {"ct": ct})
     assert milrun.judge(make_case(milrun.folder / "fixed", network, example, **options))["verdict"] == "pass"
 
 

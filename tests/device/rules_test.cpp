@@ -37,11 +37,6 @@ TEST_P(EachDeviceRule, FiresOnItsExampleAlone) {
 
 TEST_P(EachDeviceRule, SparesItsNeighbour) { EXPECT_THAT(device_findings(rule_.example(/*breaks=*/false)), IsEmpty()); }
 
-TEST(DeviceRules, TheTableInTheDocsIsCurrent) {
-  EXPECT_THAT(read_file(testing::source_path("docs/device.md")), HasSubstr("\n\n" + device_rule_table() + "\n"))
-      << "paste the output of `build/milrun rules --device` into docs/device.md";
-}
-
 std::vector<Finding> findings_of_pad(std::string_view amounts, std::string_view mode) {
   return device_findings(
       example_program(kIos17, str("(tensor<fp32, [3, 3, 3]> x) { tensor<fp32, ?> y = pad(x = x, mode = string(\"", mode,

@@ -120,9 +120,11 @@ TEST_P(HostileName, StaysTextInJunit) {
 }
 
 TEST_P(HostileName, CannotDriveATerminal) {
-  const std::string text = to_text(report_naming(name_.raw));
-  EXPECT_EQ(skeleton(text, "\x1b\r\a\x9b\xff"), "");
-  EXPECT_THAT(text, HasSubstr("rerun    " + printable(name_.raw) + "\n"));
+  for (const Detail detail : {Detail::kBrief, Detail::kVerbose}) {
+    const std::string text = to_text(report_naming(name_.raw), detail);
+    EXPECT_EQ(skeleton(text, "\x1b\r\a\x9b\xff"), "");
+    EXPECT_THAT(text, HasSubstr("why      " + printable(name_.raw) + "\n"));
+  }
 }
 
 TEST_P(HostileName, IsOneWordToAShell) {

@@ -28,6 +28,11 @@ class Formula(torch.nn.Module):
         return self.function(x, *self.layers)
 
 
+def words_of(report: Any, verbose: bool = False) -> str:
+    """Its text, with the lines joined again."""
+    return " ".join(report.to_text(verbose).split())
+
+
 def rules_of(findings: list[dict[str, Any]]) -> list[str]:
     return [finding["rule"] for finding in findings]
 

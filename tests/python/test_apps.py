@@ -7,7 +7,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import Formula, from_torch, quantized, rules_of
+from conversions import Formula, from_torch, quantized, rules_of, words_of
 from PIL import Image
 from torch import nn
 
@@ -56,7 +56,7 @@ def test_a_wrong_model_is_named_and_no_metric_excuses_it(require):
     wrong[1] = nn.Softsign()
     report = milrun.app_parity(app, {**app.models(), app.step: converted(wrong, 1, 32)}, [0, 1], require=require)
     assert (report.kind, report.app["cause"], report.module) == ("logic", "step", "1"), report
-    assert "the model of step" in report.summary and "part at call 1 of step" in str(report)
+    assert "the model of step" in report.summary and "part at call 1 of step" in words_of(report)
 
 
 def test_a_metric_replaces_the_budget_inside_and_a_miss_is_traced_to_one_model():

@@ -63,7 +63,7 @@ def test_a_wrong_pass_is_named_wherever_it_stands_and_a_pipeline_avoids_it(posit
 
     report = pickle.loads(pickle.dumps(blamed(NETWORK, pass_pipeline=pipeline)))
     assert report.stage == json.loads(report.to_json())["stage"] == WRONG
-    assert f"remove_passes(['{WRONG}'])" in str(report)
+    assert f'remove_passes(["{WRONG}"])' in str(report)
     assert milrun.parity(from_torch(NETWORK, {"x": X}, pass_pipeline=report.pass_pipeline)[0], NETWORK, X)
 
 

@@ -387,7 +387,7 @@ def test_a_conversion_that_raises_logs_nothing(caplog):
 
 def obstacle_of(formula, example):
     result = milrun.convert(nn.Sequential(nn.Identity(), Own(formula)), example, **IOS18)
-    assert (result.model, result.report.verdict) == (None, "error") and "No repair" in repr(result), result
+    assert (result.model, result.report.verdict) == (None, "error") and "does not convert" in repr(result), result
     finding = result.report.findings[0]
     assert finding["rule"] == "not_converted"
     assert [finding["facts"][name] for name in ("module", "file")] == ["1", __file__]

@@ -84,7 +84,7 @@ def test_a_legacy_model_converts_quietly_and_is_refused_at_predict():
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_model_that_core_ml_refuses_warns_and_runs():
     from_mil(lambda x: mb.matmul(x=x, y=x), (2, 2))
-    with pytest.warns(RuntimeWarning, match="Core ML refuses the model: this matmul has a vector"):
+    with pytest.warns(RuntimeWarning, match="Core ML refuses the model; this matmul has a vector"):
         model = from_mil(lambda x: mb.matmul(x=np.float32([1, 10]), y=x, name="y"), (2, 2))
     assert_array_equal(model.predict({"x": np.float32([[1, 2], [3, 4]])})["y"], [31, 42])
 
@@ -111,7 +111,7 @@ def test_dtypes_that_apples_binding_does_not_take_warn():
 
 def test_a_broken_kernel_fails_coremltools_own_test_under_xdist(tmp_path):
     library = Path(milrun._native.__file__).parents[2] / "libbroken_kernel.so"
-    (tmp_path / "breaker.py").write_text(f"import ctypes; ctypes.CDLL({str(library)!r}).break_maximum()")
+    (tmp_path / "breaker.py").write_text(f"import ctypes; ctypes.CDLL({str(library)!r})")
     test = "coremltools.converters.mil.mil.ops.tests.iOS14.test_elementwise_binary"
     options = ["--milrun", "-n1", "-pbreaker", "-pno:cacheprovider", "-rf", "-k", "smoke and (maximum or minimum)"]
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", test]

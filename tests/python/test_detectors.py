@@ -177,9 +177,10 @@ def test_the_command_repeats_the_stage_in_its_rerun(detector, tmp_path):
         scores, boxes = network(cells() + shift)
         np.savez(tmp_path / "out.npz", scores=scores, boxes=boxes)
         command = [MILRUN, "parity", detector(), "--stage", "0", "--inputs", "in.npz", "--expected", "out.npz"]
+        command.append("--verbose")
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == status
-    assert ".mlmodel --stage 0 --expected" in result.stdout
+    assert ".mlmodel --stage 0 --expected" in " ".join(result.stdout.replace("\\\n", "").split())
 
 
 # --- What Core ML's validator says of them.

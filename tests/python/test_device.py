@@ -81,8 +81,9 @@ def test_a_sum_that_only_the_neural_engine_overflows_is_cured():
 
 def test_an_audit_names_the_tightest_op_and_any_other_near_the_limit():
     model = from_torch(Formula(lambda x: (x * 3).relu() * 0.5), {"x": torch.ones(2)}, **IOS18)[0]
-    counts = [str(milrun.parity(model, None, torch.full((2,), x))).count("to the fp16 limit") for x in (1.0, 8000.0)]
-    assert counts[0] == 1 < counts[1]
+    ample, near = (milrun.parity(model, None, torch.full((2,), x)) for x in (1.0, 8000.0))
+    counts = [text.count("to the fp16 limit") for text in (str(near), ample.to_text(True), near.to_text(True))]
+    assert counts[0] == counts[1] == 1 < counts[2]
 
 
 def test_one_large_sum_is_found_among_many_samples():

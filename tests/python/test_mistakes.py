@@ -25,7 +25,7 @@ def conversion(module, examples, inputs):
 def assert_named(rule, convert, module, inputs):
     report = milrun.parity(convert(), module, inputs, blame=convert)
     assert (report.verdict, report.mistake, report.culprit, report.stage) == ("fail", rule, None, None), report
-    assert report.findings[1]["rule"] == rule and "cause" in str(report)
+    assert report.findings[1]["rule"] == rule and f"milrun explain {rule}" in str(report) and report.fixes
     return report
 
 

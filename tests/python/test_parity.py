@@ -224,7 +224,7 @@ def test_an_exported_boolean_index_put_passes_but_its_failed_conversion_does_not
     ],
 )
 def test_what_cannot_be_judged_is_never_a_pass(right, source, inputs, words):
-    with pytest.raises(milrun.ParityError, match=words):
+    with pytest.raises(milrun.ParityError, match=words.replace(" ", r"\s+")):
         milrun.assert_parity(right[0], source, inputs)
 
 

@@ -153,7 +153,7 @@ def test_only_convert_knows_the_constants_that_the_source_does_not_have():
     result = milrun.convert(net, x, strict=True, **IOS18)
     assert result and not result.report.constants["without_original"], result
     report = milrun.parity(result.model, net, x, strict=True)
-    assert report and report.constants["without_original"] and "found no original" in str(report)
+    assert report and report.constants["without_original"] and "within the rounding of" in str(report)
     assert json.loads(report.to_json())["constants"]["elements_without_original"] > 100
 
 

@@ -4,7 +4,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from conversions import FP32, Formula, from_mil, from_torch, rules_of
+from conversions import FP32, Formula, from_mil, from_torch, rules_of, words_of
 from coremltools.converters.mil import Builder as mb
 from torch import nn
 
@@ -42,7 +42,7 @@ def test_large_values_hide_neither_a_fault_nor_lost_precision(beside):
 
     right, rounded = net(lambda y: y), net(lambda y: (y + 3000).relu() - 3000)
     report = milrun.parity(converted(right, x), right, x)
-    assert report and report.outputs[0]["smallest_fault"] < 0.02 and "would have shown" in report.summary
+    assert report and report.outputs[0]["smallest_fault"] < 0.02 and "would have shown" in words_of(report, True)
     assert milrun.parity(converted(net(lambda y: y * 1.05), x), right, x).kind == "logic"
     assert milrun.parity(converted(net(lambda y: y * 1.001), x, **FP32), right, x).kind == "logic"
     assert milrun.parity(converted(rounded, x), rounded, x).kind == "precision"
@@ -58,7 +58,7 @@ def test_noise_behind_an_attention_mask_excuses_no_wrong_function():
     wrong = converted(attention(0.1), x)
     assert milrun.parity(wrong, attention(0.35), x).kind == "logic"
     report = milrun.parity(converted(attention(0.35), x), attention(0.35), x)
-    assert report.kind == "precision" and "the function is right" in report.summary
+    assert report.kind == "precision" and "rounding is the cause" in report.summary
 
     def at_fp32_only(x):
         assert x.dtype == np.float32

@@ -43,7 +43,7 @@ def as_picture(leaf: Any) -> np.ndarray | None:
 
 
 def word_error_rate(actual: Any, expected: Any) -> float | None:
-    """Of all the texts in a result."""
+    """The metric `wer`, of all the strings in a result. A limit on it is a ceiling. It needs jiwer."""
     ours, theirs = (" ".join(texts_in(each)) for each in (actual, expected))
     if not texts_in(expected):
         return None
@@ -51,9 +51,10 @@ def word_error_rate(actual: Any, expected: Any) -> float | None:
 
 
 def matched_boxes(actual: Any, expected: Any, score: float = 0.5, overlap: float = 0.9) -> float | None:
-    """Of the boxes above `score` on either side, the share with a box of that label and `overlap` on the other.
+    """The metric `boxes`, of dictionaries of `boxes`, `scores` and `labels`. It needs torchvision and scipy.
 
-    That one may have any score, so the threshold itself makes no difference of two near scores.
+    It is the share of either side's boxes above `score` that the other has too, with the same label, that `overlap` and
+    a score within 0.1. That score may be below `score`, so the threshold itself makes no difference of two near scores.
     """
     import torch
 
@@ -73,7 +74,7 @@ def matched_boxes(actual: Any, expected: Any, score: float = 0.5, overlap: float
 
 
 def picture_psnr(actual: Any, expected: Any) -> float | None:
-    """In dB, for pictures of 8 bits or in 0..1."""
+    """The metric `psnr` of an app: in dB, for pictures of 8 bits or in 0..1."""
     ours, theirs = (
         [p for _, leaf in leaves(each) if (p := as_picture(leaf)) is not None] for each in (actual, expected)
     )

@@ -23,6 +23,8 @@ from milrun.lowering.calling import FixedFloat, FixedInt
 
 @dataclass(frozen=True)
 class AppConversion:
+    """From `convert_app`. It is true only for a pass, and prints as its report."""
+
     models: dict[str, Any]
     """Each `MLModel`, by name. None for one that would not convert."""
     report: Report

@@ -29,6 +29,7 @@ class AppReport(Report):
     app: dict[str, Any]
     """The `verdict`, `kind` and `summary` of each of its `models`, and the name of the one that is the `cause`."""
     models: dict[str, Report]
+    """Each model's own verdict on its calls."""
 
     def __init__(self, native: _native.Report, source: str, models: dict[str, Report], cause: str | None) -> None:
         super().__init__(native, ", ".join(models), source)

@@ -30,8 +30,20 @@ def compress(
 ) -> Compressed:
     """The smallest mixture of weight formats that meets `require` or, with only `max_bytes`, the best that fits.
 
-    Half of `data` guides the search. The result must hold on the other half too, against `source` or else `model`.
-    With neither limit, the budget must hold for each sample. The other arguments are as in `parity`.
+    `model` is uncompressed, and for iOS16 or later. Half of `data` guides the search, and the result must hold on the
+    other half too, against `source` or else `model`. With neither limit, the budget must hold for each sample. With
+    only `max_bytes`, the best is the one with the highest PSNR in its worst output. If none will do, the result is the
+    best that fits, or else the smallest, with its verdict. A model that fails by more than precision, or cannot be
+    judged, comes back at once and uncompressed. The other arguments are as in `parity`, but a failure is located only
+    if `time_limit` gives time for that.
+
+    - Left alone are vectors, constants of up to 2048 elements or not of floats, and masks. A mask holds an infinity or
+      a magnitude of 1e4; or no product reads it, and it is added to a softmax's scores or has at most 16 distinct
+      values.
+    - A convolution's int4 has a scale for each output channel, since blocks would keep it off the Neural Engine.
+    - Tied weights share a format, also if one is transposed.
+    - Palettes are clustered by k-means if scikit-learn is installed, and are evenly spaced otherwise.
+    - Activations are not quantized, and nothing is pruned.
     """
     options = {name: value for name, value in locals().items() if name not in ("model", "data", "max_bytes", "source")}
     with importing("compress"):

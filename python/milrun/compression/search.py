@@ -40,11 +40,13 @@ _LEAST_LOSS = 1e-12
 
 @dataclass(frozen=True)
 class Compressed:
+    """From `compress`. It is true only for a pass, and prints as its report."""
+
     model: Any
     report: Report
     """On all samples. It fails if no mixture will do."""
     config: list[Any]
-    """In turn, each goes to `linear_quantize_weights` or `palettize_weights`, by what it holds."""
+    """Each `OptimizationConfig` goes in turn to `linear_quantize_weights` or `palettize_weights`, by what it holds."""
     size_bytes: int
 
     def __bool__(self) -> bool:

@@ -30,13 +30,16 @@ _PARAMETERS = tuple(inspect.signature(_converters_entry.convert).parameters)[1:]
 
 @dataclass(frozen=True)
 class Conversion:
+    """From `convert`. It is true only for a pass, and prints as its report."""
+
     model: Any
     """The `MLModel` that passes or, if none does, the best. None if nothing would convert."""
     report: Report
     repairs: list[str]
     """A sentence for each, with its `rule` as an attribute."""
     script: str
-    """Python that repeats the conversion with torch and coremltools alone."""
+    """Python that repeats the conversion with torch and coremltools alone, as `convert(module, example)`. It holds
+    only the rewrites that this model needs. An argument that cannot be written as text becomes a further parameter."""
 
     def __bool__(self) -> bool:
         return bool(self.report)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from milrun.judging.fields import CheckFields, Record
 from milrun.judging.parity import modules_by_value, names_of
 from milrun.judging.report import Rendered
 from milrun.running.model import Limits, ModelLike, load
@@ -13,31 +14,11 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Record(dict[str, Any]):
-    """An object of the JSON report, whose fields are attributes too."""
+class Check(Rendered, CheckFields):
+    """The outcome of `check`, with each field of its JSON as an attribute, as in `check.findings[0].rule`.
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-
-class Check(Rendered):
-    """The outcome of `check`. Each field of its JSON is an attribute. It is true unless Core ML refuses the model."""
-
-    format: int
-    model: str | None
-    function: str
-    refused: bool
-    summary: str
-    findings: list[Record]
-    """Each has `rule`, `severity` (`refused` or `warning`), `op`, `message`, `module`, `grade` and `evidence`."""
-    needs: Record
-    """The oldest `ios` and `macos` that can load it, as text."""
-    neural_engine: Record
-    """`can`, `cannot` and `unknown`, each with its `ops`, `multiply_adds` and their `share`."""
-    ops: list[Record]
-    """Each has `name`, `type`, `neural_engine` (None for unknown), `reason` and `splits`."""
+    It is true unless Core ML refuses the model, prints as text, and shows its page in a notebook.
+    """
 
     def __init__(self, as_json: str, text: str, page: str) -> None:
         self._json, self._text, self._page = as_json, text, page

@@ -173,7 +173,10 @@ def tokens_after(model: Model, token_ids: Sequence[int]) -> Iterator[int]:
 
 
 def generate(model: ModelLike | Model, token_ids: Sequence[int], max_new_tokens: int) -> list[int]:
-    """The ids that follow a flat list of them, by greedy decoding on a fresh state. No token ends it early."""
+    """The ids that follow a flat list of them, by greedy decoding on a fresh state. No token ends it early.
+
+    It drives any model whose inputs `text_samples` can tell.
+    """
     loaded = model if isinstance(model, Model) else load(model)
     if not isinstance(max_new_tokens, int) or max_new_tokens < 0:
         raise Error(f"max_new_tokens must be a whole number of 0 or more, not {max_new_tokens!r}")
@@ -194,8 +197,8 @@ def text_samples(
 ) -> list[Sample]:
     """Cuts a text into windows, for `data`. Each is a prefill and then `decode_steps` single tokens on one state.
 
-    The model's inputs are told by their names: the token ids, and any `mask` and `pos`itions. `window` is at most the
-    model's context, and by default at most 256.
+    The model's inputs are told by their names: one with `mask`, additive or of ones and zeros; one with `pos`; and the
+    token ids. `window` is at most the model's context, and by default at most 256.
     """
     signature = _Signature(load(model, function=function))
     ids = to_array(tokens, "the tokens").reshape(-1)

@@ -85,29 +85,47 @@ def parity(
     blame: bool | Callable[[], Any] = False,
     **limits: Unpack[Limits],
 ) -> Report:
-    """Says whether `model` computes what `source` does and, if not, why and where.
+    """Says whether `model` computes what `source` does and, if not, why, where and what to change.
 
-    `source` is an `nn.Module`, TorchScript, an `ExportedProgram`, another `MLModel`, the path of one of those or of an
-    `.onnx` file, or any callable. Without one, the model's precision is audited against fp64. `inputs` is one array, a
-    tuple of the source's arguments or a dictionary by the model's input names; a list of tuples or dictionaries is a
-    series of steps on one state. `data` is a folder, or an iterable of such inputs or of paths. With neither, several
-    sets are drawn from `seed`. Neither the source nor the inputs are changed. `stage` judges one stage of a pipeline,
-    on that stage's own inputs; of a source that is a pipeline, the same stage is taken.
+    `source` is one of these. A `.pt` or `.pt2` file is code: use only one that you trust.
 
-    `budget` is the error allowed, as a share of the largest value of an element's kind. `require`, such as
-    `{"top1": 0.98}` or such dictionaries by output name, replaces it with limits on metrics over all samples. `metrics`
-    adds functions of an output and of the source's. `atol` and `rtol` replace the automatic verdict with a fixed
-    tolerance. Whatever keeps the model, a sample or a requirement from being judged gives the verdict `error`, and so
-    does reaching one of the `limits`, which are those of `load`. `ignore` makes warnings of the rules that it names,
-    and with `strict` any other warning fails.
+    - An `nn.Module`, a function of tensors, TorchScript, an `ExportedProgram`, or the path of one. A fault is traced to
+      the torch op, its submodule and its line.
+    - Another `MLModel`, or its path.
+    - The path of an `.onnx` file. It needs `onnxruntime`, and `onnx` to name the node.
+    - Any other function, as of TensorFlow, JAX or numpy. It gets arrays, unless you gave tensors or it refuses arrays.
+    - `None`, for an audit of the model's precision against its own run at fp64.
 
-    `preprocess` is the source's own function from a PIL image to its tensor, or a dictionary of them by input name. The
-    model's scale, bias and colour order are held to it. `fit` says how a picture of another size is fitted.
+    Arguments go by keyword where each input is named after a parameter, and otherwise in the model's order. Outputs may
+    nest in tuples, lists, dictionaries and dataclasses; `None` is passed over. A torch source runs in evaluation mode,
+    without gradients, and on copies of the buffers and inputs that it writes; its attributes are put back afterwards.
+    State that a function keeps in other objects is its own to reset.
 
-    Locating and curing follow the verdict, for `time_limit` seconds, by default 60. `explain` lists the ops and what
-    each compressed weight costs for a pass too. `blame` converts a failing model again, several times, to find the
-    stage of coremltools that breaks it. Give a function that repeats the conversion and returns the `MLModel`, or
-    `True` if it was a plain one from torch.
+    `inputs` is one array, a tuple of the source's arguments or a dictionary by the model's input names. A list of
+    tuples or dictionaries is a series of steps on one state. `data` is a folder, or an iterable of such inputs or of
+    paths. With neither, samples are drawn from `seed`.
+
+    - `budget` is the error allowed, as a share of an element's scale.
+    - `require` replaces it with limits on metrics, such as `{"top1": 0.98}` or such dictionaries by output name.
+      `metrics` adds functions of an output and the source's.
+    - `atol` and `rtol` replace the automatic verdict with a fixed tolerance.
+    - `ignore` makes warnings of the rules that it names. With `strict`, any other warning fails.
+    - `preprocess` is the source's function from a PIL image to its tensor, or a dictionary of them by input name. The
+      model's scale, bias and colour order are held to it. `fit` says how a picture of another size is fitted.
+    - `stage` judges one stage of a pipeline on its own inputs. Of a source that is a pipeline, the same stage is taken.
+    - `time_limit` is the seconds for finding the place and the fix, after the verdict: by default 60.
+    - `explain` lists the ops, and what each compressed weight costs, for a pass too.
+    - `blame` finds the stage of coremltools that breaks a failing model, in about ten conversions, and sets the
+      report's `stage` and `pass_pipeline`. Give a function that repeats the conversion and returns the `MLModel`, or
+      `True` for a plain `ct.convert` of a torch source. It checks that the model differs from the very graph that the
+      converter gets, converts with no optional pass, and then bisects the passes. The few without which no package can
+      be written count as the frontend.
+    - The other arguments are those of `load`.
+
+    A bad file, a source that raises or a limit gives the verdict `error`. Ctrl-C raises `KeyboardInterrupt` or, within
+    `data`, gives a partial report. Any threads may call `parity`, `convert` and `compress` at once: they take turns at
+    PyTorch sources and at coremltools, with stderr, logging and warnings off during the latter. No other thread may
+    call coremltools itself meanwhile.
     """
     options = {name: value for name, value in locals().items() if name in _Options.__annotations__} | limits
     names = names_of(model, source)
@@ -135,7 +153,8 @@ def parity(
 def assert_parity(model: ModelLike, source: Any = None, inputs: Any = None, **options: Unpack[_Options]) -> Report:
     """`parity`, which raises a `ParityError` with the report unless the verdict is a pass.
 
-    Each warning of a pass becomes a `ParityWarning`, which pytest lists in its summary.
+    Each warning of a pass becomes a `ParityWarning`, which pytest lists in its summary and, as the property
+    `milrun_warning`, in its JUnit file.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.
     report = parity(model, source, inputs, **options)

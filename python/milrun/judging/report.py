@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import html
 import json
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from milrun import _native
+from milrun.judging.fields import ParityFields
 
 
 class Rendered:
@@ -17,7 +18,7 @@ class Rendered:
     _page: str
 
     def to_json(self) -> str:
-        """What `--json` writes; for `parity`, with `stage`."""
+        """What `--json` writes."""
         return self._json
 
     def to_html(self) -> str:
@@ -33,65 +34,16 @@ class Rendered:
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'
 
 
-class Report(Rendered):
-    """The outcome of `parity`. Each field of the JSON report is an attribute. It is true only for a pass."""
+class Report(Rendered, ParityFields):
+    """The outcome of `parity`, with each field of its JSON as an attribute.
 
-    format: int
-    verdict: Literal["pass", "fail", "error"]
-    kind: (
-        Literal[
-            "shape", "logic", "overflow", "precision", "compression", "kernel", "preprocessing", "refused", "warning"
-        ]
-        | None
-    )
-    culprit: str | None
-    """The output name of the first wrong MIL op."""
-    module: str | None
-    """The qualified name of the torch submodule that holds the fault."""
-    summary: str
-    model: str | None
-    source: str | None
-    culprit_type: str | None
-    source_op: dict[str, Any] | None
-    mil_ops: list[str]
-    hints: list[str]
-    mistake: str | None
-    """The rule of the user's own mistake, such as `traced_in_training_mode`, if one explains the failure."""
-    fixes: list[dict[str, Any]]
-    """What to change: each has a `text`, and perhaps `code` to paste."""
-    untried: list[str]
-    """What a pass does not cover."""
-    device: dict[str, Any] | None
-    """For a pass: the oldest systems that load the model, and the Neural Engine's share of its work."""
-    keep_fp32: list[str]
-    op_selector: str | None
-    warnings: list[dict[str, Any]]
-    findings: list[dict[str, Any]]
-    """The summary, the hints and the ops to keep at fp32 as data, each with a stable `rule`."""
-    trials: int
-    rerun: str | None
-    budget: float
-    constants: dict[str, Any] | None
-    kernels: dict[str, int] | None
-    outputs: list[dict[str, Any]]
-    ops: list[dict[str, Any]]
-    samples: int
-    partial: bool
-    metrics: dict[str, dict[str, Any]]
-    """For each float output: `psnr`, `cosine`, `top1` and `kl`, as floats or None, and their `spread`."""
-    requirements: list[dict[str, Any]]
-    data: dict[str, Any] | None
-    costs: list[dict[str, Any]]
-    sizes: list[dict[str, Any]]
-    """From `compress`: the models that it tried."""
+    It is true only for a pass, prints as text, and shows its page in a notebook.
+    """
 
     inputs: list[dict[str, np.ndarray]]
     """The inputs that failed, or the worst that passed, by step. Give them to `parity` to repeat it."""
-
-    stage: str | None
-    """With `blame`: `frontend`, or the first of the converter's passes that breaks the model."""
     pass_pipeline: Any
-    """With `blame`: a `ct.PassPipeline` without that pass, if a conversion with it passes. Otherwise `None`."""
+    """With `blame`: a `ct.PassPipeline` without the pass at fault, if a conversion with it passes. Otherwise `None`."""
 
     def __init__(
         self, native: _native.Report, model: str, source: str, stage: str | None = None, pass_pipeline: Any = None

@@ -151,9 +151,19 @@ class ModelProxy:
 
 
 def patch_coremltools() -> None:
-    """Makes `predict` and `make_state` of coremltools' models run on milrun. Call it before the models are made.
+    """Makes each `MLModel` and `CompiledMLModel` that is made afterwards run on milrun.
 
-    The checks for macOS are answered only inside `MLModel` and `CompiledMLModel`; to all other code this is no Mac.
+    That covers `predict`, batches, `make_state` and `function_name`. Results have Core ML's types, so fp16 comes back
+    as float32 and an image as a PIL image. An input beyond fp16 becomes an infinity, with a warning. What a Mac refuses
+    gives a `RuntimeWarning`: a model that breaks a rule of `check`, a package that does not load, and a dtype that
+    Apple's binding does not take, such as int64. Compute units and optimization hints are ignored. `neuralnetwork`
+    models, `compile_model`, `get_compiled_model_path` and compute plans still need a Mac. To all code outside those two
+    classes this is no Mac.
+
+    `pytest --milrun` applies the patch before any test is collected, in each worker of pytest-xdist too, and says how
+    many tests reached `predict`. There `ct.utils._is_macos()` and `_macos_version()` answer macOS 26, since tests ask
+    before they compare. coremltools' own suites, which need scipy, then run on the `mlprogram` backend unless
+    `PYMIL_TEST_TARGETS` says otherwise, and those that predict with a `neuralnetwork` are skipped.
     """
     try:
         from coremltools.models import _compiled_model, model

@@ -106,10 +106,17 @@ class Model:
     def predict(
         self, inputs: Mapping[str, Any], state: State | None = None, *, intermediates: bool | Iterable[str] = False
     ) -> dict[str, Any]:
-        """Runs the model on arrays, torch tensors or PIL images, and returns its outputs by name.
+        """Runs the model on arrays, torch tensors, lists or PIL images, and returns its outputs by name.
 
         Without `state`, a stateful model uses one of its own, which lasts as long as it does. `intermediates` names MIL
         values to return after the outputs; `True` asks for the result of every op.
+
+        A contiguous array of the model's dtype is read in place. Outputs are yours to change, and have their declared
+        dtype or that of `precision`. An image comes back as pixels, `[H, W, 3]` in RGB order or `[H, W]`; a classifier
+        gives its label and a dictionary of scores.
+
+        It releases the GIL, and answers Ctrl-C between ops. Threads that share a state take turns, and a forked child
+        may go on using a model. A prediction that fails leaves the state as it was.
         """
         if state is not None and not isinstance(state, State):
             raise Error(f"the state must come from make_state(), but it is a {type(state).__name__}")
