@@ -10,8 +10,8 @@ namespace {
 
 Saying keep_at_fp32(const Finding& fix) {
   const std::string words =
-      str("Keep ", counted(std::ssize(fix.get<Names>("ops")), "op"), " at fp32, and ",
-          percent(fix.get<double>("multiply_adds_at_fp16")), " of the multiply-adds at fp16. Add this to ct.convert");
+      str("Keep ", counted(std::ssize(fix.get<Names>("ops")), "op"), " at fp32, with ",
+          percent(1 - fix.get<double>("multiply_adds_at_fp16")), " of the model's work. Add this to ct.convert");
   return {.fix = words, .code = op_selector(fix)};
 }
 
@@ -45,12 +45,16 @@ std::optional<Saying> search_for(const Report& report, bool follows_other_fix) {
   if (report.diagnosis.mistake || report.diagnosis.fp32_fix || report.summary.has("part") ||
       rule == Rule::kResultDiffers || (!is_wrong && (!is_rounded || follows_other_fix)))
     return {};
+  const std::optional<SourceOp>& op = report.diagnosis.source_op;
   if (report.repairs) {
-    return Saying{.fix = is_wrong ? "No repair makes it pass. Write that part of the source in other ops"
+    return Saying{.fix = is_wrong ? str("No repair makes it pass. Write ", op ? op->name : "that part", " in other ops")
                                   : "No repair makes it pass. Raise the budget, or require a metric in its place"};
   }
-  return Saying{.fix = is_wrong ? str(follows_other_fix ? "Or" : "Write that op in other ops, or",
-                                      " let milrun rewrite what coremltools converts wrongly")
+  // Of several ops that became one, the one that is named may be innocent.
+  const bool is_fused = std::ranges::count(report.diagnosis.hints, Rule::kFusedSourceOps, &Finding::rule) > 0;
+  const std::string let =
+      op && !follows_other_fix && !is_fused ? str("Write ", op->name, " in other ops, or let") : str(lead);
+  return Saying{.fix = is_wrong ? let + " milrun rewrite what coremltools converts wrongly"
                                 : "Let milrun find the ops to keep at fp32",
                 .code = str("mlmodel = milrun.convert(module, example", is_wrong ? "" : require, ").model")};
 }

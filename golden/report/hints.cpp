@@ -65,7 +65,7 @@ constexpr RuleText kHintTexts[] = {
      [](const Words& f) -> Saying {
        return {str("the search for a cause and a fix ",
                    f.number("seconds") > 0 ? str("was cut short after ", f.measure("seconds"), " s") : "was left out"),
-               str("raise ", option_name("time-limit"), " for more")};
+               "", str("Raise ", option_name("time-limit"), " to find the place and the fix")};
      }},
     {Rule::kBudgetKept, "budget_kept", "No requirement is known to measure the output that fails, so its budget holds",
      "A limit on one output says nothing of another", "`--require top1=0.98` of a detector, whose boxes are off",
@@ -122,8 +122,8 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kDroppedOp, "dropped_op", "The converter dropped one of the source's ops", kDropsUpdates,
      "`y.view(-1).mul_(2)`, after which `y` is read", kWithoutWrites,
      [](const Words&) -> Saying {
-       return {"the model has no op for this: the culprit reads a value that the source changes first", "",
-               std::string(kWithoutWrites)};
+       return {"the converter dropped that op, so the culprit reads a value that has not gone through it", "",
+               "If it writes in place, write it out of place"};
      }},
     {Rule::kFusedSourceOps, "fused_source_ops", "Several of the source's ops became one",
      "The op that is named may not be the one at fault", "A convolution with its batch norm", "Suspect each of them",
@@ -131,7 +131,7 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kNeedlessOp, "needless_op", "The culprit changes a value that the source leaves as it is", kNamesTheFault,
      "A `floor` in a division that should not round", "Write that source op in another way",
      [](const Words& f) -> Saying {
-       return {str("without the culprit, and with its ", f["argument"], " in its place", kIsRight)};
+       return {str("the source's result is the culprit's argument ", f["argument"], ", unchanged")};
      }},
     {Rule::kModelAtFault, "model_at_fault", "The model that harms an app's result most, when only one is put in",
      "It is the first to convert again", "A decoder that changes the text by itself", "Judge that model by itself",

@@ -90,7 +90,8 @@ constexpr RuleText kRoundingHintTexts[] = {
     {Rule::kNeedsFp32Inputs, "needs_fp32_inputs", "The fix needs an input that fp16 has not rounded",
      "Ops at fp32 cannot bring back lost digits", "Coordinates in the thousands", "Convert with fp32 inputs",
      [](const Words& f) -> Saying {
-       return {"", "", str("Keep input ", f.quoted("inputs"), " at fp32: give its ct.TensorType dtype=np.float32")};
+       return {"", "",
+               str("Also keep input ", f.quoted("inputs"), " at fp32: give its ct.TensorType dtype=np.float32")};
      }},
     {Rule::kNeedsFp32Outputs, "needs_fp32_outputs", "fp16 cannot hold an output", "It overflows on its way out",
      "An area of 100,000 pixels", "Convert with fp32 outputs",
@@ -101,9 +102,8 @@ constexpr RuleText kRoundingHintTexts[] = {
     {Rule::kConstantsNeedFp32, "constants_need_fp32", "The rounding of the stored constants is enough to fail",
      "milrun has no originals with which to try a smaller fix", "A table of frequencies at fp16", "Convert at fp32",
      [](const Words&) -> Saying {
-       return {"the damage is in the stored constants", "running every op at fp32 does not fix it",
-               "Convert again, with an op_selector that spares their ops or with",
-               "compute_precision=ct.precision.FLOAT32"};
+       return {"its stored constants are rounded already, so milrun cannot try a smaller fix", "",
+               "Convert all of it at fp32. Add this to ct.convert", "compute_precision=ct.precision.FLOAT32"};
      }},
     {Rule::kCostliestWeight, "costliest_weight", "One compressed weight adds much of the error", kGainsMost,
      "The first convolution at four bits", "Compress that one less",

@@ -107,8 +107,10 @@ constexpr RuleText kSummaryTexts[] = {
      "An app that gives such an input gets an error", "`x.reshape(1, 16, 8)` behind a flexible length",
      "Compute that size from the input, or allow fewer shapes",
      [](const Words& f) -> Saying {
+       // Further lines list the op's arguments.
+       const std::string refusal = f["message"].substr(0, f["message"].find('\n'));
        return {"the model cannot run at a shape that it allows",
-               str(f.is("source_takes_it") ? "the source takes that shape, but " : "", f["message"])};
+               str(f.is("source_takes_it") ? "the source takes that shape, but " : "", refusal)};
      }},
     {Rule::kOutputCount, "output_count", "`shape`: the model and the source have different numbers of outputs",
      "The app would miss a result, or read the wrong one", "A wrapper that returns only the logits was converted",
@@ -124,13 +126,13 @@ constexpr RuleText kSummaryTexts[] = {
      "The model computes something else than its source, on every device", "`torch.add(a, b, alpha=2)` becomes `a + b`",
      kConvertsWrongly,
      [](const Words& f) -> Saying {
-       return {str(f.output(), " is wrong at any precision"),
+       return {str(f.output(), " is wrong, and not by rounding"),
                f.is("compressed") ? "compression does not explain it" : ""};
      }},
     {Rule::kOverflow, "overflow", "`overflow`: over the budget, with an infinity or NaN that fp64 does not have",
      "fp16 ends at 65504, and what follows an infinity is seldom of any use", "The square of 300 in an RMS norm",
      "Keep the ops that overflow at fp32, as `milrun.convert` does",
-     [](const Words& f) -> Saying { return {excess_words(f), "a value overflows"}; }},
+     [](const Words& f) -> Saying { return {excess_words(f), "an infinity or NaN arises on the way"}; }},
     {Rule::kLostPrecision, "lost_precision", "`precision`: over the budget through rounding",
      "The conversion is right, but fp16 has too few digits for it", "The position 2049, which fp16 rounds to 2048",
      "Keep the ops that lose it at fp32, as `milrun.convert` does, or raise the budget", lost_precision_saying},

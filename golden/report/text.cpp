@@ -107,7 +107,8 @@ void add_failure(Lines& lines, const Report& report, Detail detail) {
 
   // Mere warnings mostly follow from the failure, and would lead away from it.
   std::vector<Finding> broken = report.warnings;
-  std::erase_if(broken, [](const Finding& each) {
+  std::erase_if(broken, [rule](const Finding& each) {
+    if (rule == Rule::kCannotRunAtShape && each.rule == Rule::kRefused) return true;
     return gravity_of(each) == 0 && each.rule != Rule::kPreprocessingDiffers && each.rule != Rule::kInputsNotSaved &&
            each.rule != Rule::kDiagnosisCutShort;
   });
@@ -115,7 +116,9 @@ void add_failure(Lines& lines, const Report& report, Detail detail) {
   const Rule named = rule == Rule::kStrict && !report.summary.causes.empty() ? report.summary.causes[0].rule : rule;
   const bool is_of_own_sample = rule == Rule::kCannotRunAtShape && report.is_of_one_sample && !report.are_inputs_drawn;
   if ((is_acceptable(rule) || named != rule) && !report.criteria.ignores(named) && !is_of_own_sample)
-    lines.add("accept", str("if you can live with it, give '", name_of(named), "' to ", option_name("ignore")),
+    lines.add("accept",
+              str(report.kind == Kind::kRefused ? "if your devices do load it" : "if you can live with it", ", give '",
+                  name_of(named), "' to ", option_name("ignore")),
               kIfRoom);
   // The user has just typed any other.
   if (report.are_inputs_drawn || detail == Detail::kVerbose)
@@ -124,7 +127,7 @@ void add_failure(Lines& lines, const Report& report, Detail detail) {
   lines.add("more", str("milrun explain ", name_of(report.diagnosis.mistake ? report.diagnosis.mistake->rule : named),
                         detail == Detail::kVerbose
                             ? ""
-                            : str("; ", verbose_name(), unshown > 0 ? " has " + counted(unshown, "warning") : "")));
+                            : str("; ", verbose_name(), unshown > 0 ? " shows " + counted(unshown, "warning") : "")));
 }
 
 std::string tally(std::span<const CaseResult> results, std::string_view label,

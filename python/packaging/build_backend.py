@@ -36,7 +36,7 @@ def _write_licences(environment: Path, file: Path) -> None:
     for name in linked:
         needs = (need.split()[0] for need in packages[name]["depends"])
         linked += [need for need in needs if need in packages and need not in linked]
-    compiled_in = ["cli11", "eigen", "nanobind", "nlohmann_json", "xtensor", "xtl"]
+    compiled_in = ["cli11", "eigen", "flatbuffers", "nanobind", "nlohmann_json", "xtensor", "xtl"]
     file.parent.mkdir(exist_ok=True)
     with file.open("wb") as text:
         for package in (packages[name] for name in sorted([*linked, *compiled_in])):

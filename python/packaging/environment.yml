@@ -14,6 +14,7 @@ dependencies:
   - xtensor=0.27
   # Pinned, as libhwy is, since another build may need more than ../native/exports.map lists.
   - libprotobuf=6.31.1
+  - flatbuffers
   - cli11
   - nlohmann_json
   - libzip
