@@ -16,7 +16,6 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -127,40 +126,17 @@ def print_table(threads: int, networks: dict[str, Times]) -> None:
     print(f"| Geometric mean | | | | **{geometric_mean(map(ratio, networks.values())):.2f}** | |\n")
 
 
-def chart(results: dict[str, dict[int, Times]]) -> str:
-    """An SVG of the ratios: a bar for each network and number of threads, and a line at 1."""
-    left, unit, y = 110, 180, 30
-    shapes = []
-    for name, by_threads in results.items():
-        shapes.append(f'<text x="{left - 8}" y="{y + 7 * len(by_threads) + 4}" text-anchor="end">{name}</text>')
-        for (threads, ms), colour in zip(by_threads.items(), cycle(("#9ecae1", "#3182bd")), strict=False):
-            shapes.append(f'<rect x="{left}" y="{y}" width="{unit * ratio(ms):.0f}" height="13" fill="{colour}"/>')
-            label = f"{ratio(ms):.2f} on {threads} thread{'s' * (threads > 1)}"
-            shapes.append(f'<text x="{left + unit * max(ratio(ms), 1) + 6:.0f}" y="{y + 11}">{label}</text>')
-            y += 14
-        y += 8
-    shapes.append(f'<path d="M{left + unit} 22V{y}" stroke="#444" stroke-dasharray="3"/>')
-    shapes.append(f'<text x="{left + unit}" y="16" text-anchor="middle">as fast as the faster peer</text>')
-    frame = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{y + 4}" font-family="sans-serif" font-size="12">'
-    )
-    return "\n".join([frame, '<rect width="100%" height="100%" fill="white"/>', *shapes, "</svg>\n"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--chart", type=Path, help="also draw the ratios into this SVG file")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", torch.jit.TracerWarning)
     with torch.no_grad():
         results = {name: measure(name, arguments.threads, arguments.rounds) for name in arguments.only}
     for threads in arguments.threads:
         print_table(threads, {name: by_threads[threads] for name, by_threads in results.items()})
-    if arguments.chart:
-        arguments.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

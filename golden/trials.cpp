@@ -108,8 +108,9 @@ void Trials::take(Sample sample) {
   // After a wrong function only a wrong shape is graver, and one run shows that.
   if (options_.only_measures || is_wrong_function_) depth = Depth::kMeasured;
   const SourceModel* source = experiment_.source();
-  if (is_probe && (source == nullptr || source->is_recording() || !filled_buffers(experiment_).empty()))
-    depth = Depth::kNone;
+  const bool has_live_source = source != nullptr && !source->is_recording();
+  if (is_probe && has_live_source && !has_filled_buffers_) has_filled_buffers_ = !filled_buffers(experiment_).empty();
+  if (is_probe && (!has_live_source || has_filled_buffers_ == true)) depth = Depth::kNone;
 
   Judgement judgement;
   SampleResult result = examine(sample, depth, judgement);

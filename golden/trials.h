@@ -66,6 +66,7 @@ class Trials {
   std::map<size_t, Kept> kept_;
   Features usual_inputs_;  // Of one of the user's samples.
   bool is_wrong_function_ = false;
+  std::optional<bool> has_filled_buffers_;  // Asking may copy every weight of the source.
 };
 
 // The finding for whatever keeps `work` from its end, short of being cancelled.

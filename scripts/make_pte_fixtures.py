@@ -54,7 +54,7 @@ def write(
     lowered = to_edge_transform_and_lower(programs, partitioner=[partitioner])
     config = ExecutorchBackendConfig(extract_delegate_segments=not inline)
     (FOLDER / f"{name}.pte").write_bytes(lowered.to_executorch(config).buffer)
-    np.savez(FOLDER / f"{name}.npz", **arrays)
+    np.savez(FOLDER / f"{name}.npz", allow_pickle=False, **arrays)
 
 
 if __name__ == "__main__":

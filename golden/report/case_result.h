@@ -8,7 +8,7 @@
 
 namespace milrun::golden {
 
-// The outcome of one case folder: see docs/commands.md.
+// The outcome of one case folder: see docs/files.md.
 struct CaseResult {
   std::string name;
   bool passed = false;

@@ -31,11 +31,11 @@ std::string megabytes_chosen(const Report& report) {
 
 Lines begin_lines(const Report& report, Detail detail) {
   constexpr size_t kShortestName = 30;
-  const std::string verdict = verdict_words(report);
+  const std::string start = verdict_words(report);
   const std::string rest = str(megabytes_chosen(report), ": ", verdict_saying(report).what);
-  const size_t taken = std::min(verdict.size() + 1 + rest.size(), Lines::kWidth - kShortestName);
+  const size_t taken = std::min(start.size() + 1 + rest.size(), Lines::kWidth - kShortestName);
   const std::string name = shortened_path(report.model, Lines::kWidth - taken);
-  return Lines(str(verdict, name.empty() ? "" : " ", name, rest), most_lines(report, detail) * 2 / 3);
+  return Lines(str(start, name.empty() ? "" : " ", name, rest), most_lines(report, detail) * 2 / 3);
 }
 
 std::string describe_warning(const Finding& warning) {

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include "kernels/tuned/copy.h"
+
 namespace milrun::golden {
 namespace {
 
@@ -161,6 +163,11 @@ Tensor Candidate::head(int64_t count, bool transposed) const {
   const int64_t row = shape.count(1, shape.rank());
   const Tensor read = count == values.count() ? values.as(kFp32) : values;
   Tensor result(kFp32, {count});
+  if (count == values.count() && factors.empty()) {
+    const Shape sizes{row, shape[0]};
+    tuned::ViewCopy(sizes, {{1, row}}, {sizes.strides()}, sizeof(float))(read.data(), result.mutable_data());
+    return result;
+  }
   const std::span<float> elements = result.mutable_values<float>();
   for (int64_t i = 0, y = 0, x = 0; i < count; ++i) {
     const double value = read.dtype() == kFp32 ? read.values<float>()[y * row + x] : read.at(y * row + x);

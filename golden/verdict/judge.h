@@ -16,7 +16,7 @@ struct JudgeOptions {
   std::shared_ptr<Reference>* kept_reference = nullptr;
 };
 
-// Asks the two questions of docs/verdicts.md. Without a source, the program's own run at fp64 stands in for one.
+// Asks the two questions of docs/architecture.md. Without a source, the program's own run at fp64 stands in for one.
 // Throws `SourceRefusal`, `Undecided`, or an `Error` for a program that cannot run.
 Judgement judge(Experiment& experiment, const Sample& sample, const JudgeOptions& options);
 

@@ -27,7 +27,7 @@ struct FunctionAnswer {
   std::vector<OutputReport> differences;
 };
 
-// The first question of docs/verdicts.md.
+// The first question of docs/architecture.md.
 FunctionAnswer is_same_function(const FunctionQuestion& question);
 // Yes, if a run at fp32 leaves no doubt, and otherwise nothing. `on_trial` is the run at the precision on trial.
 std::optional<FunctionAnswer> screen_function(const FunctionQuestion& question, const Steps& on_trial);

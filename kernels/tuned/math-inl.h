@@ -1,5 +1,5 @@
 // Transcendental functions for fp32 and fp64, right for every input: NaN, infinities and denormals too. Their errors
-// are listed in docs/performance.md. Included once per SIMD target.
+// are bounded in tests/kernels/tuned/accuracy_test.cpp. Included once per SIMD target.
 #if defined(MILRUN_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MILRUN_MATH_INL_H
 #undef MILRUN_MATH_INL_H

@@ -1,4 +1,4 @@
-// A long run of what mutation_test.cpp does briefly: see docs/files.md.
+// A long run of what mutation_test.cpp does briefly: see docs/architecture.md.
 #include <sys/time.h>
 #include <unistd.h>
 

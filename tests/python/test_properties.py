@@ -1,4 +1,4 @@
-"""What holds for every model: see "Properties" in docs/verdicts.md. MILRUN_EXAMPLES sets how many are tried in all."""
+"""What holds for every model: see docs/architecture.md. MILRUN_EXAMPLES sets how many are tried in all."""
 
 import os
 import tempfile

@@ -93,8 +93,8 @@ def _marked(ours: str, theirs: str) -> list[Any]:
     words = [re.split(r"(\s+)", text) for text in (ours, theirs)]
     edits = difflib.SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes()
     return [
-        {"text": [["".join(own[edit[1 + 2 * side] : edit[2 + 2 * side]]), edit[0] != "equal"] for edit in edits]}
-        for side, own in enumerate(words)
+        {"text": [["".join(words[0][start:end]), kind != "equal"] for kind, start, end, _, _ in edits]},
+        {"text": [["".join(words[1][start:end]), kind != "equal"] for kind, _, _, start, end in edits]},
     ]
 
 

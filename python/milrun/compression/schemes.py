@@ -84,7 +84,7 @@ def remembering(known: dict[Any, Any]) -> Iterator[None]:
 
     def remembered(compress: Any) -> Any:
         def look_up(weight: Any, *arguments: Any, **options: Any) -> Any:
-            digest = hashlib.sha1(np.ascontiguousarray(weight), usedforsecurity=False).digest()
+            digest = hashlib.sha1(np.ascontiguousarray(weight).data, usedforsecurity=False).digest()
             key = compress, digest, repr((weight.shape, weight.dtype, arguments, options))
             if key not in known:
                 known[key] = compress(weight, *arguments, **options)

@@ -1,4 +1,4 @@
-"""The repairs, each with the findings that call for it. The smallest come first. docs/repairs.md lists them."""
+"""The repairs, each with the findings that call for it. The smallest come first. docs/converting.md lists them."""
 
 from __future__ import annotations
 

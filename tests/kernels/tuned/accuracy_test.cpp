@@ -21,7 +21,7 @@ struct Claim {
   const char* name;
   Unary function;
   Exact (*exact)(Exact);
-  double ulps;  // As docs/performance.md states it.
+  double ulps;  // The largest error allowed, in units in the last place.
   tuned::Coefficients coefficients;
   // Whether the error may grow by what an error of two units in x would cause, as it does far out on the left.
   bool is_ill_conditioned = false;
