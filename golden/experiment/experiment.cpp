@@ -180,7 +180,7 @@ Experiment Experiment::on_part(std::shared_ptr<const Program> part) const {
   return {std::move(part), nullptr, options, progress_};
 }
 
-Experiment Experiment::twin(std::shared_ptr<const Program> other) const {
+Experiment Experiment::on_variant(std::shared_ptr<const Program> other) const {
   Experiment experiment(std::move(other), source_, options_, progress_);
   experiment.bench_ = bench_;
   // A packed copy of a large source's weights would not fit beside it.

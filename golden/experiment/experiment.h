@@ -126,7 +126,7 @@ class Experiment {
   // For a part of this program, with no source. It runs in the same way, and reports to the same caller.
   Experiment on_part(std::shared_ptr<const Program> part) const;
   // For this program with other constants. The two share their source, their time limit and their room.
-  Experiment twin(std::shared_ptr<const Program> other) const;
+  Experiment on_variant(std::shared_ptr<const Program> other) const;
 
  private:
   // A run that nobody observes reads compressed weights as they are.

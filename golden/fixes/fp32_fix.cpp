@@ -46,10 +46,10 @@ class FixSearch {
 
   void search() {
     if (patterns_.empty()) return;
-    bool is_curable = run_ideal();
-    needs_fp32_inputs_ = !is_curable || needs_fp32_outputs_ || samples_[0]->summary.rule == Rule::kRoundedInput;
-    if (needs_fp32_inputs_) is_curable = run_ideal();
-    if (!is_curable) {
+    bool is_fixable = run_ideal();
+    needs_fp32_inputs_ = !is_fixable || needs_fp32_outputs_ || samples_[0]->summary.rule == Rule::kRoundedInput;
+    if (needs_fp32_inputs_) is_fixable = run_ideal();
+    if (!is_fixable) {
       if (samples_[0]->kind != Kind::kLogic) diagnosis_.hints.push_back({Rule::kConstantsNeedFp32});
       return;
     }
@@ -183,7 +183,7 @@ class FixSearch {
   void measure_groups() {
     for (Group& group : groups_) measure(group);
     while (runs_ <
-           std::clamp<double>(policy::kMostFixMultiplyAdds / work_, policy::kMostFixRuns / 2, policy::kMostFixRuns)) {
+           std::clamp<double>(policy::kMostFixMultiplyAdds / work_, policy::kMostFixRuns / 2.0, policy::kMostFixRuns)) {
       const auto whole = std::ranges::partition(groups_, [](const Group& each) { return each.patterns.size() <= 1; });
       if (squares_of(whole) <= aim() * aim() / 2) return;
       Group& worst = *std::ranges::max_element(

@@ -99,7 +99,7 @@ Reference::Reference(Experiment& shipped, const Features& step, const Features& 
   }
   std::ranges::sort(tally_.without_original);
   if (shipped.source() != nullptr) activations_ = UnquantizedActivations(shipped);
-  experiment_ = std::make_shared<Experiment>(shipped.twin(restored_program()));
+  experiment_ = std::make_shared<Experiment>(shipped.on_variant(restored_program()));
 }
 
 void Reference::restore(std::span<const Candidate> candidates) {
@@ -137,12 +137,12 @@ bool Reference::is_lossy() const {
 }
 
 std::shared_ptr<Reference> Reference::as_compressed() const {
-  const auto twin = std::make_shared<Reference>(*this);
-  twin->activations_ = {};
+  const auto variant = std::make_shared<Reference>(*this);
+  variant->activations_ = {};
   // A source that shows its weights would have shown compressed ones too.
   const size_t taken =
-      std::erase_if(twin->constants_, [&](const auto& each) { return is_unknown(each.second) && !is_informed_; });
-  return taken > 0 || !activations_.empty() ? twin : nullptr;
+      std::erase_if(variant->constants_, [&](const auto& each) { return is_unknown(each.second) && !is_informed_; });
+  return taken > 0 || !activations_.empty() ? variant : nullptr;
 }
 
 bool is_compressed(const Experiment& experiment) {

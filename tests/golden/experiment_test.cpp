@@ -1,6 +1,7 @@
 #include "golden/experiment/experiment.h"
 
 #include "base/caller.h"
+#include "golden/experiment/source_memory.h"
 #include "runtime/io/files.h"
 #include "tests/support/files.h"
 #include "tests/support/sources.h"
@@ -109,6 +110,24 @@ TEST(Experiment, AMemoryLimitGivesTheTrueVerdictOrAnError) {
       }
     }
     EXPECT_EQ(errors.size(), 2);
+  }
+}
+
+TEST(SourceMemory, RunsTheSourceOnceForEachSampleThatItHasRoomFor) {
+  const auto sample = [](const Shape& shape, double last) {
+    return Steps{{{"x", Tensor::of(kFp32, shape, std::vector{1.0, last})}}};
+  };
+  for (const auto& [most_bytes, expected_runs] : {std::pair{size_t{1000}, 3}, std::pair{size_t{0}, 5}}) {
+    SourceMemory memory;
+    int runs = 0;
+    for (const Steps& inputs : {sample({2}, 2), sample({2}, 3), sample({1, 2}, 2), sample({2}, 2), sample({2}, 3)}) {
+      const Steps outputs = memory.outputs_for(inputs, most_bytes, [&] {
+        ++runs;
+        return inputs;
+      });
+      EXPECT_TRUE(identical(outputs[0][0].tensor(), inputs[0][0].tensor()));
+    }
+    EXPECT_EQ(runs, expected_runs);
   }
 }
 

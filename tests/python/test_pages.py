@@ -171,7 +171,7 @@ def test_a_pass_shows_in_a_notebook_frame(tmp_path: Path) -> None:
     page = compare(tmp_path, 0, 3 * write_inputs(tmp_path))
     seen = read(page, 'seen.points = all("#depth .line")[0].points.length; seen.red = texts(".fail");', framed=True)
     assert seen["badge"] == "pass"
-    assert seen["sections"] == ["where", "depth", "graph", "outputs", "ops"]
+    assert seen["sections"] == ["where", "advice", "depth", "graph", "outputs", "ops"]
     assert (seen["points"], seen["red"]) == (2, [])
 
 
@@ -189,9 +189,9 @@ def test_a_wrong_shape_shows_both_shapes(tmp_path: Path) -> None:
     assert seen["output"] == ["v1", "[4, 8]", "expected [3, 8]"]
 
 
-def test_an_error_shows_its_message_alone(tmp_path: Path) -> None:
+def test_an_error_shows_only_its_message_and_its_fix(tmp_path: Path) -> None:
     seen = read(milrun(tmp_path, 2, "parity", "missing.mlpackage"), 'seen.headline = texts("h1")[0];')
-    assert (seen["badge"], seen["sections"]) == ("error", [])
+    assert (seen["badge"], seen["sections"]) == ("error", ["advice"])
     assert "missing.mlpackage" in seen["headline"]
 
 

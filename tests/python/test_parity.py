@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 from torch import nn
 
 import milrun
+from milrun.judging.fields import ParityFields
 
 torch.manual_seed(0)
 X = torch.randn(4, 6)
@@ -101,7 +102,7 @@ def test_the_report_is_the_json_and_shows_itself(wrong):
     assert not report
     fields = json.loads(report.to_json())
     assert fields == {name: getattr(report, name) for name in fields}
-    assert set(fields) <= set(milrun.Report.__annotations__)
+    assert set(fields) <= set(ParityFields.__annotations__)
     assert report.summary[:20] in str(report)
     assert html.escape(report.to_html()) in report._repr_html_()
     assert milrun.parity(wrong[0], wrong[1]["module"], report.inputs).summary == report.summary

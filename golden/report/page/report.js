@@ -34,7 +34,7 @@ function whereSection(report, network) {
     "Source op": source_op && code(source_op.name),
     Module: module && code(module),
     File: source_op?.file && code(source_op.file + (source_op.line ? `:${source_op.line}` : "")),
-    Example: report.example,
+    Example: report.example || null,
     "MIL ops": mil_ops.length > 1 && opLinks(network, mil_ops),
     "Least headroom": isPass && tightest && [
       toned(headroomTone(tightest), `${rounded(tightest.headroom)} ×`),
@@ -71,7 +71,7 @@ function adviceSection(report, network) {
   };
   const parts = [
     reasons.length > 0 && html("ul", {}, reasons.map((reason) => html("li", {}, reason))),
-    facts({ Untried: untried.join("; "), Needs: device?.summary }),
+    facts({ Untried: untried.join("; ") || null, Needs: device?.summary }),
     ...fixes.map(fixPart),
     rerun && snippet("To repeat this failure:", rerun),
   ];

@@ -67,10 +67,10 @@ def _with_tensors(value: Any, convert: Callable[[str, Any], Any], path: tuple[An
         return value
     items = {key: _with_tensors(item, convert, (*path, key)) for key, item in inner}
     if isinstance(value, Mapping):
-        twin: Any = copy.copy(value)
+        copied: Any = copy.copy(value)
         for key, item in items.items():
-            twin[key] = item
-        return twin
+            copied[key] = item
+        return copied
     if isinstance(value, list | tuple):
         return type(value)(*items.values()) if hasattr(value, "_fields") else type(value)(items.values())
     return replace(value, **items)

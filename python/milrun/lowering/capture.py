@@ -35,11 +35,11 @@ def copy_of(module: Any, shares_weights: bool = True) -> Any:
     for weight in module.parameters():
         if shares_weights and type(weight) is torch.nn.Parameter:
             copies[id(weight)] = torch.nn.Parameter(weight.detach(), requires_grad=False)
-    twin = copy.deepcopy(module, dict(copies)).eval()
-    for tensor in (*twin.parameters(), *twin.buffers(), *copies.values()):
+    copied = copy.deepcopy(module, dict(copies)).eval()
+    for tensor in (*copied.parameters(), *copied.buffers(), *copies.values()):
         if tensor.dtype == torch.bfloat16:
             tensor.data = tensor.data.float()
-    return twin
+    return copied
 
 
 def sizes_allowed(described: Any) -> list[Any]:

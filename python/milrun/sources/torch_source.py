@@ -90,11 +90,11 @@ class _Flattened(torch.nn.Module):
 
 def _trace_copy(module: torch.nn.Module, names: list[str], arguments: Any) -> tuple[Any, str, int]:
     """The trace, and where tracing first warned of a constant. The copy shares the parameters."""
-    twin = copy.deepcopy(module, {id(each): each for each in module.parameters()})
+    copied = copy.deepcopy(module, {id(each): each for each in module.parameters()})
     with warnings.catch_warnings(record=True) as heard, torch.no_grad():
         warnings.simplefilter("always")
-        traced = torch.jit.trace(_Flattened(twin, names), tuple(arguments), check_trace=False)
-    for buffer, original in zip(twin.buffers(), module.buffers(), strict=False):
+        traced = torch.jit.trace(_Flattened(copied, names), tuple(arguments), check_trace=False)
+    for buffer, original in zip(copied.buffers(), module.buffers(), strict=False):
         if buffer.shape == original.shape:
             buffer.copy_(original)
     frozen = [each for each in heard if each.category is torch.jit.TracerWarning and "Python" in str(each.message)]

@@ -200,7 +200,7 @@ def confirm(findings: list[Finding], output: Path, native: Path | None, workers:
             )
             example = finding.examples[position]
             finding.doubt, finding.summary, finding.script = doubt or None, example.reason, _call_of(example).script()
-            finding.way_round = ", or ".join((example.fault or {})["cures"])
+            finding.way_round = ", or ".join((example.fault or {})["fixes"])
             finding.kernels_checked_by = "libtorch" if native else "reference kernels"
             if not doubt:
                 shutil.rmtree(output / finding.folder_name, ignore_errors=True)

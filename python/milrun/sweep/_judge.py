@@ -169,7 +169,7 @@ class Judge:
         needs = {"use fixed shapes": "flexible", "make an operand an input": "folded"}
         key = " ".join([*words, str(report.kind), *(needs[fix] for fix in attempt.fixes if fix in needs)])
         fixes = attempt.fixes + [f"remove {stage}"] * (report.pass_pipeline is not None and call.precision == "fp32")
-        fault = {"key": key, "stage": stage, "call": asdict(call), "cures": fixes}
+        fault = {"key": key, "stage": stage, "call": asdict(call), "fixes": fixes}
         return replace(result, reason=report.summary, kind=report.kind, fault=fault)
 
 

@@ -25,7 +25,7 @@ class Result:
     kind: str | None = None
     """Of a wrong call. One that is set aside although its conversion may be right has the rule that says why."""
     fault: dict[str, Any] | None = None
-    """For a wrong call: the `key` of its cause, the `stage`, the simplest `call`, and the `cures` seen to work."""
+    """For a wrong call: the `key` of its cause, the `stage`, the simplest `call`, and the `fixes` seen to work."""
     draw: int = 0
     """Which of the unit's draws it was. Some are left out, so this is not its position."""
     digest: str = ""
