@@ -95,7 +95,8 @@ ChannelKernel kernel_for(int64_t channels, int64_t width, int64_t stride) {
   if constexpr (sizeof(T) == 4 && HWY_TARGET != HWY_SSE2) {
     const auto is_made_of = [&](int taps, int step) { return width % taps == 0 && stride == step; };
     if constexpr (kFold == Fold::kWeightedSum) {
-      if (channels >= 4 && channels < kLanes<T> && is_made_of(3, 1)) return kKernel<hn::Full128<T>, kFold, 3, 1>;
+      const bool fills_128_bits = channels >= 4;
+      if (fills_128_bits && channels < kLanes<T> && is_made_of(3, 1)) return kKernel<hn::Full128<T>, kFold, 3, 1>;
     }
     if (channels < kLanes<T>) return {fold_few_channels<T, kFold>, 1, 1};
     if constexpr (kFold == Fold::kWeightedSum) {
