@@ -54,6 +54,10 @@ std::optional<Saying> search_for(const Report& report, bool follows_other_fix) {
   const bool is_fused = std::ranges::count(report.diagnosis.hints, Rule::kFusedSourceOps, &Finding::rule) > 0;
   const std::string let =
       op && !follows_other_fix && !is_fused ? str("Write ", op->name, " in other ops, or let") : str(lead);
+  if (std::ranges::count(report.diagnosis.hints, Rule::kModelAtFault, &Finding::rule) > 0) {
+    return Saying{.fix = let + " milrun convert the app's models",
+                  .code = str("models = milrun.convert_app(run, submodules, data", require, ").models")};
+  }
   return Saying{.fix = is_wrong ? let + " milrun rewrite what coremltools converts wrongly"
                                 : "Let milrun find the ops to keep at fp32",
                 .code = str("mlmodel = milrun.convert(module, example", is_wrong ? "" : require, ").model")};

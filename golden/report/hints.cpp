@@ -136,8 +136,12 @@ constexpr RuleText kHintTexts[] = {
     {Rule::kModelAtFault, "model_at_fault", "The model that harms an app's result most, when only one is put in",
      "It is the first to convert again", "A decoder that changes the text by itself", "Judge that model by itself",
      [](const Words& f) -> Saying {
-       return {str("by itself, the model of ", f["model"], " changes the result most"),
-               str("on ", f["item"], " the runs part at call ", f.count("call"), " of ", f["of"])};
+       Saying said{str("by itself, the model of ", f["model"], " changes the result most"),
+                   str("on ", f["item"], " the runs part at call ", f.count("call"), " of ", f["of"])};
+       if (!f.finding.has("image")) return said;
+       said.fix = str("First check that the scale and bias of image '", f["image"], "' are the app's");
+       said.code = "milrun.parity(mlmodel, module, picture, preprocess=transform)";
+       return said;
      }},
     {Rule::kSwappedOperands, "swapped_operands", "The culprit's operands are in the wrong order", kNamesTheFault,
      "`b - a` for `a - b`", "Report it to the converter",

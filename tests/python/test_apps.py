@@ -139,7 +139,8 @@ def test_an_image_input_gets_the_items_picture(scale, passes):
         return net(torch.tensor(np.asarray(item) / 255, dtype=torch.float32).permute(2, 0, 1)[None])
 
     model = converted(net, 1, 3, 8, 9, inputs=[ct.ImageType("x", (1, 3, 8, 9), scale=scale)])
-    assert bool(milrun.app_parity(run, {net: model}, [picture])) == passes
+    report = milrun.app_parity(run, {net: model}, [picture])
+    assert bool(report) == passes == ("scale and bias of image 'x'" not in words_of(report))
 
 
 def test_what_could_not_be_judged_is_no_pass():

@@ -28,6 +28,7 @@ class Part:
     def __init__(self, name: str, module: Any, model: ModelLike, threads: int | None) -> None:
         self.name, self.module, self.model = name, module, model
         self._loaded = load(model, threads=threads)
+        self.images = [each.name for each in self._loaded.inputs if each.kind == "image"]
         self._is_decoder = bool(self._loaded.states) and is_instance(module, "transformers", "GenerationMixin")
 
     def answers(self) -> Answer:

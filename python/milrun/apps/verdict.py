@@ -179,12 +179,14 @@ class Trial:
         alone = {part.name: self._outcome(recording, [part]) if len(parts) > 1 else outcome for part in parts}
         calls = [call.module for call in recording.run.calls]
         cause = max(alone, key=lambda name: self._badness(alone[name]))
+        images = next(part.images for part in parts if part.name == cause)
         at = min(alone[cause].parts_at, len(calls) - 1)
         return {
             "model": cause,
             "item": recording.name,
             "call": calls[: at + 1].count(calls[at]),
             "of": self._names[calls[at]],
+            **({"image": images[0]} if images else {}),
         }
 
     def judge(self, parts: Sequence[Part], verdicts: dict[str, Report], repairs: list[str] | None = None) -> AppReport:
