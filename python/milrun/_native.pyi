@@ -25,7 +25,6 @@ default_budget: float
 repeatable_share: float
 
 class State: ...
-
 class SourceMemory: ...
 
 class Report:
