@@ -51,10 +51,10 @@ std::optional<Saying> search_for(const Report& report, bool follows_other_fix) {
                                   : "No repair makes it pass. Raise the budget, or require a metric in its place"};
   }
   // Of several ops that became one, the one that is named may be innocent.
-  const bool is_fused = std::ranges::count(report.diagnosis.hints, Rule::kFusedSourceOps, &Finding::rule) > 0;
+  const bool is_fused = has_hint(report, Rule::kFusedSourceOps);
   const std::string let =
       op && !follows_other_fix && !is_fused ? str("Write ", op->name, " in other ops, or let") : str(lead);
-  if (std::ranges::count(report.diagnosis.hints, Rule::kModelAtFault, &Finding::rule) > 0) {
+  if (has_hint(report, Rule::kModelAtFault)) {
     return Saying{.fix = let + " milrun convert the app's models",
                   .code = str("models = milrun.convert_app(run, submodules, data", require, ").models")};
   }
@@ -64,6 +64,15 @@ std::optional<Saying> search_for(const Report& report, bool follows_other_fix) {
 }
 
 }  // namespace
+
+bool has_hint(const Report& report, Rule rule) {
+  return std::ranges::count(report.diagnosis.hints, rule, &Finding::rule) > 0;
+}
+
+Rule rule_at_fault(const Report& report) {
+  const Finding& summary = report.summary;
+  return summary.rule == Rule::kStrict && !summary.causes.empty() ? summary.causes[0].rule : summary.rule;
+}
 
 Saying verdict_saying(const Report& report) {
   const Measures& measures = report.measures;
@@ -109,8 +118,7 @@ std::vector<Saying> fixes_for(const Report& report) {
     if (hint.rule != Rule::kInfiniteConstant || !diagnosis.fp32_fix) add(hint);
   }
   if (const std::optional<Saying> search = search_for(report, !fixes.empty())) fixes.push_back(*search);
-  const bool is_by_warning = report.summary.rule == Rule::kStrict && !report.summary.causes.empty();
-  const std::string_view usual = text_of((is_by_warning ? report.summary.causes[0] : report.summary).rule).fix;
+  const std::string_view usual = text_of(rule_at_fault(report)).fix;
   if (fixes.empty() && !usual.empty()) fixes.push_back({.fix = without_backticks(usual)});
   return fixes;
 }

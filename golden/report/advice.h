@@ -6,6 +6,10 @@
 // What a report answers, for the text and the page alike.
 namespace milrun::golden {
 
+bool has_hint(const Report& report, Rule rule);
+// That of the summary or, where only `strict` fails the model, of the first warning.
+Rule rule_at_fault(const Report& report);
+
 // Can I ship this? `what` is one line, in the measure that the user chose.
 Saying verdict_saying(const Report& report);
 // Why it fails, or what qualifies its pass.

@@ -84,12 +84,11 @@ void add_repairs(Lines& lines, const Report& report, std::string_view label, Lin
 }
 
 void add_pass(Lines& lines, const Report& report, Detail detail) {
-  const bool is_estimate = std::ranges::count(report.diagnosis.hints, Rule::kEstimated, &Finding::rule) > 0;
   if (detail == Detail::kBrief) lines.add("warning", describe_warnings(report.warnings));
   lines.add("untried", join(not_covered(report), "; "));
   if (report.device) lines.add("needs", describe_device(*report.device));
   add_repairs(lines, report, "repaired", kNeeded);
-  add_reasons(lines, "note", report, is_estimate ? kNeeded : kIfRoom);
+  add_reasons(lines, "note", report, has_hint(report, Rule::kEstimated) ? kNeeded : kIfRoom);
   lines.add("effect", describe_effect(report.measures), kIfRoom);
   if (detail == Detail::kVerbose) add_fixes(lines, report, kIfRoom);
 }
@@ -113,7 +112,7 @@ void add_failure(Lines& lines, const Report& report, Detail detail) {
            each.rule != Rule::kDiagnosisCutShort;
   });
   if (detail == Detail::kBrief) lines.add("also", describe_warnings(broken));
-  const Rule named = rule == Rule::kStrict && !report.summary.causes.empty() ? report.summary.causes[0].rule : rule;
+  const Rule named = rule_at_fault(report);
   const bool is_of_own_sample = rule == Rule::kCannotRunAtShape && report.is_of_one_sample && !report.are_inputs_drawn;
   if ((is_acceptable(rule) || named != rule) && !report.criteria.ignores(named) && !is_of_own_sample)
     lines.add("accept",
